@@ -1,0 +1,3 @@
+from dataconv.cli import main
+
+main()

@@ -1,0 +1,73 @@
+"""`dataconv convert`."""
+
+from __future__ import annotations
+
+import glob
+import os
+import time
+from typing import Any
+
+import click
+from click import option
+
+from dataconv.cli.terminal import debug_option, reporting
+
+
+@click.command(no_args_is_help=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@option("--to", metavar="FORMAT", help="shards (the default), memmap or webdataset.")
+@option("-o", "--out", metavar="FOLDER", help="Where to write. Default: ./SOURCE.FORMAT")
+@option("--dry-run", is_flag=True, help="Show what would be written, and write nothing.")
+@option("--skip-bad", is_flag=True, help="Leave bad samples out, and list them in skipped.jsonl.")
+@option("--overwrite", is_flag=True, help="Replace the output once the new one is whole.")
+@option("--from", "reader", metavar="READER", help="The reader to use, instead of detecting it.")
+@option("--include", metavar="GLOB", multiple=True, help="Read only these files.")
+@option("--exclude", metavar="GLOB", multiple=True, help="Leave these files out.")
+@option("--label", metavar="WHAT", help="The label's column: a name, or a number from 0.")
+@option("--label-from", metavar="PLACE", help="folder, filename, header or none.")
+@option("--label-regex", metavar="RE", help="Its first group is the label in a file's name.")
+@option("--label-file", metavar="FILE", help="A table of file names and labels, or an array.")
+@option("--label-dtype", metavar="T", help="The labels' dtype, or str if they are names.")
+@option("--reindex-labels", is_flag=True, help="Number the labels 0..K-1.")
+@option("--classes", metavar="FILE", help="The class order: a name a line, or another dataset.")
+@option("--delimiter", metavar="D", help="A character, tab, space, or none: a digit a value.")
+@option("--decimal", metavar="MARK", help="The decimal mark: a point or a comma.")
+@option("--header/--no-header", default=None, help="Whether a line names the columns.")
+@option("--row-names/--no-row-names", default=None, help="Whether the first column names rows.")
+@option("--skip-rows", type=int, metavar="N", help="Leave out the first N lines of each file.")
+@option("--encoding", metavar="E", help="The text's encoding, such as cp1251.")
+@option("--dtype", metavar="T", help="Cast x, as to float16 or uint8. Nothing is ever clipped.")
+@option("--shape", metavar="3,32,32", help="Reshape x. One length may be -1.")
+@option("--ragged", is_flag=True, help="Allow samples of different lengths.")
+@option("--workers", type=int, metavar="N", help="Processes. Default: the usable processors.")
+@option("--shard-size", metavar="SIZE", help="The size of a shard or tar. Default: 256MB")
+@debug_option
+def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
+    """Convert a source into a dataset that loads fast.
+
+    Every guess is printed with the flag that overrides it. After an interruption, the same
+    command resumes.
+
+    \b
+    Examples:
+      dataconv convert txt-folder
+      dataconv convert txt-folder --to memmap -o D:\\fast\\data
+      dataconv convert sequences --label-file targets.csv --reindex-labels
+      dataconv convert train=day1 test=day2 -o walks.shards
+    """
+    with reporting("Interrupted. Run the same command to resume."):
+        from dataconv.cli import summary
+        from dataconv.converter import conversion
+
+        start = time.perf_counter()
+        report = conversion.convert(_expanded(sources), out, progress=True, **options)
+        click.echo(summary.of_conversion(report, time.perf_counter() - start))
+
+
+def _expanded(sources: tuple[str, ...]) -> list[str]:
+    """Windows shells leave wildcards to the program."""
+    return [
+        path
+        for source in sources
+        for path in ([source] if os.path.exists(source) else sorted(glob.glob(source)) or [source])
+    ]

@@ -1,0 +1,72 @@
+"""The commands that look at a converted dataset."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from dataconv.cli.terminal import debug_option, reporting
+from dataconv.core.errors import DataconvError
+
+_dataset = click.argument("dataset", type=click.Path(path_type=Path))
+
+
+def _folders(dataset: Path) -> dict[str, Path]:
+    from dataconv.core.manifest import dataset_folders
+
+    return dataset_folders(dataset) or {"": dataset}
+
+
+@click.command()
+@_dataset
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@debug_option
+def info(dataset: Path, as_json: bool) -> None:
+    """Show a dataset's count, fields, classes, statistics and size."""
+    with reporting():
+        from dataconv.cli import summary
+        from dataconv.formats.store import Store
+
+        manifests = {split: Store(folder).manifest for split, folder in _folders(dataset).items()}
+        if not as_json:
+            click.echo(summary.of_datasets(dataset, manifests))
+            return
+        facts = {split: summary.as_json(manifest) for split, manifest in manifests.items()}
+        count = sum(manifest.count for manifest in manifests.values())
+        click.echo(json.dumps(facts.get("") or {"count": count, "splits": facts}, indent=2))
+
+
+@click.command()
+@_dataset
+@debug_option
+def verify(dataset: Path) -> None:
+    """Check every byte of a dataset, and name each damaged file."""
+    with reporting():
+        from tqdm import tqdm
+
+        from dataconv.core.manifest import RESTORE, read_manifest
+        from dataconv.core.wording import counted, show_size
+        from dataconv.formats.verification import find_damage
+
+        damaged = False
+        for folder in _folders(dataset).values():
+            try:
+                manifest = read_manifest(folder)
+            except DataconvError as error:
+                click.echo(f"Error: {error}", err=True)
+                damaged = True
+                continue
+            with tqdm(total=manifest.size, unit="B", unit_scale=True, delay=1, leave=False) as bar:
+                damage = find_damage(folder, manifest, bar.update)
+            files = counted(len(manifest.files) + 1, "file")
+            click.echo(
+                "\n".join(damage) or f"{folder} is intact: {files}, {show_size(manifest.size)}."
+            )
+            if damage:
+                click.echo(f"Error: {folder} is damaged. {RESTORE}", err=True)
+                damaged = True
+        if damaged:
+            sys.exit(1)

@@ -1,0 +1,87 @@
+"""The Python that ends a conversion's summary. It trains as it stands."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+from dataconv.core.manifest import Field, Manifest
+from dataconv.formats import FORMATS
+
+_MOST_CLASSES = 1000
+# Inputs that spread further than this make the first steps of training diverge.
+_WIDEST_SPREAD = 10
+
+
+def training_snippet(path: Path, manifest: Manifest) -> str:
+    x, y = manifest.fields["x"], manifest.fields.get("y")
+    dataset_class = FORMATS[manifest.format].dataset_class
+    cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"
+    lines = [
+        "# Paste this into Python to train on it:",
+        "import torch",
+        "from torch.utils.data import DataLoader",
+        f"from dataconv import {dataset_class}",
+        "",
+        f"data = {dataset_class}({json.dumps(path.as_posix(), ensure_ascii=False)}{cast})",
+        "loader = DataLoader(data, batch_size=256, shuffle=True)",
+    ]
+    if y is None or None in y.shape or x.dtype == "str":
+        names = "(x,)" if y is None else "x, y"
+        shown = "len(x)" if x.dtype == "str" else "x.shape"
+        return "\n".join([*lines, f"for {names} in loader:", f"    print({shown})", "    break"])
+    inputs, prepare = _inputs(x)
+    outputs, target, loss = _targets(y, manifest)
+    return "\n".join(
+        [
+            *lines,
+            f"model = torch.nn.Linear({inputs}, {outputs})  # your model goes here",
+            "optimizer = torch.optim.Adam(model.parameters())",
+            "for x, y in loader:",
+            *(f"    {line}" for line in (*prepare, *target)),
+            f"    loss = torch.nn.functional.{loss}(model(x), y)",
+            "    optimizer.zero_grad()",
+            "    loss.backward()",
+            "    optimizer.step()",
+            'print("loss", loss.item())',
+        ]
+    )
+
+
+def _inputs(x: Field) -> tuple[int, list[str]]:
+    statistics = x.statistics or {}
+    lines = []
+    if x.dtype == "uint8" and statistics.get("max", 0) > 1:
+        lines.append("x = x / 255")
+    elif (std := statistics.get("std")) and std > _WIDEST_SPREAD:
+        lines.append(f"x = (x - {statistics['mean']:.6g}) / {std:.6g}".replace("- -", "+ "))
+    if statistics.get("missing") or statistics.get("infinite"):
+        lines.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
+    if varying := tuple(axis + 1 for axis, length in enumerate(x.shape) if length is None):
+        axes = varying[0] if len(varying) == 1 else varying
+        lines.append(f"x = x.mean({axes})  # samples differ in length, and are padded with zeros")
+    fixed = [length for length in x.shape if length is not None]
+    if len(fixed) != 1:
+        lines.append("x = x.flatten(1)" if fixed else "x = x.unsqueeze(1)")
+    return math.prod(fixed), lines
+
+
+def _targets(y: Field, manifest: Manifest) -> tuple[int, list[str], str]:
+    labels = sorted(map(int, manifest.class_counts or ()))
+    as_long = [] if y.dtype == "int64" else ["y = y.long()"]
+    if manifest.classes or (labels and labels[0] == 0 and labels[-1] < 2 * len(labels)):
+        return len(manifest.classes or range(labels[-1] + 1)), as_long, "cross_entropy"
+    if labels and len(labels) <= 20 and len(labels) <= manifest.count / 2:
+        renumber = f"y = torch.searchsorted(torch.tensor({labels}), y)  # as --reindex-labels does"
+        return len(labels), [*as_long, renumber], "cross_entropy"
+    if labels and labels == list(range(1, len(labels) + 1)) and len(labels) <= _MOST_CLASSES:
+        return len(labels), [*as_long, "y = y - 1  # as --reindex-labels does"], "cross_entropy"
+    lines = [] if y.dtype == "float32" else ["y = y.float()"]
+    if (y.statistics or {}).get("missing"):
+        lines.append("y = y.nan_to_num()  # it has missing values")
+    if not y.shape:
+        lines.append("y = y.unsqueeze(1)  # from (B,) to the (B, 1) that the model gives")
+    elif len(y.shape) > 1:
+        lines.append("y = y.flatten(1)")
+    return math.prod(y.fixed_shape), lines, "mse_loss"

@@ -1,0 +1,104 @@
+"""A dataset, or a conversion's outcome, in a few lines."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dataconv.cli.snippet import training_snippet
+from dataconv.converter.report import Report, Trial
+from dataconv.core import columns
+from dataconv.core.dtypes import computable
+from dataconv.core.manifest import Field, Manifest
+from dataconv.core.wording import counted, show_shape, show_size, some
+
+
+def of_conversion(report: Report, seconds: float) -> str:
+    if report.trial is not None:
+        return _of_trial(report, report.trial)
+    headline = f"Converted {counted(report.count, 'sample')} in {seconds:.1f} s."
+    if report.unchanged:
+        headline = "Nothing to do: the dataset is up to date."
+    split, manifest = next(iter(report.manifests.items()))
+    snippet = training_snippet(report.path / split, manifest)
+    return f"{headline}\n\n{of_datasets(report.path, report.manifests)}\n\n{snippet}"
+
+
+def of_datasets(path: Path, manifests: dict[str, Manifest]) -> str:
+    blocks = []
+    for split, manifest in manifests.items():
+        size = f"{show_size(manifest.size)} in {counted(len(manifest.files), 'file')}"
+        skipped = f", {manifest.skipped:,} skipped" if manifest.skipped else ""
+        count = counted(manifest.count, "sample")
+        title = f"{path / split}: {count}{skipped}, {size} ({manifest.format})"
+        blocks.append("\n".join([title, *_describe(manifest)]))
+    return "\n\n".join(blocks)
+
+
+def as_json(manifest: Manifest) -> dict[str, Any]:
+    statistics = {name: f.statistics for name, f in manifest.fields.items() if f.statistics}
+    return {**manifest.to_json(), "statistics": statistics, "size": manifest.size}
+
+
+def class_counts(manifest: Manifest) -> dict[str, int]:
+    """The number of samples by class name, or by label where there are no names."""
+    counts = manifest.class_counts or {}
+    if manifest.classes is None or not counts:
+        return counts
+    return {f"{n} = {name}": counts.get(str(n), 0) for n, name in enumerate(manifest.classes)}
+
+
+def _describe(manifest: Manifest) -> list[str]:
+    width = max(map(len, [*manifest.fields, "classes"]))
+    kinds = {name: _kind(field) for name, field in manifest.fields.items()}
+    kind_width = max(map(len, kinds.values()))
+    lines = [
+        f"  {name:{width}}  {kinds[name]:{kind_width}}  {_figures(field)}".rstrip()
+        for name, field in manifest.fields.items()
+    ]
+    if names := manifest.fields["x"].columns:
+        lines.append(f"  {'columns':{width}}  {some(names, 8)}")
+    if counts := class_counts(manifest):
+        shown = some((f"{name} ({count:,})" for name, count in counts.items()), 10)
+        lines.append(f"  {'classes':{width}}  {len(counts):,}: {shown}")
+    return lines
+
+
+def _kind(field: Field) -> str:
+    return f"{field.dtype} {show_shape(field.shape)}" if field.shape else field.dtype
+
+
+def _figures(field: Field) -> str:
+    statistics = field.statistics or {}
+    names = [name for name in ("min", "max", "mean", "std") if statistics.get(name) is not None]
+    figures = [f"{name} {statistics[name]:.6g}" for name in names]
+    figures += [f"{statistics[n]:,} {n}" for n in ("missing", "infinite") if statistics.get(n)]
+    return ", ".join(figures)
+
+
+def _of_trial(report: Report, trial: Trial) -> str:
+    manifest = report.manifests[""]
+    about = "about " if trial.is_estimate else ""
+    lines = [
+        f"Dry run: nothing was written. {report.path} would hold {about}"
+        f"{counted(trial.count, 'sample')}, about {show_size(trial.size)}.",
+        "",
+        f"In the first {counted(manifest.count, 'sample')}:" if about else "Fields:",
+        *_describe(manifest),
+    ]
+    for row, key in enumerate(columns.strings_of(trial.first["key"])):
+        lines += ["", key]
+        for name, column in trial.first.items():
+            if name != "key":
+                prefix = f"  {name} = "
+                lines.append(prefix + _show(columns.take(column, slice(row, row + 1)), prefix))
+    return "\n".join(lines)
+
+
+def _show(one: columns.Column, prefix: str) -> str:
+    if columns.encoding_of(one) == columns.TEXT:
+        return repr(columns.strings_of(one)[0])
+    values = computable(columns.to_ragged(one).arrays()[0])
+    return np.array2string(values, 100, threshold=24, edgeitems=3, prefix=prefix)

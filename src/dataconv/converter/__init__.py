@@ -1,0 +1,1 @@
+"""The converter: stage each part of a source, fix the schema, then pack the output."""

@@ -1,0 +1,155 @@
+"""Step one, in the parent: handing out parts and merging what the workers report."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from dataconv import __version__
+from dataconv.converter import prefetch
+from dataconv.converter.pool import has_several, run_in_order
+from dataconv.converter.schema import Schema, decide_schema
+from dataconv.converter.shapes import decide_shape, drop_misfits, fits
+from dataconv.converter.staging import StagedPart, StageTask, Stamp, stage
+from dataconv.converter.survey import ColumnSurvey, Piece, Survey
+from dataconv.core.errors import BadSample, DataconvError
+from dataconv.core.wording import counted, some
+from dataconv.readers.protocol import Part, Reader, Source
+
+_LIBRARIES = ("numpy", "pyarrow")
+
+
+@dataclass
+class Gathering:
+    """Everything that is known of the staged parts so far."""
+
+    reader: Reader
+    source: Source
+    pieces: list[Piece] = field(default_factory=list)
+    survey: Survey = field(default_factory=dict)
+    skipped: dict[str, list[BadSample]] = field(default_factory=dict)
+    tallies: Counter[str] = field(default_factory=Counter)
+    stamp: Stamp = field(default_factory=Stamp)
+    share: float = 0.0
+    parts: int = 0
+    reused: int = 0
+    redone: int = 0
+    used_workers: bool = False
+    _last_paths: list[str] = field(default_factory=list)
+
+    def stage(
+        self, folder: Path, executor: Executor | None, workers: int, window: int = 0
+    ) -> Generator[tuple[float, int]]:
+        """Stage the parts, and yield each one's share of the source and number of samples."""
+        context = _versions()
+        parts = enumerate(self.reader.parts(self.source))
+        tasks: Iterator[StageTask] = (
+            StageTask(self.reader, part, number, folder, context) for number, part in parts
+        )
+        if executor is not None:
+            self.used_workers, tasks = has_several(tasks)
+        if window:
+            tasks = prefetch.prefetched(tasks, window)
+        handed_out: deque[Part] = deque()
+
+        def remembered() -> Iterator[StageTask]:
+            for task in tasks:
+                handed_out.append(task.part)
+                yield task
+
+        executor = executor if self.used_workers else None
+        try:
+            for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1):
+                yield self._add(handed_out.popleft(), staged)
+        finally:
+            getattr(tasks, "close", lambda: None)()
+
+    def _add(self, part: Part, staged: StagedPart) -> tuple[float, int]:
+        self._skip(part.split, staged.bad)
+        for piece, survey in staged.summaries:
+            self.pieces.append(piece)
+            for name, column in survey.items():
+                self.survey.setdefault(name, ColumnSurvey()).add(column)
+        self.tallies += staged.tallies
+        # A large file has many parts, and counts once.
+        if part.files.paths != self._last_paths:
+            self.stamp += staged.stamp
+            self._last_paths = part.files.paths
+        self.parts += 1
+        self.reused += staged.reused
+        self.redone += staged.redone
+        share = len(part.files) / len(self.source.files) if part.share is None else part.share
+        self.share += share
+        return share, sum(piece.count for piece, _ in staged.summaries)
+
+    def _skip(self, split: str, bad: Iterable[BadSample]) -> None:
+        skipped = self.skipped.setdefault(split, [])
+        for sample in bad:
+            if not self.source.options.skip_bad:
+                raise DataconvError(
+                    f"{self._shown(split, sample)}.\nMend it and run the same command to resume, "
+                    "or add --skip-bad to leave bad samples out."
+                )
+            skipped.append(sample)
+
+    def _shown(self, split: str, bad: BadSample) -> BadSample:
+        files = self.source.files
+        if not files:
+            return bad
+        named = files.named_splits and not bad.file.startswith(f"{split}/")
+        return bad.within(files.tree.show(f"{split}/{bad.file}" if named else bad.file))
+
+    def conclude(self, whole: bool = True) -> Schema:
+        """Leave out samples of a wrong shape, say what happened, and decide the schema."""
+        options, notes = self.source.options, self.source.notes
+        patterns = {name: decide_shape(c.shapes, options.ragged) for name, c in self.survey.items()}
+        broken = {
+            name: pattern
+            for name, pattern in patterns.items()
+            if not all(fits(shape, pattern) for shape in self.survey[name].shapes)
+        }
+        for number, piece in enumerate(self.pieces):
+            self.pieces[number], misfits = drop_misfits(piece, broken)
+            self._skip(piece.split, misfits)
+        self.pieces = [piece for piece in self.pieces if piece.kept]
+        for split in self.skipped if whole else ():
+            self._require_samples(split)
+        if not self.pieces:
+            self._require_samples(next(iter(self.skipped), ""))
+
+        if others := [p for p in self.source.others.paths if p not in self.source.used_others]:
+            notes.notice(
+                f"Left out {counted(len(others), 'file')} unlike the samples: {some(others)}"
+            )
+        if self.reused:
+            notes.notice(f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} were reused.")
+        if self.redone:
+            notes.notice(
+                f"Redone: {counted(self.redone, 'part')} of the earlier run, as the files, the "
+                "options or the libraries have changed."
+            )
+        for text, count in self.tallies.items():
+            text = text.replace("{}", f"{count:,}")
+            notes.notice(f"{text[0].upper()}{text[1:]}.")
+        return decide_schema(self.survey, patterns, self.reader, options, notes)
+
+    def _require_samples(self, split: str) -> None:
+        if not any(piece.split == split for piece in self.pieces):
+            where = f"{self.source.name}, split {split}" if split else self.source.name
+            bad = self.skipped.get(split)
+            found = f"only bad ones. The first is {self._shown(split, bad[0])}" if bad else "none"
+            raise DataconvError(f"{where}: expected samples, found {found}.")
+
+
+def _versions() -> str:
+    versions = [__version__]
+    for library in _LIBRARIES:
+        try:
+            versions.append(version(library))
+        except PackageNotFoundError:
+            versions.append("")
+    return " ".join(versions)

@@ -1,0 +1,165 @@
+"""Step two: staged batches are divided into shards, and workers write them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from dataconv.converter.labelling import MOST_COUNTED
+from dataconv.converter.schema import Schema
+from dataconv.converter.scratch import load_batch
+from dataconv.converter.survey import Piece
+from dataconv.core import columns
+from dataconv.core.columns import RAW, Batch
+from dataconv.core.dtypes import is_whole
+from dataconv.core.errors import DataconvError
+from dataconv.core.manifest import Field, FileEntry, Manifest, file_checksum
+from dataconv.core.statistics import Moments
+from dataconv.formats import FORMATS
+from dataconv.formats.layout import Shard
+
+# A piece and the range of its kept samples.
+Stretch = tuple[Piece, int, int]
+
+
+@dataclass(frozen=True)
+class PackTask:
+    format: str
+    folder: Path
+    split: str
+    shard: Shard
+    stretches: list[Stretch]
+    schema: Schema
+
+
+@dataclass
+class Packed:
+    """What was written, for one shard or for several."""
+
+    files: list[FileEntry] = field(default_factory=list)
+    moments: dict[str, Moments] = field(default_factory=dict)
+    label_counts: Counter[int] = field(default_factory=Counter)
+
+    def add(self, other: Packed) -> None:
+        self.files += other.files
+        for name, moments in other.moments.items():
+            self.moments[name] = self.moments.get(name, Moments()) + moments
+        if len(self.label_counts) <= MOST_COUNTED:
+            self.label_counts += other.label_counts
+
+    def manifest(
+        self, format: str, fields: dict[str, Field], classes: list[str] | None
+    ) -> Manifest:
+        measured = {
+            name: replace(fields[name], statistics=m.to_json()) for name, m in self.moments.items()
+        }
+        counts = None
+        if 0 < len(self.label_counts) <= MOST_COUNTED:
+            counts = {str(label): self.label_counts[label] for label in sorted(self.label_counts)}
+        count = sum({file.shard: file.count for file in self.files}.values())
+        return Manifest(format, count, fields | measured, classes, counts, self.files)
+
+
+def fields_of(pieces: Sequence[Piece], schema: Schema) -> dict[str, Field]:
+    """A split's fields. One split may lack labels, but no part of a split may."""
+    for piece in pieces:
+        if piece.sizes.keys() != pieces[0].sizes.keys():
+            one, other = (
+                columns.strings_of(load_batch(p.path)["key"])[0] for p in (pieces[0], piece)
+            )
+            raise DataconvError(
+                f"{other}: expected the fields {', '.join(pieces[0].sizes)} as in {one}, "
+                f"found {', '.join(piece.sizes)}. Convert them separately."
+            )
+    return {name: field for name, field in schema.fields.items() if name in pieces[0].sizes}
+
+
+def sample_size(piece: Piece, schema: Schema, format: str) -> float:
+    """About how many bytes one of the piece's samples takes in the output."""
+    fields = {name: field for name, field in schema.fields.items() if name in piece.sizes}
+    sizes = (f.sample_bytes if f.dense else piece.sizes[n] / piece.count for n, f in fields.items())
+    return sum(sizes) + FORMATS[format].overhead(fields)
+
+
+def output_size(pieces: Sequence[Piece], schema: Schema, format: str) -> float:
+    return sum(piece.kept * sample_size(piece, schema, format) for piece in pieces)
+
+
+def plan_shards(
+    pieces: Sequence[Piece], schema: Schema, format: str, shard_size: int, folder: Path
+) -> Iterator[PackTask]:
+    fields = fields_of(pieces, schema)
+    sizes = [sample_size(piece, schema, format) for piece in pieces]
+    if all(field.dense for name, field in fields.items() if name != "key"):
+        # Equal shards let a reader find a sample's shard by one division.
+        sizes = [max(sizes)] * len(sizes)
+    limit = shard_size if FORMATS[format].sharded else math.inf
+    first = 0
+    for number, stretches in enumerate(_fill(pieces, sizes, limit)):
+        shard = Shard(number, first, sum(stop - start for _, start, stop in stretches), fields)
+        yield PackTask(format, folder, pieces[0].split, shard, stretches, schema)
+        first += shard.count
+
+
+def _fill(pieces: Sequence[Piece], sizes: list[float], limit: float) -> Iterator[list[Stretch]]:
+    shard: list[Stretch] = []
+    used = 0
+    for piece, size in zip(pieces, map(math.ceil, sizes), strict=True):
+        start = 0
+        while start < piece.kept:
+            if shard and used + size > limit:
+                yield shard
+                shard, used = [], 0
+            count = max(1, int(min(piece.kept - start, (limit - used) / size)))
+            shard.append((piece, start, start + count))
+            start, used = start + count, used + count * size
+    yield shard
+
+
+def finished_batch(piece: Piece, start: int, stop: int, schema: Schema) -> Batch:
+    batch = load_batch(piece.path)
+    if piece.dropped:
+        batch = columns.take_batch(batch, np.delete(np.arange(piece.count), piece.dropped))
+    return schema.finish(columns.take_batch(batch, slice(start, stop)))
+
+
+def pack(task: PackTask) -> Packed:
+    packed = Packed()
+
+    def batches() -> Iterator[Batch]:
+        for stretch in task.stretches:
+            batch = finished_batch(*stretch, task.schema)
+            packed.add(measure(batch))
+            yield batch
+
+    shard = task.shard
+    for name in FORMATS[task.format].write(task.folder, shard, batches()):
+        path = task.folder / name
+        checksum = file_checksum(path)
+        packed.files.append(
+            FileEntry(name, shard.number, shard.count, path.stat().st_size, checksum)
+        )
+        flush_to_disk(path)
+    return packed
+
+
+def measure(batch: Batch) -> Packed:
+    numeric = {name: c for name, c in batch.items() if columns.encoding_of(c) == RAW}
+    measured = Packed(moments={n: Moments.of(columns.values_of(c)) for n, c in numeric.items()})
+    y = numeric.get("y")
+    if isinstance(y, np.ndarray) and y.ndim == 1 and is_whole(y.dtype):
+        labels, counts = np.unique(y, return_counts=True)
+        measured.label_counts = Counter(dict(zip(map(int, labels), counts.tolist(), strict=True)))
+    return measured
+
+
+def flush_to_disk(path: Path) -> None:
+    """Otherwise a power cut could leave a finished dataset whose files are hollow."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

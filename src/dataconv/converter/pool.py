@@ -1,0 +1,125 @@
+"""Running tasks in worker processes, in order.
+
+multiprocessing's pools import the user's script again in each worker, which needs a `__main__`
+guard, and they leave their workers behind when the parent is killed. These workers do neither.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from dataconv.converter.worker import receive, send
+from dataconv.core import system
+from dataconv.core.errors import DataconvError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_TRIES = 2
+
+
+class WorkerPool(Executor):
+    """Workers start when they are first needed. A task whose worker dies gets a second try."""
+
+    def __init__(self, size: int) -> None:
+        self._threads = ThreadPoolExecutor(size, "dataconv-pool")
+        self._idle: list[subprocess.Popen[bytes]] = []
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
+        return self._threads.submit(self._call, (fn, args, kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Stop at once: whatever a task leaves unfinished is redone by the next run."""
+        with self._lock:
+            self._closed = True
+            for worker in self._started:
+                worker.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self._started:
+            with suppress(OSError), worker:
+                pass
+
+    def _call(self, call: object) -> Any:
+        message = pickle.dumps(call, pickle.HIGHEST_PROTOCOL)
+        for _ in range(_TRIES):
+            worker = self._take_worker()
+            assert worker.stdin is not None and worker.stdout is not None
+            try:
+                send(worker.stdin, message)
+                result, error = pickle.loads(receive(worker.stdout))
+            except (EOFError, OSError):
+                worker.kill()
+                status = worker.wait()
+                self._idle.append(self._take_worker(fresh=True))
+                continue
+            self._idle.append(worker)
+            if error is not None:
+                raise error
+            return result
+        raise DataconvError(
+            f"A worker process died twice at the same task (exit status {status}), most likely "
+            "for lack of memory. Run the same command with --workers 1 to resume."
+        )
+
+    def _take_worker(self, fresh: bool = False) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the pool is closed")
+            if self._idle and not fresh:
+                return self._idle.pop()
+            paths = os.pathsep.join(map(os.path.abspath, sys.path))
+            worker = system.spawn_deaf_to_ctrl_c(
+                [sys.executable, "-Pc", "from dataconv.converter.worker import serve; serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": paths},
+            )
+            self._started.append(worker)
+            return worker
+
+
+def run_in_order(
+    executor: Executor | None, function: Callable[[T], R], tasks: Iterable[T], at_once: int
+) -> Iterator[R]:
+    """Like `executor.map`, but takes tasks only as needed. With no executor they run here."""
+    if executor is None:
+        yield from map(function, tasks)
+        return
+    running: deque[Future[R]] = deque()
+    try:
+        for task in tasks:
+            running.append(executor.submit(function, task))
+            while running and (len(running) >= at_once or running[0].done()):
+                yield _result(running.popleft())
+        while running:
+            yield _result(running.popleft())
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
+    """Whether there are two tasks or more, and all of them."""
+    first = list(islice(tasks, 2))
+    return len(first) > 1, chain(first, tasks)
+
+
+def _result(future: Future[R]) -> R:
+    # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
+    while not wait([future], 0.2).done:
+        pass
+    return future.result()

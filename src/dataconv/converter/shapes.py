@@ -1,0 +1,76 @@
+"""Telling ragged data from damaged samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dataconv.converter.conforming import bad_samples
+from dataconv.converter.scratch import load_batch
+from dataconv.converter.survey import Piece, Shape
+from dataconv.core import columns
+from dataconv.core.errors import BadSample
+from dataconv.core.wording import counted, show_shape
+from dataconv.readers.protocol import LINE
+
+Pattern = tuple[int | None, ...]
+
+_USUAL = 0.9
+
+
+def decide_shape(shapes: Counter[Shape], ragged: bool) -> Pattern:
+    """An axis has a fixed length if nine in ten samples agree on it; with --ragged, if all do."""
+    axes: Counter[int] = Counter()
+    for shape, count in shapes.items():
+        axes[len(shape)] += count
+    ndim, total = axes.most_common(1)[0]
+    pattern = []
+    for axis in range(ndim):
+        lengths: Counter[int] = Counter()
+        for shape, count in shapes.items():
+            if len(shape) == ndim:
+                lengths[shape[axis]] += count
+        length, count = lengths.most_common(1)[0]
+        pattern.append(length if count >= total * (1 if ragged else _USUAL) else None)
+    return tuple(pattern)
+
+
+def fits(shape: Shape, pattern: Pattern) -> bool:
+    same = (wanted in (None, length) for length, wanted in zip(shape, pattern, strict=True))
+    return len(shape) == len(pattern) and all(same)
+
+
+def drop_misfits(piece: Piece, patterns: dict[str, Pattern]) -> tuple[Piece, Iterator[BadSample]]:
+    """The piece without the samples of another shape, and those as errors."""
+    suspects = [
+        name
+        for name, shape in piece.shapes.items()
+        if name in patterns and (shape is None or not fits(shape, patterns[name]))
+    ]
+    if not suspects:
+        return piece, iter(())
+    batch = load_batch(piece.path)
+    problems = {}
+    for name in suspects:
+        for row, shape in enumerate(map(tuple, columns.shapes_of(batch[name]).tolist())):
+            if not fits(shape, patterns[name]):
+                problems[row] = _explain(name, shape, patterns[name], LINE in batch)
+    dropped = tuple(np.sort(list(problems)).tolist())
+    return replace(piece, dropped=dropped), bad_samples(batch, problems)
+
+
+def _explain(name: str, shape: Shape, pattern: Pattern, from_text: bool) -> str:
+    expected, found = f"{name} of shape {show_shape(pattern)}", show_shape(shape)
+    if from_text and len(shape) == len(pattern) == 2:
+        expected, found = _rows(pattern), f"{_rows(shape)} up to this line"
+    advice = ". If samples differ on purpose, give --ragged" if len(shape) == len(pattern) else ""
+    return f"expected {expected} like the other samples, found {found}{advice}"
+
+
+def _rows(shape: Pattern) -> str:
+    rows, values = shape
+    height = "rows" if rows is None else counted(rows, "row")
+    return height if values is None else f"{height} of {counted(values, 'value')}"

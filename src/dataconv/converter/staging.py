@@ -1,0 +1,139 @@
+"""Step one, in a worker: a part becomes scratch files and their summaries."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import pickle
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dataconv.converter.conforming import conform
+from dataconv.converter.scratch import UNREADABLE, load_batch, save_batch
+from dataconv.converter.survey import Piece, Survey, summarise
+from dataconv.core.columns import Batch, length_of
+from dataconv.core.errors import BadSample
+from dataconv.core.files import Files
+from dataconv.readers.protocol import Found, Part, Reader, Tally
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Files' total size, and a sum over their paths, sizes and times. Order doesn't matter."""
+
+    size: int = 0
+    digest: int = 0
+
+    @classmethod
+    def of(cls, files: Files, paths: Iterable[str]) -> Stamp:
+        size = digest = 0
+        for path in paths:
+            stamp = files.stamp(path)
+            size += stamp[0]
+            digest += zlib.crc32(f"{path!a}{stamp}".encode()) ** 2
+        return cls(size, digest)
+
+    def __add__(self, other: Stamp) -> Stamp:
+        return Stamp(self.size + other.size, self.digest + other.digest)
+
+
+@dataclass(frozen=True)
+class StageTask:
+    """`context` is whatever else the result depends on, such as the libraries' versions."""
+
+    reader: Reader
+    part: Part
+    number: int
+    folder: Path
+    context: str
+
+    @property
+    def record(self) -> Path:
+        """Written last: the part is staged if and only if this exists."""
+        return self.folder / f"{self.number}.json"
+
+    def batch_path(self, number: int) -> Path:
+        return self.folder / f"{self.number}-{number}.npz"
+
+
+@dataclass
+class StagedPart:
+    stamp: Stamp
+    summaries: list[tuple[Piece, Survey]] = field(default_factory=list)
+    bad: list[BadSample] = field(default_factory=list)
+    tallies: Counter[str] = field(default_factory=Counter)
+    reused: bool = False
+    redone: bool = False
+
+
+def stage(task: StageTask) -> StagedPart:
+    """Bad samples are always recorded and never raised, so --skip-bad changes no staged part."""
+    files = task.part.files
+    stamp = Stamp.of(files, files.paths)
+    fingerprint = _fingerprint(task, stamp)
+    staged = StagedPart(stamp, redone=task.record.exists())
+    if staged.redone:
+        if (earlier := _reuse(task, stamp, fingerprint)) is not None:
+            return earlier
+        task.record.unlink()
+    for found in _read(task):
+        if isinstance(found, BadSample):
+            staged.bad.append(found)
+        elif isinstance(found, Tally):
+            staged.tallies[found.text] += found.count
+        elif length_of(found):
+            path = task.batch_path(len(staged.summaries))
+            save_batch(path, found)
+            staged.summaries.append(summarise(path, task.part.split, found))
+    order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
+    staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
+    record = {
+        "fingerprint": fingerprint,
+        "batches": len(staged.summaries),
+        "bad": [bad.args for bad in staged.bad],
+        "tallies": staged.tallies,
+    }
+    # A file that can't be opened may become readable with no change to its size or time.
+    if not any(bad.problem.startswith("it can't be read") for bad in staged.bad):
+        task.record.write_text(json.dumps(record))
+    return staged
+
+
+def _read(task: StageTask) -> Iterator[Found]:
+    for found in task.reader.read(task.part):
+        if isinstance(found, dict):
+            yield from conform(found, task.reader.options)
+        else:
+            yield found
+
+
+def _reuse(task: StageTask, stamp: Stamp, fingerprint: str) -> StagedPart | None:
+    try:
+        record = json.loads(task.record.read_text())
+        if record["fingerprint"] != fingerprint:
+            return None
+        staged = StagedPart(stamp, reused=True, tallies=Counter(record["tallies"]))
+        staged.bad = [BadSample(*args) for args in record["bad"]]
+        for path in map(task.batch_path, range(record["batches"])):
+            batch: Batch = load_batch(path)
+            staged.summaries.append(summarise(path, task.part.split, batch))
+    except UNREADABLE:
+        return None
+    return staged
+
+
+def _fingerprint(task: StageTask, stamp: Stamp) -> str:
+    part = task.part
+    buffer = io.BytesIO()
+    pickler = pickle.Pickler(buffer, pickle.HIGHEST_PROTOCOL)
+    # Without its memo, a pickle depends on values and not on which objects are shared.
+    pickler.fast = True
+    where = part.files.paths and part.files.tree.local(part.files.paths[0])
+    pickler.dump(
+        (task.context, task.reader, where, part.files.paths, part.split, part.detail, stamp)
+    )
+    return hashlib.blake2b(buffer.getbuffer(), digest_size=16).hexdigest()

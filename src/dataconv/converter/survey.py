@@ -1,0 +1,90 @@
+"""Summaries of staged batches, from which the schema is decided."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dataconv.core import columns
+from dataconv.core.columns import TEXT, Batch, Column, Ragged
+from dataconv.core.dtypes import DType, computable
+
+MOST_CLASSES = 1_000_000
+
+Shape = tuple[int, ...]
+
+
+@dataclass
+class ColumnSurvey:
+    """`distinct` has a label's values while they are few and are names or whole numbers."""
+
+    dtypes: set[DType] = field(default_factory=set)
+    encodings: set[str] = field(default_factory=set)
+    shapes: Counter[Shape] = field(default_factory=Counter)
+    whole: bool = True
+    distinct: set[Any] | None = field(default_factory=set)
+
+    @classmethod
+    def of(cls, column: Column, is_label: bool) -> ColumnSurvey:
+        survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
+        survey.whole, survey.distinct = False, None
+        if is_label and TEXT in survey.encodings:
+            survey.distinct = set(columns.strings_of(column))
+        elif is_label and all(shape in ((), (1,)) for shape in survey.shapes):
+            values = np.unique(computable(columns.values_of(column)))
+            with np.errstate(invalid="ignore"):
+                numbers = values.astype(np.int64)
+            if (numbers == values).all():
+                survey.whole, survey.distinct = True, set(numbers.tolist())
+        return survey
+
+    def add(self, other: ColumnSurvey) -> None:
+        self.dtypes |= other.dtypes
+        self.encodings |= other.encodings
+        self.shapes += other.shapes
+        self.whole &= other.whole
+        if self.distinct is None or other.distinct is None or len(self.distinct) > MOST_CLASSES:
+            self.distinct = None
+        else:
+            self.distinct |= other.distinct
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One staged batch. `shapes` has None for a column whose samples differ."""
+
+    path: Path
+    split: str
+    count: int
+    sizes: dict[str, int]
+    shapes: dict[str, Shape | None]
+    dropped: tuple[int, ...] = ()
+
+    @property
+    def kept(self) -> int:
+        return self.count - len(self.dropped)
+
+
+Survey = dict[str, ColumnSurvey]
+
+
+def summarise(path: Path, split: str, batch: Batch) -> tuple[Piece, Survey]:
+    stored = {name: column for name, column in batch.items() if not name.startswith("_")}
+    survey = {name: ColumnSurvey.of(column, name == "y") for name, column in stored.items()}
+    shapes = {
+        name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()
+    }
+    sizes = {name: column.nbytes for name, column in stored.items()}
+    return Piece(path, split, columns.length_of(batch), sizes, shapes), survey
+
+
+def _count_shapes(column: Column) -> Counter[Shape]:
+    if not isinstance(column, Ragged):
+        return Counter({column.shape[1:]: len(column)})
+    if not column.shapes.shape[1]:
+        return Counter({(): len(column)})
+    return Counter(map(tuple, column.shapes.tolist()))

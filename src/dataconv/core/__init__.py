@@ -1,0 +1,1 @@
+"""What every other layer builds on: columns, fields, the manifest and files."""

@@ -1,0 +1,28 @@
+"""The errors that users see."""
+
+from __future__ import annotations
+
+
+class DataconvError(Exception):
+    """A problem with the data or the disk. The message says what to do."""
+
+
+class UsageError(DataconvError, ValueError):
+    """A wrong call: an unknown option, or options that contradict each other."""
+
+
+class BadSample(DataconvError):
+    """One sample can't be read. It stops a conversion unless bad samples are skipped."""
+
+    def __init__(self, problem: str, line: int | None = None, file: str = "") -> None:
+        super().__init__(problem, line, file)
+        self.problem = problem
+        self.line = line
+        self.file = file
+
+    def within(self, file: str) -> BadSample:
+        return BadSample(self.problem, self.line, file)
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
+        return f"{place}: {self.problem}" if place else self.problem

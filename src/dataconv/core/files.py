@@ -1,0 +1,196 @@
+"""The one interface through which readers reach a source's files."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+
+from dataconv.core import system
+from dataconv.core.dtypes import Array
+
+_CLUTTER = re.compile(
+    r"\..*|~\$.*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini"
+    r"|read_?me(\.\w+)?|(read_?me[^0-9]*|licen[cs]e)\.(txt|md|rst)|licen[cs]e",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, the system's own, or a README."""
+    return _CLUTTER.fullmatch(name) is not None
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    return os.path.splitext(name_of(path))[0]
+
+
+class Tree(ABC):
+    """Files by relative path, with forward slashes. It can be pickled."""
+
+    @abstractmethod
+    def show(self, path: str) -> str:
+        """The file as a message should name it."""
+
+    @abstractmethod
+    def open(self, path: str) -> IO[bytes]: ...
+
+    @abstractmethod
+    def stamp(self, path: str) -> tuple[int, int]:
+        """The file's size, and a number that changes when the file does."""
+
+    def read(self, path: str, most: int) -> bytes:
+        """The file's bytes, up to `most` of them."""
+        with self.open(path) as file:
+            return file.read(most)
+
+    def local(self, path: str) -> str | None:
+        """The path that the operating system knows the file by, if any."""
+        return None
+
+    def narrowed(self, paths: Sequence[str]) -> Tree:
+        """A tree with at least these files that is cheap to send to a worker."""
+        return self
+
+
+@dataclass(frozen=True)
+class Folder(Tree):
+    root: str
+    shown: str
+
+    def show(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.shown, path))
+
+    def local(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(self.local(path), "rb")
+
+    def stamp(self, path: str) -> tuple[int, int]:
+        status = os.stat(self.local(path))
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, path: str, most: int) -> bytes:
+        # A file object would double the cost of reading a small file.
+        descriptor = os.open(self.local(path), system.READ_BINARY)
+        try:
+            blocks, size = [], 1 << 16
+            while most and (block := os.read(descriptor, min(size, most))):
+                blocks.append(block)
+                most -= len(block)
+                size = 1 << 22 if len(block) == size else 1 << 16
+            return b"".join(blocks)
+        finally:
+            os.close(descriptor)
+
+    def walk(self, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, int]]:
+        """Each file's path and disk position. Links are followed unless they lead in a circle."""
+        real = os.path.realpath(self.local(prefix))
+        if real in above:
+            return
+        folders = []
+        with os.scandir(self.local(prefix)) as entries:
+            for entry in entries:
+                if is_clutter(entry.name):
+                    continue
+                # A broken link is listed, so that reading it reports it.
+                if entry.is_symlink() and not os.path.isdir(entry):
+                    yield prefix + entry.name, 0
+                elif entry.is_file():
+                    yield prefix + entry.name, system.disk_position(entry)
+                elif entry.is_dir():
+                    folders.append(entry.name)
+        for name in folders:
+            yield from self.walk(f"{prefix}{name}/", (*above, real))
+
+
+@dataclass(frozen=True)
+class Mounts(Tree):
+    """Several trees as one, each under a prefix that ends with a slash."""
+
+    trees: dict[str, Tree]
+
+    def _find(self, path: str) -> tuple[Tree, str]:
+        end = len(path)
+        while path[:end] not in self.trees:
+            end = path.rfind("/", 0, end - 1) + 1
+            if end == 0 and "" not in self.trees:
+                raise FileNotFoundError(path)
+        return self.trees[path[:end]], path[end:]
+
+    def show(self, path: str) -> str:
+        tree, rest = self._find(path)
+        return tree.show(rest)
+
+    def open(self, path: str) -> IO[bytes]:
+        tree, rest = self._find(path)
+        return tree.open(rest)
+
+    def read(self, path: str, most: int) -> bytes:
+        tree, rest = self._find(path)
+        return tree.read(rest, most)
+
+    def stamp(self, path: str) -> tuple[int, int]:
+        tree, rest = self._find(path)
+        return tree.stamp(rest)
+
+    def local(self, path: str) -> str | None:
+        tree, rest = self._find(path)
+        return tree.local(rest)
+
+    def narrowed(self, paths: Sequence[str]) -> Tree:
+        trees = {}
+        for prefix, tree in self.trees.items():
+            if inside := [path[len(prefix) :] for path in paths if path.startswith(prefix)]:
+                trees[prefix] = tree.narrowed(inside)
+        return Mounts(trees)
+
+
+@dataclass(frozen=True)
+class Files:
+    """Some files of a tree, in natural order.
+
+    With `named_splits`, each path begins with the split that the user named for it.
+    """
+
+    tree: Tree
+    paths: list[str]
+    positions: Array
+    named_splits: bool = False
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def key(self, path: str) -> str:
+        return path.partition("/")[2] if self.named_splits else path
+
+    def pick(self, numbers: Sequence[int]) -> Files:
+        paths = [self.paths[number] for number in numbers]
+        positions = self.positions[np.asarray(numbers, np.int64)]
+        return replace(self, tree=self.tree.narrowed(paths), paths=paths, positions=positions)
+
+    def where(self, keep: Callable[[str], object]) -> Files:
+        numbers = [number for number, path in enumerate(self.paths) if keep(path)]
+        return self if len(numbers) == len(self) else self.pick(numbers)
+
+    def spread(self, count: int) -> list[str]:
+        """Up to `count` paths, evenly spaced from the first to the last."""
+        places = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)
+        return [self.paths[place] for place in places]
+
+    def stamp(self, path: str) -> tuple[int, int]:
+        """As the tree's, but an unreachable file is left for the reader to report."""
+        try:
+            return self.tree.stamp(path)
+        except OSError:
+            return 0, 0

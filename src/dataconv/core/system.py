@@ -1,0 +1,124 @@
+"""Every call that differs between operating systems."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from dataconv.core.dtypes import Array
+
+WINDOWS = sys.platform == "win32"
+READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mmap.restype = ctypes.c_void_p
+    _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def usable_cpus() -> int:
+    """The processors that this process may use, within a container's quota."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0))
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return count
+    return max(1, min(count, -(-quota // period)))
+
+
+def disk_position(entry: os.DirEntry[str]) -> int:
+    """A number that sorts files roughly as they lie on the disk, at no cost in reads."""
+    if sys.platform == "win32":
+        # The listing has the creation time; the file id would take a seek for each file.
+        return entry.stat(follow_symlinks=False).st_ctime_ns
+    return entry.inode()
+
+
+def start_reading(path: str, size: int) -> None:
+    """Bring the first `size` bytes of a file into the system's cache."""
+    descriptor = os.open(path, READ_BINARY)
+    try:
+        if sys.platform == "linux":
+            # Requests that wait together are merged into fewer, larger reads.
+            os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_WILLNEED)
+        else:
+            os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def map_file(file: IO[bytes], size: int) -> Array:
+    """A read-only view of a file's bytes, which lasts after the file is closed."""
+    if sys.platform == "win32":
+        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+    # The mmap module keeps a descriptor for each map, so many shards would exhaust `ulimit -n`.
+    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+    if address == ctypes.c_void_p(-1).value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), file.name)
+    owner = Memory(address, size)
+    weakref.finalize(owner, _libc.munmap, address, size).atexit = False
+    return np.asarray(owner)
+
+
+class Memory:
+    """A stretch of this process's address space, as NumPy takes it. It keeps `owners` alive."""
+
+    def __init__(self, address: int, size: int, owners: object = None) -> None:
+        self.owners = owners
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+
+def try_lock(file: IO[bytes]) -> bool:
+    """Take a lock that the system drops when the file is closed or the process dies."""
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass  # Some network file systems have no locks; converting there must still work.
+    return True
+
+
+def try_exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system can."""
+    if sys.platform != "linux" or not hasattr(_libc, "renameat2"):
+        return False
+    current_folder, exchange = -100, 2
+    names = current_folder, os.fsencode(first), current_folder, os.fsencode(second)
+    return bool(_libc.renameat2(*names, exchange) == 0)
+
+
+def spawn_deaf_to_ctrl_c(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a process that leaves Ctrl-C to its parent, from its very first instruction."""
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        return subprocess.Popen(command, creationflags=flags, **options)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return subprocess.Popen(command, **options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,46 @@
+"""Sizes, shapes and lists as people write them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from dataconv.core.errors import UsageError
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def parse_size(size: int | float | str, what: str) -> int:
+    """Bytes from a number or from text such as '256MB'."""
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *([kmgt]i?|)b?", str(size).strip().lower())
+    count = int(float(match[1]) * _UNITS[match[2]]) if match else 0
+    if count < 1:
+        raise UsageError(f"{what}: expected a size such as 256MB or 2GB, found {size!r}.")
+    return count
+
+
+def show_size(size: float) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size:.0f} bytes"
+
+
+def show_shape(shape: Sequence[int | None]) -> str:
+    """A shape as Python prints it, with * for a length that varies."""
+    return str(tuple(shape)).replace("None", "*")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some(items: Iterable[object], most: int = 3) -> str:
+    shown = [str(item) for item in islice(items, most + 1)]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def quoted(text: str, most: int = 40) -> str:
+    return repr(text if len(text) <= most else text[:most] + "...")

@@ -1,0 +1,1 @@
+"""PyTorch Datasets over converted data."""

@@ -1,0 +1,203 @@
+"""The Dataset classes: three names over one implementation."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from dataconv.core.columns import TEXT, Column, Ragged
+from dataconv.core.dtypes import Array
+from dataconv.core.errors import DataconvError, UsageError
+from dataconv.core.manifest import Field, read_manifest
+from dataconv.core.wording import counted, show_shape
+from dataconv.datasets.collation import FinishedBatch, Sample
+from dataconv.datasets.tensors import to_tensor
+from dataconv.formats import FORMATS
+from dataconv.formats.store import Store
+
+LENGTH = "_length"
+
+
+class ConvertedDataset(Dataset[tuple[Any, ...]]):
+    """The samples of a converted dataset, as tuples of tensors.
+
+    Args:
+        path: the folder that `dataconv convert` wrote.
+        fields: what a sample holds, in order. By default `x`, and `y` if there are labels.
+            `key` is the sample's source file, and `x_length` the length of a ragged `x`.
+        dtype: what `x` is cast to on reading.
+        transform: a function of one sample's `x`.
+        target_transform: a function of one sample's `y`.
+        pad_value: what fills a batch of ragged samples.
+    """
+
+    format: ClassVar[str]
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        fields: Sequence[str] | None = None,
+        dtype: torch.dtype | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        pad_value: float = 0,
+    ) -> None:
+        self._store = Store(Path(path).expanduser())
+        manifest = self._store.manifest
+        if manifest.format != self.format:
+            raise DataconvError(
+                f"{path}: expected the format {self.format}, found {manifest.format}. Open it with "
+                f"{FORMATS[manifest.format].dataset_class}, or with dataconv.open."
+            )
+        if dtype is not None and not isinstance(dtype, torch.dtype):
+            raise UsageError(f"dtype: expected one like torch.float32, found {dtype!r}.")
+        self.classes = manifest.classes
+        self.dtype = dtype
+        self.transform = transform
+        self.target_transform = target_transform
+        self.pad_value = pad_value
+        self._fields = _choose_fields(fields, manifest.fields, str(path))
+        self._origins = [_origin(name, manifest.fields) for name in self._fields]
+        self._stored = {name: manifest.fields[name] for name in self._origins}
+        self._ragged = {name for name, field in self._stored.items() if None in field.shape}
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self._fields
+
+    @property
+    def statistics(self) -> dict[str, dict[str, Any]]:
+        """The minimum, maximum, mean and deviation (`std`) of each numeric field."""
+        fields = self._store.manifest.fields
+        return {name: field.statistics for name, field in fields.items() if field.statistics}
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(
+            f"{name}: {field.dtype} {show_shape(field.shape)}"
+            for name, field in self._stored.items()
+        )
+        size = counted(len(self), "sample")
+        return f"{type(self).__name__}({str(self._store.folder)!r}, {size}, {fields})"
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        if isinstance(index, slice):
+            raise TypeError(
+                "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
+            )
+        rows = self._store.check_rows(np.array([operator.index(index)]))
+        return self._samples(self._gather(rows))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> Any:
+        """The DataLoader's way to ask for a whole batch."""
+        if self._overrides_getitem():
+            return [self[index] for index in indices]
+        columns = self._gather(self._store.check_rows(np.asarray(indices)))
+        if self._ragged or self._has_transforms():
+            return self._samples(columns)
+        return FinishedBatch(self._batch(columns))
+
+    def _overrides_getitem(self) -> bool:
+        return type(self).__getitem__ is not ConvertedDataset.__getitem__
+
+    def _has_transforms(self) -> bool:
+        return self.transform is not None or self.target_transform is not None
+
+    def _gather(self, rows: Array) -> dict[str, Column]:
+        return {name: self._store.gather(name, rows) for name in self._stored}
+
+    def _batch(self, columns: dict[str, Column]) -> tuple[Any, ...]:
+        values = {name: self._values(name, column) for name, column in columns.items()}
+        return tuple(
+            values[name]
+            if name == origin
+            else torch.full((len(values[origin]),), values[origin].shape[1], device="cpu")
+            for name, origin in zip(self._fields, self._origins, strict=True)
+        )
+
+    def _values(self, name: str, column: Column) -> Any:
+        """A column as a stacked tensor, or else as a list."""
+        if not isinstance(column, Ragged):
+            return self._cast(name, to_tensor(column))
+        if column.encoding == TEXT:
+            return column.strings()
+        return [self._cast(name, to_tensor(array)) for array in column.arrays()]
+
+    def _cast(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.dtype is None or name != "x" else tensor.to(self.dtype)
+
+    def _samples(self, columns: dict[str, Column]) -> list[tuple[Any, ...]]:
+        values = {name: list(self._values(name, column)) for name, column in columns.items()}
+        for name, transform in (("x", self.transform), ("y", self.target_transform)):
+            if transform is not None and name in values:
+                values[name] = [transform(value) for value in values[name]]
+        for name, origin in zip(self._fields, self._origins, strict=True):
+            if name != origin:
+                axis = length_axis(self._stored[origin])
+                values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
+        rows = zip(*(values[name] for name in self._fields), strict=True)
+        padding = {
+            place: self.pad_value for place, name in enumerate(self._fields) if name in self._ragged
+        }
+        if not padding:
+            return list(rows)
+        samples: list[Any] = [Sample(row) for row in rows]
+        for sample in samples:
+            sample.padding = padding
+        return samples
+
+
+class ShardDataset(ConvertedDataset):
+    """A dataset converted with `--to shards`."""
+
+    format = "shards"
+
+
+class MemmapDataset(ConvertedDataset):
+    """A dataset converted with `--to memmap`."""
+
+    format = "memmap"
+
+
+class TarDataset(ConvertedDataset):
+    """A dataset converted with `--to webdataset`."""
+
+    format = "webdataset"
+
+
+def open(path: str | os.PathLike[str], **options: Any) -> ConvertedDataset:
+    """Open a converted dataset of any format. The options are those of `ShardDataset`."""
+    classes = {kind.format: kind for kind in (ShardDataset, MemmapDataset, TarDataset)}
+    return classes[read_manifest(Path(path).expanduser()).format](path, **options)
+
+
+def length_axis(field: Field) -> int:
+    """The axis that a length counts: the first that varies."""
+    return field.shape.index(None) if None in field.shape else 0
+
+
+def _origin(name: str, stored: dict[str, Field]) -> str:
+    """The stored field that `name` is, or is the length of."""
+    return name if name in stored else name.removesuffix(LENGTH)
+
+
+def _choose_fields(
+    asked: Sequence[str] | None, stored: dict[str, Field], path: str
+) -> tuple[str, ...]:
+    if asked is None:
+        return ("x", "y") if "y" in stored else ("x",)
+    chosen = (asked,) if isinstance(asked, str) else tuple(asked)
+    known = [*stored, *(name + LENGTH for name, field in stored.items() if field.shape)]
+    if not chosen or not set(chosen) <= set(known):
+        raise UsageError(f"{path}: expected fields from {', '.join(known)}; found {chosen}.")
+    return chosen

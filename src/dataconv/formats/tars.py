@@ -1,0 +1,179 @@
+"""WebDataset tars: a member for each field of each sample, and an index beside each tar.
+
+The members are built in NumPy, many at once; benchmarks/tab.py compares that with the
+webdataset library's writer.
+"""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from dataconv.core import columns
+from dataconv.core.columns import TEXT, Batch, Column, Ragged
+from dataconv.core.dtypes import Array
+from dataconv.core.manifest import Field, FileEntry
+from dataconv.formats.flat import bytes_of, place_flat
+from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
+from dataconv.formats.memmap import npy_header
+from dataconv.formats.shards import read_safetensors_header, write_safetensors
+
+_BLOCK = tarfile.BLOCKSIZE
+_KEY_DIGITS = 10
+_SIZE_DIGITS = slice(124, 135)
+_CHECKSUM_DIGITS = slice(148, 154)
+_CHECKSUM = slice(148, 156)
+_ROWS_AT_ONCE = 4096
+
+
+class Tars:
+    sharded = True
+    dataset_class = "TarDataset"
+
+    def overhead(self, fields: dict[str, Field]) -> int:
+        return sum(_overhead(field) for field in fields.values())
+
+    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
+        names = [f"shard-{shard.number:05d}.{suffix}" for suffix in ("tar", "index")]
+        with (folder / names[0]).open("wb") as tar:
+            write_safetensors(folder / names[1], _write_members(tar, shard, batches))
+            tar.write(bytes(2 * _BLOCK + -(tar.tell() + 2 * _BLOCK) % tarfile.RECORDSIZE))
+        return names
+
+    def locate(
+        self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
+    ) -> dict[str, Placement]:
+        if len(files) != 2:
+            raise LayoutError(files[0].path, "expected the manifest to list a tar and its index")
+        tar, index = files
+        find = read_safetensors_header(index, read)
+        placements = {}
+        for name, field in fields.items():
+            if _is_class_number(name, field):
+                placements[name] = place_flat(name, field, tar.count, find, read)
+                continue
+            spans = find(f"{name}.spans").table((tar.count, 2), read)
+            shapes = None
+            if field.shape and not field.dense:
+                shapes = find(f"{name}.shapes").table((tar.count, len(field.shape)), read)
+            placements[name] = Placement(tar.path, 0, tar.size, spans[:, 0], spans[:, 1], 1, shapes)
+        return placements
+
+
+def _overhead(field: Field) -> int:
+    if not field.dense:
+        return _BLOCK * 7 // 4
+    content = len(npy_header(field.stored_dtype, field.fixed_shape)) + field.sample_bytes
+    return _BLOCK + content + -content % _BLOCK - field.sample_bytes
+
+
+def _is_class_number(name: str, field: Field) -> bool:
+    """Such a label is text in the tar, as WebDataset users expect, so the index has a copy."""
+    return name == "y" and field.dtype == "int64" and field.shape == ()
+
+
+@dataclass(frozen=True)
+class _Members:
+    """One field's members for a batch. Each holds its prefix and then its payload."""
+
+    suffix: str
+    prefixes: Column | None
+    payloads: Column
+
+    @classmethod
+    def of(cls, name: str, field: Field, column: Column) -> _Members:
+        if field.encoding == TEXT:
+            return cls(f"{name}.txt", None, column)
+        if _is_class_number(name, field):
+            numbers = columns.values_of(column).tolist()
+            return cls(f"{name}.cls", None, columns.from_strings(list(map(str, numbers))))
+        if isinstance(column, Ragged):
+            headers = [npy_header(column.dtype, tuple(shape)) for shape in column.shapes.tolist()]
+            prefixes = columns.from_arrays([np.frombuffer(head, np.uint8) for head in headers])
+        else:
+            header = np.frombuffer(npy_header(column.dtype, column.shape[1:]), np.uint8)
+            prefixes = np.tile(header, (len(column), 1))
+        return cls(f"{name}.npy", prefixes, column)
+
+    @property
+    def payload_sizes(self) -> Array:
+        return columns.sizes_of(self.payloads) * self.payloads.dtype.itemsize
+
+    @property
+    def sizes(self) -> Array:
+        return self.payload_sizes + (
+            0 if self.prefixes is None else columns.sizes_of(self.prefixes)
+        )
+
+
+def _write_members(
+    tar: IO[bytes], shard: Shard, batches: Iterable[Batch]
+) -> Iterator[tuple[str, Array]]:
+    """Write the samples, and yield the index's arrays as they become known."""
+    first = shard.first
+    for batch in _in_small_batches(batches):
+        members = {name: _Members.of(name, shard.fields[name], batch[name]) for name in batch}
+        sizes = np.stack([member.sizes for member in members.values()], axis=1)
+        offsets = columns.offsets_of((_BLOCK + sizes + -sizes % _BLOCK).ravel())
+        output = np.zeros(offsets[-1], np.uint8)
+        for place, (name, member) in enumerate(members.items()):
+            starts = offsets[place : -1 : len(members)]
+            ends = starts + _BLOCK + sizes[:, place]
+            begins = ends - member.payload_sizes
+            _scatter(output, starts, _headers(first, member.suffix, sizes[:, place]))
+            if member.prefixes is not None:
+                _scatter(output, starts + _BLOCK, member.prefixes)
+            _scatter(output, begins, member.payloads)
+            column = batch[name]
+            if _is_class_number(name, shard.fields[name]):
+                yield name, columns.values_of(column)
+            else:
+                yield f"{name}.spans", np.stack([begins, ends], axis=1) + tar.tell()
+            if isinstance(column, Ragged) and column.shapes.shape[1]:
+                yield f"{name}.shapes", column.shapes
+        tar.write(output.data)
+        first += len(sizes)
+
+
+def _in_small_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Tiny samples grow a hundredfold in a tar."""
+    for batch in batches:
+        for start in range(0, columns.length_of(batch), _ROWS_AT_ONCE):
+            yield columns.take_batch(batch, slice(start, start + _ROWS_AT_ONCE))
+
+
+def _headers(first: int, suffix: str, sizes: Array) -> Array:
+    template = tarfile.TarInfo(f"{'0' * _KEY_DIGITS}.{suffix}").tobuf(tarfile.USTAR_FORMAT)
+    headers = np.tile(np.frombuffer(template, np.uint8), (len(sizes), 1))
+    _write_digits(headers[:, :_KEY_DIGITS], np.arange(first, first + len(sizes)), 10)
+    _write_digits(headers[:, _SIZE_DIGITS], sizes, 8)
+    headers[:, _CHECKSUM] = ord(" ")
+    _write_digits(headers[:, _CHECKSUM_DIGITS], headers.sum(axis=1, dtype=np.uint32), 8)
+    headers[:, _CHECKSUM_DIGITS.stop] = 0
+    return headers
+
+
+def _write_digits(target: Array, numbers: Array, base: int) -> None:
+    powers = base ** np.arange(target.shape[1] - 1, -1, -1, dtype=np.int64)
+    if numbers.max() >= powers[0] * base:
+        raise OverflowError("a tar holds samples of less than 8 GB; convert to shards instead")
+    target[:] = numbers[:, None] // powers % base + ord("0")
+
+
+def _scatter(output: Array, starts: Array, column: Column) -> None:
+    """Copy each sample's bytes to its start in the output."""
+    data = bytes_of(columns.values_of(column))
+    if not isinstance(column, Ragged):
+        if size := len(data) // len(column):
+            slots = np.ndarray(len(output) - size + 1, f"V{size}", output, strides=(1,))
+            slots[starts] = np.frombuffer(data, f"V{size}")
+        return
+    bounds = (column.offsets * column.dtype.itemsize).tolist()
+    target = output.data
+    for start, begin, end in zip(starts.tolist(), bounds, bounds[1:], strict=False):
+        target[start : start + end - begin] = data[begin:end]

@@ -1,0 +1,1 @@
+"""Delimited text: encodings, delimiters and numbers, for every reader of text."""

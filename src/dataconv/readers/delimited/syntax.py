@@ -1,0 +1,144 @@
+"""How a line splits into cells, and how a cell spells a number."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+
+from dataconv.core.dtypes import Array, DType, cast, dtype_name, is_whole
+from dataconv.core.errors import BadSample
+from dataconv.core.options import DIGITS, SPACES
+from dataconv.core.wording import quoted
+
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"})
+INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+_DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
+_RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
+
+
+@cache
+def _number_pattern(decimal: str, grouped: bool) -> re.Pattern[str]:
+    point, mark = re.escape(decimal), "," if decimal == "." else r"\."
+    # One mark before three digits could be a decimal one, so that needs the dialect's word.
+    proof = "" if grouped else f"(?=.*{point}|.*{mark}.*{mark})"
+    marked = f"{proof}[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+"
+    spaced = "[1-9][0-9]{0,2}(?:['\u2019\xa0\u202f\u2009][0-9]{3})+"
+    whole = f"(?:[0-9]+|{marked}|{spaced})"
+    return re.compile(
+        f"[-+\u2212]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)"
+        "(?:[eE][-+\u2212]?[0-9]{1,4}|[dD][-+][0-9]{1,4})?"
+    )
+
+
+@cache
+def _spaced_cell(quote: str) -> re.Pattern[str]:
+    return re.compile(rf"{quote}([^{quote}]*){quote}(?!\S)|(\S+)")
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """`grouped` says that a number such as 1,234 is known to have a thousands mark."""
+
+    delimiter: str = ","
+    decimal: str = "."
+    grouped: bool = False
+    quote: str = '"'
+
+    def __str__(self) -> str:
+        if self.delimiter == DIGITS:
+            return "each digit is a value"
+        name = _DELIMITER_WORDS.get(self.delimiter, repr(self.delimiter))
+        commas = ", with decimal commas" if self.decimal == "," else ""
+        return f"values are separated by {name}{commas}"
+
+    def split(self, line: str) -> list[str]:
+        """A line's cells, without quotes and the spaces around them."""
+        if self.delimiter == DIGITS:
+            return list(line.strip())
+        if self.quote not in line:
+            cells = line.split() if self.delimiter == SPACES else line.split(self.delimiter)
+        elif self.delimiter == SPACES:
+            cells = [inner or bare for inner, bare in _spaced_cell(self.quote).findall(line)]
+        else:
+            rows = csv.reader(
+                [line], delimiter=self.delimiter, quotechar=self.quote, skipinitialspace=True
+            )
+            try:
+                cells = next(rows)
+            except csv.Error:
+                cells = line.split(self.delimiter)
+        return [cell.strip() for cell in cells]
+
+    def spelled(self, cell: str) -> str | None:
+        """A number as Python spells it, or None if the cell holds something else."""
+        if _number_pattern(self.decimal, self.grouped).fullmatch(cell):
+            if self.decimal == ",":
+                return cell.replace(".", "").replace(",", ".").translate(_RESPELLED)
+            return cell.replace(",", "").translate(_RESPELLED)
+        return cell if INFINITE.fullmatch(cell) else None
+
+    def number(self, cell: str) -> int | float | None:
+        """A cell's value: exact if it is a whole number that int64 holds, NaN if missing."""
+        if (text := self.spelled(cell)) is None:
+            return math.nan if is_missing(cell) else None
+        value = float(text)
+        if value.is_integer() and abs(value) <= 2**63:
+            exact = Decimal(text)
+            if exact == int(exact) and -(2**63) <= exact < 2**63:
+                return int(exact)
+        return value
+
+    def numbers(self, cells: Sequence[str], dtype: DType, names: Sequence[object]) -> Array:
+        """The cells as float64 values that fit `dtype`, or exactly as `dtype` if that is whole."""
+        texts = [self.spelled(cell) for cell in cells]
+
+        def refuse(place: int, expected: str) -> BadSample:
+            found = quoted(cells[place]) if cells[place] else "an empty cell"
+            return BadSample(f"expected {expected} in column {names[place]}, found {found}")
+
+        for place, text in enumerate(texts):
+            if text is None and not is_missing(cells[place]):
+                raise refuse(place, "a number")
+        fitting = f"a number that fits {dtype_name(dtype)}"
+        if is_whole(dtype):
+            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            exact = [Decimal(text or "inf") for text in texts]
+            for place, value in enumerate(exact):
+                if not low <= value <= high or value != int(value):
+                    raise refuse(place, fitting)
+            return np.array([int(value) for value in exact], dtype)
+        values = np.array([float(text or "nan") for text in texts])
+        damaged = cast(values, dtype)[1]
+        suspects = np.isinf(values) | (False if damaged is None else damaged)
+        for place in np.flatnonzero(suspects).tolist():
+            if not INFINITE.fullmatch(cells[place]):
+                raise refuse(place, fitting)
+        return values
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
+    return any(_number_pattern(decimal, True).fullmatch(cell) for decimal in ".,")
+
+
+def is_word(cell: str) -> bool:
+    return not (is_number(cell) or is_missing(cell) or INFINITE.fullmatch(cell))
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells at the end."""
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]

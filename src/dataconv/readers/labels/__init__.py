@@ -1,0 +1,1 @@
+"""Where the labels of a folder of files come from."""

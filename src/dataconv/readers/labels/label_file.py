@@ -1,0 +1,200 @@
+"""--label-file: an array or list of labels in order, or a table that names the files."""
+
+from __future__ import annotations
+
+import io
+import os
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from dataconv.core.errors import BadSample, DataconvError, UsageError
+from dataconv.core.files import Folder, Tree
+from dataconv.core.options import Options
+from dataconv.core.wording import counted, quoted, some
+from dataconv.readers.delimited.encoding import WINDOWS, decode
+from dataconv.readers.delimited.sniffing import commonest, sniff_decimal, sniff_delimiter
+from dataconv.readers.delimited.syntax import Syntax, is_number, is_word, trimmed
+from dataconv.readers.labels.matching import Match, best_matches
+from dataconv.readers.labels.values import Label, parse_labels
+from dataconv.readers.protocol import Source
+from dataconv.readers.selection import LABEL_NAMES, select
+from dataconv.readers.splits import words_in
+
+_LARGEST = 2_000_000_000
+
+
+def locate(source: Source, given: str) -> tuple[Tree, str]:
+    """The label file, which is a path of its own or one within the source."""
+    if os.path.isfile(given):
+        folder, name = os.path.split(given)
+        return Folder(os.path.abspath(folder), folder), name
+    ending = "/" + given.replace("\\", "/")
+    inside = [path for path in source.others.paths if f"/{path}".endswith(ending)]
+    if len(inside) != 1:
+        raise UsageError(f"--label-file: {given} does not exist, here or in {source.name}.")
+    return source.others.tree, inside[0]
+
+
+@dataclass
+class _Table:
+    shown: str
+    syntax: Syntax
+    lines: list[int]
+    rows: list[list[str]]
+
+
+def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
+    """A label for each of the source's files, None for one that the table lacks."""
+    shown, data = tree.show(path), tree.read(path, _LARGEST)
+    if data.startswith(b"\x93NUMPY"):
+        try:
+            values = np.atleast_1d(np.load(io.BytesIO(data), allow_pickle=False))
+        except ValueError as error:
+            raise DataconvError(f"{shown}: expected an array of labels ({error}).") from error
+        labels = list(values) if values.ndim > 1 else values.tolist()
+        return _in_order(source, shown, labels)
+    try:
+        table = _parse(source, shown, data)
+        if max(len(trimmed(row)) for row in table.rows) > 1:
+            return _by_name(source, table)
+        cells = [row[0] for row in table.rows]
+        if len(cells) == len(source.files) + 1 and _is_heading(cells[0], cells[1:]):
+            del cells[0]
+        return _in_order(source, shown, _values(source, table, [[cell] for cell in cells]))
+    except BadSample as bad:
+        raise DataconvError(f"{bad.within(shown)}.") from None
+
+
+def _parse(source: Source, shown: str, data: bytes) -> _Table:
+    text, encoding = decode(data, source.options.encoding)
+    if encoding == WINDOWS and not source.options.encoding:
+        source.notes.guess(f"{shown} is in the Windows code page {WINDOWS}", "--encoding")
+    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")}
+    if not lines:
+        raise BadSample("expected labels, found an empty file")
+    syntax = sniff_delimiter(list(lines.values())[-50:], Options())
+    return _Table(shown, syntax, list(lines), [syntax.split(line) for line in lines.values()])
+
+
+def _values(source: Source, table: _Table, rows: list[list[str]]) -> list[Label]:
+    options = Options(decimal=source.options.decimal, delimiter=table.syntax.delimiter)
+    return parse_labels(rows, source.options, sniff_decimal(table.syntax, rows[:1000], options))
+
+
+def _is_heading(cell: str, below: list[str]) -> bool:
+    named = not set(words_in(cell)).isdisjoint((*LABEL_NAMES, "labels", "category"))
+    return cell not in below and (named or (is_word(cell) and all(map(is_number, below))))
+
+
+def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
+    paths = source.files.paths
+    if len(labels) != len(paths):
+        raise DataconvError(
+            f"{shown}: expected a label for each of {counted(len(paths), 'file')}, found "
+            f"{len(labels):,}. A table with a column of file names needn't have them all."
+        )
+    source.notes.guess(
+        f"{shown} has the labels in the files' natural order: {some(paths)}",
+        "a column of file names in it",
+    )
+    return labels
+
+
+def _by_name(source: Source, table: _Table) -> list[Label]:
+    paths = source.files.paths
+    columns = list(zip_longest(*table.rows, fillvalue=""))
+    matches = best_matches(paths, columns)
+    if not matches:
+        raise BadSample(
+            f"expected a column that names files such as {paths[0]}, "
+            f"found rows such as {quoted(', '.join(table.rows[-1]), 80)}"
+        )
+    first_row = min(row for match in matches.values() for r in match.rows.values() for row in r)
+    width = commonest(len(trimmed(row)) for row in table.rows[first_row:])
+    header = _header(table, first_row, width)
+    names = header or [""] * width
+    asked = source.options.label and select(source.options.label, names, "--label", table.shown)
+    key = _name_column(table, {p: m for p, m in matches.items() if p not in (asked or ())}, header)
+    match = matches[key]
+    chosen = asked or _label_columns(columns, first_row, key, names)
+    if match.tie is not None:
+        row, one, other = match.tie
+        raise BadSample(
+            f"{columns[key][row]!r} fits both {paths[one]} and {paths[other]}. "
+            "Write paths in the table, or convert one folder at a time",
+            table.lines[row],
+        )
+    found: dict[int, list[str]] = {}
+    for number, rows in match.rows.items():
+        found[number] = [columns[place][rows[0]] for place in chosen]
+        for row in rows:
+            if len(trimmed(table.rows[row])) > len(names):
+                problem = f"expected {len(names)} cells, found {len(trimmed(table.rows[row]))}"
+                raise BadSample(problem, table.lines[row])
+            if [columns[place][row] for place in chosen] != found[number]:
+                problem = f"{paths[number]} has another label in line {table.lines[rows[0]]}"
+                raise BadSample(f"{problem}. Keep one of the two", table.lines[row])
+
+    used = {row for rows in match.rows.values() for row in rows}
+    start = first_row if header else 0
+    if absent := [
+        cell for row, cell in enumerate(columns[key]) if row >= start and row not in used
+    ]:
+        count = counted(len(absent), "file")
+        source.notes.notice(f"{table.shown} lists {count} missing from the source: {some(absent)}")
+    shown = ", ".join(names[place] or str(place) for place in chosen)
+    source.notes.guess(
+        f"labels are column {shown} of {table.shown}, matched to files by {match.way}", "--label"
+    )
+    labels = dict(zip(found, _values(source, table, list(found.values())), strict=True))
+    return [labels.get(number) for number in range(len(paths))]
+
+
+def _header(table: _Table, first_row: int, width: int) -> list[str] | None:
+    """The last row above the first matched one that is made of words found nowhere else."""
+    for row in table.rows[: min(first_row, 20)][::-1]:
+        cells = trimmed(row)
+        below = {cell for other in table.rows[first_row:] for cell in other}
+        words = [cell for cell in cells if cell]
+        like_a_file = any(os.path.splitext(cell)[1] for cell in words)
+        if (
+            len(cells) >= width
+            and not like_a_file
+            and all(is_word(c) and c not in below for c in words)
+        ):
+            return [cell.lstrip("# ") for cell in cells]
+    return None
+
+
+def _name_column(table: _Table, matches: dict[int, Match], header: list[str] | None) -> int:
+    # pandas' unnamed row counter matches numbered files by accident.
+    places = [p for p in matches if not (header and p == 0 and not header[0])] or list(matches)
+    if header and len(places) > 1:
+        places = [p for p in places if set(words_in(header[p])).isdisjoint(LABEL_NAMES)] or places
+    if not places:
+        raise BadSample("--label names the column that holds the file names")
+    if any(matches[place].rows != matches[places[0]].rows for place in places):
+        raise BadSample(
+            f"the columns {some(places)} all fit the file names, in different ways. "
+            "Name the label's column with --label, or write whole file names in the table"
+        )
+    return places[0]
+
+
+def _label_columns(
+    columns: list[tuple[str, ...]], first_row: int, key: int, names: list[str]
+) -> list[int]:
+    places = [place for place in range(len(names)) if place != key]
+    if len(places) > 1 and places[0] == 0 and not names[0]:
+        numbers = columns[0][first_row:]
+        if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers):
+            del places[0]
+    exact = [place for place in places if names[place].casefold() in LABEL_NAMES]
+    close = [p for p in places if not set(words_in(names[p])).isdisjoint(LABEL_NAMES)]
+    for candidates in (places, exact, close):
+        if len(candidates) == 1:
+            return candidates
+    shown = some((f"{p} {names[p]}".strip() + f" ({columns[p][first_row]})" for p in places), 20)
+    raise BadSample(f"the label could be in any of the columns {shown}. Name it with --label")

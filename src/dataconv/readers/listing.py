@@ -1,0 +1,120 @@
+"""From the paths that a user gave to the files in them."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from dataconv.core.errors import DataconvError, UsageError
+from dataconv.core.files import Files, Folder, Mounts, Tree
+from dataconv.core.natural import natural_key
+from dataconv.core.options import Options
+from dataconv.core.wording import counted
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
+
+_SPLIT_NAME = r"[A-Za-z][\w-]*"
+
+
+@dataclass(frozen=True)
+class Root:
+    """One path of a source, and the split that the user named for it."""
+
+    path: Path
+    split: str = ""
+
+
+def parse_roots(source: Paths) -> list[Root]:
+    if isinstance(source, Mapping):
+        roots = [Root(Path(path).expanduser(), split) for split, path in source.items()]
+    else:
+        roots = [_root(p) for p in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if not roots:
+        raise UsageError("Expected at least one source.")
+    for root in roots:
+        if not root.path.exists():
+            raise UsageError(
+                f"{root.path} does not exist (the current folder is {Path.cwd()}). Check the path."
+            )
+        if any(other.split for other in roots) and not re.fullmatch(_SPLIT_NAME, root.split):
+            raise UsageError(f"{root.path}: name a split for every source, as in train=PATH.")
+    return list(dict.fromkeys(roots))
+
+
+def _root(path: PathLike) -> Root:
+    named = re.fullmatch(f"({_SPLIT_NAME})=(.+)", os.fspath(path))
+    if named and not os.path.exists(path):
+        return Root(Path(named[2]).expanduser(), named[1])
+    return Root(Path(path).expanduser())
+
+
+def list_files(roots: list[Root], options: Options) -> Files:
+    trees: dict[str, Tree] = {}
+    paths: list[str] = []
+    positions = array("Q")
+    for split in dict.fromkeys(root.split for root in roots):
+        given = [root.path for root in roots if root.split == split]
+        for path, position in _walk(given, f"{split}/" if split else "", trees):
+            paths.append(path)
+            positions.append(position)
+    name = ", ".join(str(root.path) for root in roots[:3])
+    if not paths:
+        raise DataconvError(f"{name}: expected files to convert, found none that aren't hidden.")
+    tree = trees[""] if list(trees) == [""] else Mounts(trees)
+    files = Files(tree, paths, np.array(positions, np.uint64), bool(roots[0].split))
+    chosen = _filter(files, options)
+    if not chosen:
+        raise DataconvError(
+            f"{name}: --include and --exclude leave none of its {counted(len(files), 'file')}. "
+            f"They are matched against names and paths such as {files.key(paths[0])}."
+        )
+    keys = [natural_key(path) for path in chosen.paths]
+    return chosen.pick(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _walk(given: list[Path], prefix: str, trees: dict[str, Tree]) -> Iterator[tuple[str, int]]:
+    """The files under some paths, relative to the deepest folder that holds them all."""
+    absolute = [Path(os.path.abspath(path)) for path in given]
+    folders = [path if path.is_dir() else path.parent for path in absolute]
+    try:
+        top = Path(os.path.commonpath(folders))
+    except ValueError:
+        raise UsageError("Sources on different drives need a split each: train=PATH.") from None
+    shown = top.relative_to(Path.cwd()) if top.is_relative_to(Path.cwd()) else top
+    trees[prefix] = folder = Folder(str(top), str(shown))
+    whole = set(absolute)
+    for path in dict.fromkeys(absolute):
+        if whole.intersection(path.parents):
+            continue
+        relative = path.relative_to(top).as_posix()
+        if path.is_dir():
+            for name, position in folder.walk("" if path == top else f"{relative}/"):
+                yield prefix + name, position
+        else:
+            yield prefix + relative, 0
+
+
+def _filter(files: Files, options: Options) -> Files:
+    for globs, wanted in ((options.include, True), (options.exclude, False)):
+        if globs:
+            files = _matching(files, globs, wanted)
+    return files
+
+
+def _matching(files: Files, globs: tuple[str, ...], wanted: bool) -> Files:
+    """A glob matches a file's name, its path, or a folder above it, in any letter case."""
+    plain = [glob.replace("\\", "/").removeprefix("./").removeprefix("**/") for glob in globs]
+    variants = [
+        f"{a}{glob.rstrip('/')}{b}" for glob in plain for a in ("", "*/") for b in ("", "/*")
+    ]
+    pattern = re.compile("|".join(map(fnmatch.translate, variants)), re.IGNORECASE)
+    return files.where(lambda path: bool(pattern.match(path)) == wanted)

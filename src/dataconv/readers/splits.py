@@ -1,0 +1,87 @@
+"""Finding train, validation and test splits in the names of folders and files."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from dataconv.core.errors import DataconvError
+from dataconv.core.files import name_of
+from dataconv.core.wording import some
+from dataconv.readers.protocol import Source
+
+_SPLITS = {word: word for word in ("train", "val", "valid", "validation", "test")}
+_SPLITS |= {"training": "train", "testing": "test", "t10k": "test"}
+_SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
+_WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+def words_in(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as `trainingDigits` or `X_TEST.tsv` stands for."""
+    found = {_SPLITS[word] for word in words_in(name) if word in _SPLITS}
+    return found.pop() if len(found) == 1 else None
+
+
+def without_split(name: str) -> str:
+    return _WORD.sub(lambda word: "" if word[0].lower() in _SPLITS else word[0], name)
+
+
+def find_splits(source: Source) -> list[str]:
+    """Each file's split, or '' for all of them where the source has fewer than two."""
+    paths = source.files.paths
+    if source.files.named_splits:
+        names: dict[str, str] = {}
+        return [names.setdefault(name := path.partition("/")[0], name) for path in paths]
+    splits = _from_folders(source) or _from_file_names(source)
+    if splits:
+        counts = ", ".join(dict.fromkeys(splits))
+        source.notes.guess(f"the source has the splits {counts}", "train=PATH test=PATH")
+    return splits or [""] * len(paths)
+
+
+def _from_folders(source: Source) -> list[str] | None:
+    paths = source.files.paths
+    folders = {folder: folder.split("/") for folder in {path.rpartition("/")[0] for path in paths}}
+    for level in range(max(map(len, folders.values()))):
+        names = {f: parts[level] if level < len(parts) else "" for f, parts in folders.items()}
+        splits = {name: split_in(name) for name in set(names.values())}
+        named = set(splits.values()) - {None}
+        # One folder `train` beside `bus` and `car` is a class, unless it has classes of its own.
+        nested = any(splits[names[f]] and len(parts) > level + 1 for f, parts in folders.items())
+        if len(splits) == 1 or len(named) < (1 if nested else 2):
+            continue
+        if None in splits.values():
+            if source.options.label_from == "folder" and not nested:
+                continue
+            others = sorted(name or "loose files" for name, split in splits.items() if not split)
+            raise _unclear(source, sorted(name for name in splits if splits[name]), others)
+        if len(named) > 1:
+            return [splits[names[path.rpartition("/")[0]]] or "" for path in paths]
+    return None
+
+
+def _from_file_names(source: Source) -> list[str] | None:
+    paths = source.files.paths
+    if not re.search("train|test|val|t10k", "".join(map(name_of, paths)).lower()):
+        return None
+    splits = [split_in(name_of(path)) or "" for path in paths]
+    counts = Counter(splits)
+    # A few photos of trains and of test tubes don't make splits.
+    if len(counts.keys() - {""}) < 2 or counts[""] > max(2, len(paths) // 2):
+        return None
+    if counts[""]:
+        others = [path for path, split in zip(paths, splits, strict=True) if not split]
+        raise _unclear(source, [split for split in counts if split], others)
+    return splits
+
+
+def _unclear(source: Source, splits: list[str], others: list[str]) -> DataconvError:
+    return DataconvError(
+        f"{source.name}: {some(splits)} look like splits, but {some(others)} belong to none. "
+        "Name the splits (train=PATH test=PATH), leave the others out with --exclude, "
+        "or give --label-from folder if they are all classes."
+    )

@@ -1,0 +1,1 @@
+"""The text reader: one array a file."""

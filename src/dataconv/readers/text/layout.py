@@ -1,0 +1,177 @@
+"""The layout that a folder's text files share, and reading one file by it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dataconv.core.dtypes import Array, DType
+from dataconv.core.errors import BadSample
+from dataconv.core.options import DIGITS
+from dataconv.core.wording import counted, quoted
+from dataconv.readers.delimited.sniffing import commonest
+from dataconv.readers.delimited.syntax import Syntax, is_missing, is_number, is_word, trimmed
+
+# A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
+COMMENT = re.compile(r"(?:^|(?<=\s))#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!).*", re.MULTILINE)
+NAMED_LABEL = re.compile(
+    r"""\s*(?:\#\s*(?=\w+\s*[:=\t]))?["']?(label|class|target|category|y)["']?"""
+    r"(?: *[:=][\t,;]?| *[\t,;|]| |$)(.*)",
+    re.IGNORECASE,
+)
+
+
+def label_cells(line: str, syntax: Syntax) -> list[str]:
+    """The label's value or values in a line such as `label 1`, `digit: 1` or `1`."""
+    if syntax.delimiter == DIGITS:
+        syntax = Syntax(" ")
+    if named := NAMED_LABEL.fullmatch(line):
+        cells = trimmed(syntax.split(named[2]))
+        return [" ".join(cells)] if syntax.delimiter == " " and any(map(is_word, cells)) else cells
+    cells = trimmed(syntax.split(re.sub(r"^\W*[^\W\d][\w ]*[:=]\s*", "", line)))
+    return cells[1:] if len(cells) > 1 and is_word(cells[0]) else cells
+
+
+def is_data(line: str, syntax: Syntax) -> bool:
+    """Whether a line is mostly numbers, after what may be a row name."""
+    cells = [cell for cell in syntax.split(line) if cell]
+    if syntax.delimiter == DIGITS:
+        return 2 * sum(map(is_number, cells)) > len(cells)
+    values = cells[1:50] or cells
+    return bool(values) and 2 * sum(map(is_word, values)) <= len(values)
+
+
+def is_blank(line: str) -> bool:
+    return not line.strip(' \t,;"\xa0')
+
+
+@dataclass(frozen=True)
+class Body:
+    """A file's rows as text, and what stood above them."""
+
+    text: str
+    first_line: int
+    label: list[str] | None
+    label_line: int
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(self.text.split("\n"), self.first_line):
+            yield number, COMMENT.sub("", line) if "#" in line else line
+
+
+@dataclass(frozen=True)
+class Layout:
+    """From the top: skipped lines, titles and a label line, a header, and then the rows.
+
+    A row is `row_names` names, `width` values and `trailing` empty cells.
+    """
+
+    syntax: Syntax
+    width: int
+    skip: int = 0
+    titles: int = 0
+    label: str | None = None  # "named" for `label 1`, or "first" for whatever the first line has
+    header: bool = False
+    numeric_header: bool = False
+    names: tuple[str, ...] | None = None
+    row_names: int = 0
+    trailing: int = 0
+    one_row: bool = False
+
+    def body(self, text: str) -> Body:
+        label, label_line = None, 0
+        wants_label, titles, wants_header = bool(self.label), self.titles, self.header
+        start, number = 0, 1
+        while start < len(text) and (wants_label or titles or wants_header or number <= self.skip):
+            end = text.find("\n", start)
+            end = len(text) if end < 0 else end
+            line = text[start:end]
+            if number <= self.skip or is_blank(line):
+                pass
+            elif wants_label and self.label == "named" and NAMED_LABEL.fullmatch(line):
+                label, label_line, wants_label = label_cells(line, self.syntax), number, False
+            elif COMMENT.match(line.lstrip()):
+                pass
+            elif wants_label and self.label == "first":
+                label, label_line, wants_label = label_cells(line, self.syntax), number, False
+                if len(label) > 1 and len(label) == self.width:
+                    raise BadSample("expected a label line, found a row of values", number)
+            elif titles and not is_data(line, self.syntax) and not self._has_names(line):
+                titles -= 1
+            elif wants_label:
+                raise BadSample(f"expected a line such as 'label 1', found {quoted(line)}", number)
+            elif wants_header and (self.numeric_header or not is_data(line, self.syntax)):
+                self._check_header(line, number)
+                titles, wants_header = 0, False
+            else:
+                break
+            start, number = end + 1, number + 1
+        return Body(text[start:], number, label, label_line)
+
+    def _has_names(self, line: str) -> bool:
+        return self.names is not None and header_names(line, self.syntax) == self.names
+
+    def _check_header(self, line: str, number: int) -> None:
+        """Columns in another order would be misread without a sign."""
+        if self.names is not None and not self._has_names(line):
+            words = [re.findall(r"\w+", text) for text in (line.casefold(), " ".join(self.names))]
+            if words[0] != words[1]:
+                expected = quoted(", ".join(self.names), 80)
+                raise BadSample(f"expected the header {expected}, found {quoted(line, 80)}", number)
+
+    def parse(self, body: Body, dtype: DType) -> tuple[Array, int]:
+        """The rows, read cell by cell, and the number of rows of empty cells among them."""
+        rows: dict[int, list[str]] = {}
+        empty, pending = 0, 0
+        for number, line in body.lines():
+            if not is_blank(line):
+                rows[number] = self.syntax.split(line)[self.row_names :]
+                empty, pending = empty + pending, 0
+            elif rows and (line.strip(" ") or self.width == 1):
+                pending += 1
+        if not rows:
+            raise BadSample("expected rows of numbers, found the end of the file", body.first_line)
+        self._drop_trailing(list(rows.values()))
+        widths = [len(cells) for cells in rows.values()]
+        width = self.width if self.width in widths else commonest(widths)
+        values = []
+        for number, cells in rows.items():
+            try:
+                if len(cells) != width or not width:
+                    raise BadSample(self._wrong_width(cells, width or self.width))
+                places = range(self.row_names + 1, self.row_names + width + 1)
+                values.append(self.syntax.numbers(cells, dtype, places))
+            except BadSample as bad:
+                hint = (
+                    ". If it is a title, give --skip-rows" if not values and len(rows) > 1 else ""
+                )
+                raise BadSample(bad.problem + hint, number) from None
+        return np.array(values), empty
+
+    def _drop_trailing(self, rows: list[list[str]]) -> None:
+        """Tell delimiters that end a row from empty cells that are missing values."""
+        own = min(len(cells) - len(trimmed(cells)) for cells in rows)
+        trailing = self.trailing
+        if (
+            not own
+            and len(rows) > 2
+            and sum(cells[-1:] == [""] for cells in rows) <= len(rows) // 2
+        ):
+            trailing = 0
+        for cells in rows:
+            filled = len(trimmed(cells))
+            keep = max(filled, len(cells) - trailing)
+            del cells[min(keep, max(filled, self.width)) :]
+
+    def _wrong_width(self, cells: list[str], width: int) -> str:
+        name = " after the row name" if self.row_names else ""
+        words = [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
+        found = f"{len(cells)}" + (f", among them {quoted(words[0])}" if words else "")
+        return f"expected {counted(width, 'value')}{name}, found {found}"
+
+
+def header_names(line: str, syntax: Syntax) -> tuple[str, ...]:
+    return tuple(cell.casefold() for cell in trimmed(syntax.split(line)))

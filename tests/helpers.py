@@ -1,0 +1,65 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+import dataconv
+from dataconv.cli import commands
+
+COMMAND = [sys.executable, "-m", "dataconv"]
+
+
+def write(files, folder="src"):
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Path(folder)
+
+
+def tab_text(values, label):
+    rows = [f"r{n}\t" + "".join(f"{v:.3f}\t" for v in row) for n, row in enumerate(values)]
+    return "\n".join([f"label\t{label}", *rows]) + "\n"
+
+
+def tab_folder(count=30, rows=4, ragged=False, folder="src"):
+    """Writes the first user's kind of folder, and returns its samples and labels."""
+    random = np.random.default_rng(0)
+    lengths = random.integers(2, 9, count) if ragged else [rows] * count
+    xs = [(random.integers(-800, 800, (n, 3)) / 8).astype(np.float32) for n in lengths]
+    ys = [n * 3 // count for n in range(count)]
+    write({f"{n}.txt": tab_text(xs[n], ys[n]) for n in range(count)}, folder)
+    return xs, ys
+
+
+def read_all(path, *fields):
+    """Each field's samples, as lists of plain values."""
+    data = dataconv.open(path, fields=fields or None)
+    samples = [data[n] for n in range(len(data))]
+    return [
+        [v if isinstance(v, str) else v.tolist() for v in c] for c in zip(*samples, strict=True)
+    ]
+
+
+def converted(source, *fields, **options):
+    return read_all(dataconv.convert(source, "out", overwrite=True, **options), *fields)
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def cli(*arguments):
+    return CliRunner().invoke(commands, list(map(str, arguments)))
+
+
+def run(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def said(report):
+    return "\n".join(report.guesses + report.notices)

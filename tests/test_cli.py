@@ -1,0 +1,82 @@
+import json
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import cli, tab_folder, write
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["convert", "src"], ["convert", "src", "--to", "memmap"]]
+)
+def test_torch_is_not_imported(arguments):
+    tab_folder(2100, rows=2)
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    command = [sys.executable, "-m", "dataconv", *arguments]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in modules and not modules & {"torch", "pandas"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        ("0 1 2", []),
+        ("-1 1", ["--dtype", "float64"]),
+        ("a b", ["--dtype", "uint8", "--to", "webdataset"]),
+        ("0.5 1.5", ["--to", "memmap"]),
+        ("100 250 999 4000", ["--label-dtype", "int32"]),
+    ],
+)
+@pytest.mark.parametrize("ragged", [False, True])
+def test_the_summary_ends_with_python_that_trains(labels, options, ragged):
+    rows = [
+        f"label {label}\n" + "9 2 3\n1 0 200\n" * (1 + n % 2 * ragged)
+        for n, label in enumerate(labels.split() * 3)
+    ]
+    write({f"{n}.txt": text for n, text in enumerate(rows)})
+    result = cli("convert", "src", *options)
+    assert result.exit_code == 0 and "Guess" in result.stderr and "Guess" not in result.stdout
+    exec(result.stdout[result.stdout.index("# Paste") :], names := {})
+    assert math.isfinite(names["loss"].item()) and names["model"].weight.grad.any()
+
+
+def test_info():
+    tab_folder()
+    cli("convert", "src")
+    assert "30 samples" in cli("info", "src.shards").stdout
+    facts = json.loads(cli("info", "src.shards", "--json").stdout)
+    assert (facts["count"], facts["fields"]["x"]["shape"]) == (30, [4, 3])
+    assert facts["statistics"]["y"]["max"] == 2
+
+
+def test_dry_run_shows_the_first_samples():
+    xs, _ = tab_folder()
+    output = cli("convert", "src", "--dry-run").stdout
+    assert "30 samples" in output and "0.txt" in output and str(xs[0][1, 0]) in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["convert", "nowhere"], 2, "does not exist"),
+        (["convert", "src", "--to", "hdf5"], 2, "shards memmap webdataset"),
+        (["convert", "src", "--from", "magic"], 2, "text"),
+        (["convert", "src", "--shard-size", "big"], 2, "256MB"),
+        (["convert", "src", "--shape", "5,5"], 1, "found 12 values"),
+        (["convert", "src", "--include", "*.csv"], 1, "leave none"),
+        (["info", "src"], 1, "convert it first"),
+        (["verify", "nowhere"], 1, "does not exist"),
+    ],
+)
+def test_errors_have_a_status_and_no_traceback(arguments, status, message):
+    tab_folder()
+    result = cli(*arguments)
+    assert (result.exit_code, result.stdout) == (status, "")
+    assert message in result.stderr and isinstance(result.exception, SystemExit)
+
+
+def test_debug_lets_the_error_out():
+    assert "does not exist" in str(cli("convert", "nowhere", "--debug").exception)
