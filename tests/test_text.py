@@ -146,6 +146,11 @@ def test_numeric_row_names_are_a_printed_guess():
     assert "--no-row-names" in said(dataconv.convert("src"))
 
 
+def test_a_row_of_totals_is_pointed_out():
+    write({f"{n}.txt": DIALECTS["row names"] + "Total,8.75,11,-0.5\n" for n in range(3)})
+    assert "'Total' is kept" in said(dataconv.convert("src"))
+
+
 ROWS = "r0\t1\t2\t3\t\nr1\t1\t2\t3\t\nr2\t1\t2\t3\t\n"
 
 

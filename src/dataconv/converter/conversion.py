@@ -55,15 +55,18 @@ def convert(
         read_classes(settings.classes)
     roots = parse_roots(source)
     path = choose_output(roots, out, settings.to)
-    with _explained(path):
-        name = some(root.path for root in roots)
-        reader, claimed = choose_reader(name, list_files(roots, settings), settings, notes)
+    with _explained(path), WorkerPool(settings.workers or system.usable_cpus()) as pool:
+        with pool.warming_up(
+            "dataconv.converter.packing", "dataconv.converter.staging", "pyarrow.csv"
+        ):
+            files = list_files(roots, settings)
+        reader, claimed = choose_reader(some(root.path for root in roots), files, settings, notes)
         gathering = Gathering(reader(claimed), claimed)
         if settings.dry_run:
             return dry_run(gathering, path)
         workspace = Workspace(path)
         with workspace.claimed():
-            manifests, unchanged = _Conversion(gathering, workspace, progress).run()
+            manifests, unchanged = _Conversion(gathering, workspace, pool, progress).run()
     return Report(path, notes.guesses, notes.notices, manifests, unchanged)
 
 
@@ -84,13 +87,16 @@ def _explained(out: Path) -> Iterator[None]:
 
 
 class _Conversion:
-    def __init__(self, gathering: Gathering, workspace: Workspace, progress: bool) -> None:
+    def __init__(
+        self, gathering: Gathering, workspace: Workspace, pool: WorkerPool, progress: bool
+    ) -> None:
+        self.pool = pool
         self.gathering = gathering
         self.workspace = workspace
         self.progress = progress
         self.source = gathering.source
         self.options = self.source.options
-        self.workers = self.options.workers or system.usable_cpus()
+        self.workers = pool.size
         self.window = prefetch.files_per_window(self.source.files)
         self.side_digest = repetition.side_digest(self.source)
 
@@ -104,9 +110,8 @@ class _Conversion:
             if surely_same:
                 workspace.discard_staged()
                 return existing, True
-        with WorkerPool(self.workers) as pool:
-            schema = self._stage(pool if self.workers > 1 else None)
-            manifests = self._pack(pool if self.gathering.used_workers else None, schema)
+        schema = self._stage(self.pool if self.workers > 1 else None)
+        manifests = self._pack(self.pool if self.gathering.used_workers else None, schema)
         digest = self.gathering.stamp.digest + self.side_digest
         if existing is None:
             repetition.mark(workspace.dataset, digest)

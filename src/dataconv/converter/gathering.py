@@ -91,7 +91,7 @@ class Gathering:
         for sample in bad:
             if not self.source.options.skip_bad:
                 raise DataconvError(
-                    f"{self._shown(split, sample)}.\nMend it and run the same command to resume, "
+                    f"{self._shown(split, sample)}. Mend it and run the same command to resume, "
                     "or add --skip-bad to leave bad samples out."
                 )
             skipped.append(sample)

@@ -6,12 +6,14 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from dataconv.converter.labelling import MOST_COUNTED
+from dataconv.converter.pool import run_in_order
 from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import load_batch
 from dataconv.converter.survey import Piece
@@ -96,9 +98,6 @@ def plan_shards(
 ) -> Iterator[PackTask]:
     fields = fields_of(pieces, schema)
     sizes = [sample_size(piece, schema, format) for piece in pieces]
-    if all(field.dense for name, field in fields.items() if name != "key"):
-        # Equal shards let a reader find a sample's shard by one division.
-        sizes = [max(sizes)] * len(sizes)
     limit = shard_size if FORMATS[format].sharded else math.inf
     first = 0
     for number, stretches in enumerate(_fill(pieces, sizes, limit)):
@@ -130,22 +129,25 @@ def finished_batch(piece: Piece, start: int, stop: int, schema: Schema) -> Batch
 
 
 def pack(task: PackTask) -> Packed:
-    packed = Packed()
+    packed, shard = Packed(), task.shard
+
+    def prepare(stretch: Stretch) -> tuple[Batch, Packed]:
+        batch = finished_batch(*stretch, task.schema)
+        return batch, measure(batch)
 
     def batches() -> Iterator[Batch]:
-        for stretch in task.stretches:
-            batch = finished_batch(*stretch, task.schema)
-            packed.add(measure(batch))
+        for batch, measured in run_in_order(threads, prepare, task.stretches, 3):
+            packed.add(measured)
             yield batch
 
-    shard = task.shard
-    for name in FORMATS[task.format].write(task.folder, shard, batches()):
-        path = task.folder / name
-        checksum = file_checksum(path)
-        packed.files.append(
-            FileEntry(name, shard.number, shard.count, path.stat().st_size, checksum)
-        )
-        flush_to_disk(path)
+    # There may be only one shard, so its writing is shared out too.
+    with ThreadPoolExecutor(2, "dataconv-pack") as threads:
+        for name in FORMATS[task.format].write(task.folder, shard, batches()):
+            path = task.folder / name
+            flushed = threads.submit(flush_to_disk, path)
+            size, checksum = path.stat().st_size, file_checksum(path)
+            packed.files.append(FileEntry(name, shard.number, shard.count, size, checksum))
+            flushed.result()
     return packed
 
 

@@ -14,11 +14,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from dataconv.converter.worker import receive, send
+from dataconv.converter.worker import import_all, receive, send
 from dataconv.core import system
 from dataconv.core.errors import DataconvError
 
@@ -26,13 +26,17 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Otherwise glibc hands large buffers back to the system, and each part pays to fault them in again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 _TRIES = 2
+_PATIENCE_SECONDS = 0.05
 
 
 class WorkerPool(Executor):
     """Workers start when they are first needed. A task whose worker dies gets a second try."""
 
     def __init__(self, size: int) -> None:
+        self.size = size
         self._threads = ThreadPoolExecutor(size, "dataconv-pool")
         self._idle: list[subprocess.Popen[bytes]] = []
         self._started: list[subprocess.Popen[bytes]] = []
@@ -41,6 +45,22 @@ class WorkerPool(Executor):
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
         return self._threads.submit(self._call, (fn, args, kwargs))
+
+    @contextmanager
+    def warming_up(self, *modules: str) -> Iterator[None]:
+        """If the block takes long, let the workers import meanwhile: their turn will come."""
+
+        def start() -> None:
+            for _ in range(self.size if self.size > 1 else 0):
+                self.submit(import_all, modules)
+
+        timer = threading.Timer(_PATIENCE_SECONDS, start)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Stop at once: whatever a task leaves unfinished is redone by the next run."""
@@ -86,7 +106,7 @@ class WorkerPool(Executor):
                 [sys.executable, "-Pc", "from dataconv.converter.worker import serve; serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": paths},
+                env={**os.environ, **_ONE_THREAD, **_KEEP_MEMORY, "PYTHONPATH": paths},
             )
             self._started.append(worker)
             return worker

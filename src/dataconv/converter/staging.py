@@ -34,7 +34,7 @@ class Stamp:
         for path in paths:
             stamp = files.stamp(path)
             size += stamp[0]
-            digest += zlib.crc32(f"{path!a}{stamp}".encode()) ** 2
+            digest += hash((zlib.crc32(path.encode(errors="replace")), stamp)) ** 2
         return cls(size, digest)
 
     def __add__(self, other: Stamp) -> Stamp:
@@ -62,7 +62,7 @@ class StageTask:
 
 @dataclass
 class StagedPart:
-    stamp: Stamp
+    stamp: Stamp = field(default_factory=Stamp)
     summaries: list[tuple[Piece, Survey]] = field(default_factory=list)
     bad: list[BadSample] = field(default_factory=list)
     tallies: Counter[str] = field(default_factory=Counter)
@@ -73,11 +73,13 @@ class StagedPart:
 def stage(task: StageTask) -> StagedPart:
     """Bad samples are always recorded and never raised, so --skip-bad changes no staged part."""
     files = task.part.files
-    stamp = Stamp.of(files, files.paths)
-    fingerprint = _fingerprint(task, stamp)
-    staged = StagedPart(stamp, redone=task.record.exists())
+    staged = StagedPart(redone=task.record.exists())
+    # Many small files are stamped as they are read. A large one might change meanwhile.
+    stamp_first = staged.redone or len(files) == 1
+    if stamp_first:
+        staged.stamp = Stamp.of(files, files.paths)
     if staged.redone:
-        if (earlier := _reuse(task, stamp, fingerprint)) is not None:
+        if (earlier := _reuse(task, staged.stamp)) is not None:
             return earlier
         task.record.unlink()
     for found in _read(task):
@@ -89,10 +91,12 @@ def stage(task: StageTask) -> StagedPart:
             path = task.batch_path(len(staged.summaries))
             save_batch(path, found)
             staged.summaries.append(summarise(path, task.part.split, found))
+    if not stamp_first:
+        staged.stamp = Stamp.of(files, files.paths)
     order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
     staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
     record = {
-        "fingerprint": fingerprint,
+        "fingerprint": _fingerprint(task, staged.stamp),
         "batches": len(staged.summaries),
         "bad": [bad.args for bad in staged.bad],
         "tallies": staged.tallies,
@@ -111,10 +115,10 @@ def _read(task: StageTask) -> Iterator[Found]:
             yield found
 
 
-def _reuse(task: StageTask, stamp: Stamp, fingerprint: str) -> StagedPart | None:
+def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:
     try:
         record = json.loads(task.record.read_text())
-        if record["fingerprint"] != fingerprint:
+        if record["fingerprint"] != _fingerprint(task, stamp):
             return None
         staged = StagedPart(stamp, reused=True, tallies=Counter(record["tallies"]))
         staged.bad = [BadSample(*args) for args in record["bad"]]

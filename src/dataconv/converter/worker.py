@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import os
 import pickle
 import queue
@@ -24,11 +26,18 @@ def receive(pipe: IO[bytes]) -> bytes:
     return message
 
 
+def import_all(modules: tuple[str, ...]) -> None:
+    for module in modules:
+        importlib.import_module(module)
+
+
 def serve() -> None:
     # A reader's own input and printing must stay out of the pipes.
     calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    # Samples are many small objects that all die with their part.
+    gc.set_threshold(50_000)
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:

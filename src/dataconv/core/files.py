@@ -6,7 +6,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import numpy as np
@@ -23,7 +23,7 @@ _CLUTTER = re.compile(
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, the system's own, or a README."""
-    return _CLUTTER.fullmatch(name) is not None
+    return name[0] in ".~_eEtTdDrRlL" and _CLUTTER.fullmatch(name) is not None
 
 
 def name_of(path: str) -> str:
@@ -66,6 +66,11 @@ class Tree(ABC):
 class Folder(Tree):
     root: str
     shown: str
+    # Reading a file learns its stamp at no cost, and from before its bytes were taken.
+    _stamps: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
+
+    def narrowed(self, paths: Sequence[str]) -> Tree:
+        return Folder(self.root, self.shown)
 
     def show(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.shown, path))
@@ -77,19 +82,22 @@ class Folder(Tree):
         return open(self.local(path), "rb")
 
     def stamp(self, path: str) -> tuple[int, int]:
+        if stamp := self._stamps.pop(path, None):
+            return stamp
         status = os.stat(self.local(path))
         return status.st_size, status.st_mtime_ns
 
     def read(self, path: str, most: int) -> bytes:
         # A file object would double the cost of reading a small file.
-        descriptor = os.open(self.local(path), system.READ_BINARY)
+        descriptor = os.open(f"{self.root}/{path}", system.READ_BINARY)
         try:
-            blocks, size = [], 1 << 16
-            while most and (block := os.read(descriptor, min(size, most))):
-                blocks.append(block)
-                most -= len(block)
-                size = 1 << 22 if len(block) == size else 1 << 16
-            return b"".join(blocks)
+            status = os.fstat(descriptor)
+            self._stamps[path] = status.st_size, status.st_mtime_ns
+            size = min(most, status.st_size)
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
         finally:
             os.close(descriptor)
 
@@ -182,6 +190,11 @@ class Files:
     def where(self, keep: Callable[[str], object]) -> Files:
         numbers = [number for number, path in enumerate(self.paths) if keep(path)]
         return self if len(numbers) == len(self) else self.pick(numbers)
+
+    def mention(self, *words: str) -> bool:
+        """Whether any path holds one of the words: a quick test before a slow one."""
+        text = "/".join(self.paths).lower()
+        return any(word in text for word in words)
 
     def spread(self, count: int) -> list[str]:
         """Up to `count` paths, evenly spaced from the first to the last."""

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _NUMBER = re.compile(r"0*([0-9]+)")
+_AT_ONCE = 10_000
 
 
 def natural_key(name: str) -> str:
     """A sort key. It is one string, which takes a third of the memory that a tuple would."""
-    pieces = _NUMBER.split(name.casefold().replace("/", "\1"))
-    for place in range(1, len(pieces), 2):
-        pieces[place] = f"\2{chr(len(pieces[place]))}{pieces[place]}"
-    return f"{''.join(pieces)}\0{name}"
+    return f"{_sortable(name)}\0{name}"
+
+
+def natural_order(paths: Sequence[str]) -> list[int]:
+    """The places of the paths, sorted by `natural_key`, which is slower on each alone."""
+    keys: list[str] = []
+    for start in range(0, len(paths), _AT_ONCE):
+        names = paths[start : start + _AT_ONCE]
+        keys += map("\0".join, zip(_sortable("\0".join(names)).split("\0"), names, strict=True))
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def _sortable(text: str) -> str:
+    pieces = _NUMBER.split(text.casefold().replace("/", "\1"))
+    pieces[1::2] = [f"\2{chr(len(digits))}{digits}" for digits in pieces[1::2]]
+    return "".join(pieces)

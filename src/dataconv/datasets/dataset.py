@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -68,6 +69,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         self._origins = [_origin(name, manifest.fields) for name in self._fields]
         self._stored = {name: manifest.fields[name] for name in self._origins}
         self._ragged = {name for name, field in self._stored.items() if None in field.shape}
+        self._stacks = not self._ragged and list(self._fields) == self._origins
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -95,35 +97,25 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             raise TypeError(
                 "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
             )
-        rows = self._store.check_rows(np.array([operator.index(index)]))
-        return self._samples(self._gather(rows))[0]
+        return self._samples(as_rows([operator.index(index)]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
         if self._overrides_getitem():
             return [self[index] for index in indices]
-        columns = self._gather(self._store.check_rows(np.asarray(indices)))
-        if self._ragged or self._has_transforms():
-            return self._samples(columns)
-        return FinishedBatch(self._batch(columns))
+        rows = as_rows(indices)
+        if not self._stacks or self._has_transforms():
+            return self._samples(rows)
+        gather = self._store.gather
+        return FinishedBatch(
+            tuple([self._values(name, gather(name, rows)) for name in self._fields])
+        )
 
     def _overrides_getitem(self) -> bool:
         return type(self).__getitem__ is not ConvertedDataset.__getitem__
 
     def _has_transforms(self) -> bool:
         return self.transform is not None or self.target_transform is not None
-
-    def _gather(self, rows: Array) -> dict[str, Column]:
-        return {name: self._store.gather(name, rows) for name in self._stored}
-
-    def _batch(self, columns: dict[str, Column]) -> tuple[Any, ...]:
-        values = {name: self._values(name, column) for name, column in columns.items()}
-        return tuple(
-            values[name]
-            if name == origin
-            else torch.full((len(values[origin]),), values[origin].shape[1], device="cpu")
-            for name, origin in zip(self._fields, self._origins, strict=True)
-        )
 
     def _values(self, name: str, column: Column) -> Any:
         """A column as a stacked tensor, or else as a list."""
@@ -136,8 +128,10 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
     def _cast(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self.dtype is None or name != "x" else tensor.to(self.dtype)
 
-    def _samples(self, columns: dict[str, Column]) -> list[tuple[Any, ...]]:
-        values = {name: list(self._values(name, column)) for name, column in columns.items()}
+    def _samples(self, rows: Array) -> list[tuple[Any, ...]]:
+        values = {
+            name: list(self._values(name, self._store.gather(name, rows))) for name in self._stored
+        }
         for name, transform in (("x", self.transform), ("y", self.target_transform)):
             if transform is not None and name in values:
                 values[name] = [transform(value) for value in values[name]]
@@ -145,13 +139,13 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             if name != origin:
                 axis = length_axis(self._stored[origin])
                 values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
-        rows = zip(*(values[name] for name in self._fields), strict=True)
+        tuples = zip(*(values[name] for name in self._fields), strict=True)
         padding = {
             place: self.pad_value for place, name in enumerate(self._fields) if name in self._ragged
         }
         if not padding:
-            return list(rows)
-        samples: list[Any] = [Sample(row) for row in rows]
+            return list(tuples)
+        samples: list[Any] = [Sample(row) for row in tuples]
         for sample in samples:
             sample.padding = padding
         return samples
@@ -179,6 +173,11 @@ def open(path: str | os.PathLike[str], **options: Any) -> ConvertedDataset:
     """Open a converted dataset of any format. The options are those of `ShardDataset`."""
     classes = {kind.format: kind for kind in (ShardDataset, MemmapDataset, TarDataset)}
     return classes[read_manifest(Path(path).expanduser()).format](path, **options)
+
+
+def as_rows(indices: Sequence[int]) -> Array:
+    """Indices as int64. It is twice as fast as numpy.array, and refuses floats."""
+    return np.frombuffer(struct.pack(f"{len(indices)}q", *indices), np.int64)
 
 
 def length_axis(field: Field) -> int:

@@ -13,7 +13,7 @@ import safetensors
 from dataconv.core.columns import Batch
 from dataconv.core.dtypes import DTYPES, Array, dtype_name
 from dataconv.core.manifest import Field, FileEntry
-from dataconv.formats.flat import StoredArray, bytes_of, flatten, place_flat
+from dataconv.formats.flat import StoredArray, flatten, place_flat
 from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
@@ -30,7 +30,7 @@ class Shards:
 
     def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
         name = f"shard-{shard.number:05d}.safetensors"
-        write_safetensors(folder / name, flatten(batches))
+        write_safetensors(folder / name, flatten(batches), shard.count)
         return [name]
 
     def locate(
@@ -41,23 +41,36 @@ class Shards:
         return {name: place_flat(name, field, count, find, read) for name, field in fields.items()}
 
 
-def write_safetensors(path: Path, stretches: Iterable[tuple[str, Array]]) -> None:
-    # A bytearray grows in place, where joining a list of arrays would double the memory.
-    buffers: dict[str, bytearray] = {}
-    layouts: dict[str, tuple[str, list[int]]] = {}
-    for name, array in stretches:
-        buffers.setdefault(name, bytearray()).extend(bytes_of(array))
-        _, shape = layouts.setdefault(name, (dtype_name(array.dtype), [0, *array.shape[1:]]))
-        shape[0] += len(array)
-    specs = {
-        name: safetensors.TensorSpec(
-            dtype=dtype,
-            shape=shape,
-            data_ptr=np.frombuffer(buffers[name], np.uint8).ctypes.data,
-            data_len=len(buffers[name]),
+class _Growing:
+    """An array that is filled in stretches. Joining them at the end would double the memory."""
+
+    def __init__(self, first: Array, rows: int) -> None:
+        self.array = np.empty((rows, *first.shape[1:]), first.dtype)
+        self.rows = 0
+
+    def extend(self, stretch: Array) -> None:
+        start, self.rows = self.rows, self.rows + len(stretch)
+        if self.rows > len(self.array):
+            self.array.resize((self.rows * 9 // 8, *stretch.shape[1:]), refcheck=False)
+        self.array[start : self.rows] = stretch
+
+    def spec(self) -> safetensors.TensorSpec:
+        array = self.array[: self.rows]
+        return safetensors.TensorSpec(
+            dtype=dtype_name(array.dtype),
+            shape=array.shape,
+            data_ptr=array.ctypes.data,
+            data_len=array.nbytes,
         )
-        for name, (dtype, shape) in layouts.items()
-    }
+
+
+def write_safetensors(path: Path, stretches: Iterable[tuple[str, Array]], count: int) -> None:
+    arrays: dict[str, _Growing] = {}
+    for name, stretch in stretches:
+        if name not in arrays:
+            arrays[name] = _Growing(stretch, count)
+        arrays[name].extend(stretch)
+    specs = {name: array.spec() for name, array in arrays.items()}
     # The library's files are private to their owner; colleagues should get what the umask allows.
     path.touch()
     mode = path.stat().st_mode

@@ -18,6 +18,9 @@ from dataconv.formats import FORMATS
 from dataconv.formats.layout import LayoutError, Placement
 from dataconv.formats.mapping import MappedFiles
 
+# A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
+_MOST_TABULATED = 1_000_000
+
 
 class Store:
     """Opening checks every size, header and offset, so that no later read can leave its file."""
@@ -47,24 +50,14 @@ class Store:
         return self.manifest.count
 
     def gather(self, name: str, rows: Array) -> Column:
-        """A fresh copy of one field's samples at `rows`, which come from `check_rows`."""
+        """A fresh copy of one field's samples. Negative rows count from the end."""
         if name not in self._gatherers:
             self._gatherers[name] = self._make_gatherer(name)
-        return self._gatherers[name](rows)
-
-    def check_rows(self, rows: Array) -> Array:
-        """The row numbers as int64, with negative ones counted from the end."""
-        count = len(self)
-        if rows.dtype != np.int64:
-            if rows.dtype.kind not in "iu" and rows.size:
-                raise TypeError(f"expected whole numbers as indices, found {rows.dtype}")
-            rows = rows.astype(np.int64)
-        # Seen as unsigned, a negative number is huge, so one pass checks both ends.
-        if rows.size and rows.view(np.uint64).max() >= count:
-            if (outside := (rows < -count) | (rows >= count)).any():
-                raise IndexError(f"index {rows[outside][0]} is outside the {count} samples")
-            rows = rows % count
-        return rows
+        try:
+            return self._gatherers[name](rows)
+        except IndexError:
+            outside = rows[(rows < -len(self)) | (rows >= len(self))]
+            raise IndexError(f"index {outside[0]} is outside the {len(self)} samples") from None
 
     def _read(self, file: str, start: int, size: int) -> Array:
         return self._maps[file][start : start + size]
@@ -87,18 +80,12 @@ class Store:
         places = [shard[name] for shard in self.placements]
         bases = np.array([space.addresses[place.file] + place.start for place in places])
 
+        address: Callable[[Array], Array]
         if places[0].begins is None:
-            origins = bases - self.shard_starts[:-1] * size
-            shard_of = _shard_finder(self.shard_starts)
-
-            def address(rows: Array) -> Array:
-                return rows * size + origins[shard_of(rows)]  # type: ignore[no-any-return]
+            address = _spaced_evenly(bases, self.shard_starts, size)
         else:
             pairs = zip(bases, places, strict=True)
-            addresses = np.concatenate([base + place.spans()[0] for base, place in pairs])
-
-            def address(rows: Array) -> Array:
-                return addresses[rows]
+            address = np.concatenate([base + place.spans()[0] for base, place in pairs]).take
 
         if field.dense:
             return lambda rows: np.ndarray(
@@ -118,13 +105,23 @@ class Store:
         return gather_ragged
 
 
-def _shard_finder(starts: Array) -> Callable[[Array], Array | int]:
-    counts = np.diff(starts)
-    if len(counts) == 1:
-        return lambda rows: 0
-    if (counts[:-1] == counts[0]).all() and counts[-1] <= counts[0]:
-        return lambda rows: rows // counts[0]
-    return lambda rows: starts[1:].searchsorted(rows, "right")
+def _spaced_evenly(bases: Array, starts: Array, size: int) -> Callable[[Array], Array]:
+    """The addresses of rows of `size` bytes in shards at `bases`, or IndexError."""
+    origins, count = bases - starts[:-1] * size, int(starts[-1])
+    if count <= _MOST_TABULATED:
+        table: Array = origins.repeat(np.diff(starts)) + np.arange(count) * size
+        return table.take
+
+    def address(rows: Array) -> Array:
+        # Seen as unsigned, a negative number is huge, so one pass checks both ends.
+        if rows.view(np.uint64).max(initial=0) >= count:
+            if rows.min() < -count or rows.max() >= count:
+                raise IndexError
+            rows = rows % count
+        addresses: Array = rows * size + origins.take(starts[1:].searchsorted(rows, "right"))
+        return addresses
+
+    return address
 
 
 def size_problem(folder: Path, file: FileEntry, found: int | None) -> str | None:

@@ -41,7 +41,7 @@ class Tars:
     def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
         names = [f"shard-{shard.number:05d}.{suffix}" for suffix in ("tar", "index")]
         with (folder / names[0]).open("wb") as tar:
-            write_safetensors(folder / names[1], _write_members(tar, shard, batches))
+            write_safetensors(folder / names[1], _write_members(tar, shard, batches), shard.count)
             tar.write(bytes(2 * _BLOCK + -(tar.tell() + 2 * _BLOCK) % tarfile.RECORDSIZE))
         return names
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from dataconv.core.errors import DataconvError, UsageError
 from dataconv.core.files import Files, Folder, Mounts, Tree
-from dataconv.core.natural import natural_key
+from dataconv.core.natural import natural_order
 from dataconv.core.options import Options
 from dataconv.core.wording import counted
 
@@ -77,8 +77,7 @@ def list_files(roots: list[Root], options: Options) -> Files:
             f"{name}: --include and --exclude leave none of its {counted(len(files), 'file')}. "
             f"They are matched against names and paths such as {files.key(paths[0])}."
         )
-    keys = [natural_key(path) for path in chosen.paths]
-    return chosen.pick(sorted(range(len(keys)), key=keys.__getitem__))
+    return chosen.pick(natural_order(chosen.paths))
 
 
 def _walk(given: list[Path], prefix: str, trees: dict[str, Tree]) -> Iterator[tuple[str, int]]:

@@ -54,7 +54,7 @@ class PerFileReader(Reader):
             1, min(_MOST_FILES_IN_A_PART, 2 * PART_BYTES >> sizes[len(sizes) // 2].bit_length())
         )
         for split in dict.fromkeys(splits):
-            numbers = (number for number, name in enumerate(splits) if name == split)
+            numbers = itertools.compress(itertools.count(), map(split.__eq__, splits))
             while chosen := list(itertools.islice(numbers, count)):
                 yield Part(files.pick(chosen), split, labels and [labels[n] for n in chosen])
 

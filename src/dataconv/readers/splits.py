@@ -36,7 +36,9 @@ def find_splits(source: Source) -> list[str]:
     if source.files.named_splits:
         names: dict[str, str] = {}
         return [names.setdefault(name := path.partition("/")[0], name) for path in paths]
-    splits = _from_folders(source) or _from_file_names(source)
+    splits = None
+    if source.files.mention("train", "test", "val", "t10k"):
+        splits = _from_folders(source) or _from_file_names(source)
     if splits:
         counts = ", ".join(dict.fromkeys(splits))
         source.notes.guess(f"the source has the splits {counts}", "train=PATH test=PATH")
@@ -66,8 +68,6 @@ def _from_folders(source: Source) -> list[str] | None:
 
 def _from_file_names(source: Source) -> list[str] | None:
     paths = source.files.paths
-    if not re.search("train|test|val|t10k", "".join(map(name_of, paths)).lower()):
-        return None
     splits = [split_in(name_of(path)) or "" for path in paths]
     counts = Counter(splits)
     # A few photos of trains and of test tubes don't make splits.

@@ -16,6 +16,7 @@ from dataconv.readers.delimited.syntax import MISSING, Syntax
 
 # Beyond this, Arrow's cost for each column outweighs its speed for each cell.
 WIDEST = 20_000
+_EXACT_IN_FLOAT32 = 2**24
 _EXACT_IN_FLOAT64 = 2**53
 _MISSING_SPELLINGS = sorted({spell(word) for word in MISSING for spell in (str, str.upper)})
 
@@ -32,10 +33,12 @@ def parse_rows(
         data, delimiter = _tabs_for_spaces(data), "\t"
     types = {str(n): pa.float64() for n in numeric} | {str(n): pa.string() for n in textual}
     names = [str(n) for n in range(width)]
+    # Small blocks stay in the processor's cache, but each must hold a whole row.
+    block = max(1 << 18, 200 * width, 4 * data.find(b"\n"))
     try:
         table = csv.read_csv(
             pa.py_buffer(data),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            csv.ReadOptions(use_threads=False, block_size=block, column_names=names),
             csv.ParseOptions(delimiter=delimiter, quote_char=syntax.quote),
             csv.ConvertOptions(
                 column_types=types,
@@ -48,29 +51,32 @@ def parse_rows(
         return None
     if not table.num_rows:
         return None
-    (rows,) = table.combine_chunks().to_batches()
-    values = np.empty((rows.num_rows, 0))
+    values = np.empty((table.num_rows, 0))
     if numeric:
         # Arrow's other ways to NumPy import pandas.
-        values = rows.select(range(len(numeric))).to_tensor(null_to_nan=True).to_numpy()
-    return values, rows.columns[len(numeric) :]
+        blocks = table.select(range(len(numeric))).to_batches()
+        values = np.concatenate(
+            [b.to_tensor(null_to_nan=True).to_numpy() for b in blocks if len(b)]
+        )
+    return values, [pa.concat_arrays(column.chunks) for column in table.columns[len(numeric) :]]
 
 
-def narrow(values: Array, dtype: DType) -> Array | None:
-    """Parsed numbers as `dtype`, or None if some cell needs a closer look."""
+def narrow(values: Array, dtype: DType) -> tuple[Array, int] | None:
+    """Parsed numbers as `dtype`, and `count_rounded`; or None if some need a closer look."""
+    largest = max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
+    if largest <= _EXACT_IN_FLOAT32 and dtype == np.float32:
+        return values.astype(dtype), 0
     result, damaged = cast(values, dtype)
-    if damaged is not None or np.isinf(values).any():
+    if damaged is not None or largest >= (_EXACT_IN_FLOAT64 if is_whole(dtype) else np.inf):
         return None
-    if is_whole(dtype) and (np.abs(values) >= _EXACT_IN_FLOAT64).any():
-        return None
-    return result
+    return result, count_rounded(values, dtype)
 
 
 def count_rounded(values: Array, dtype: DType) -> int:
     """How many numbers are too large for float32 to tell them from their whole neighbours."""
     if dtype != np.float32 or values.dtype != np.float64:
         return 0
-    large = values[np.abs(values) > 2**24]
+    large = values[np.abs(values) > _EXACT_IN_FLOAT32]
     large = large[np.abs(large) < 2**64]
     return int((large.astype(np.float32) != large).sum())
 

@@ -7,6 +7,7 @@ import codecs
 from dataconv.core.errors import BadSample
 
 WINDOWS = "cp1252"
+_CARRIAGE_RETURN = ord("\r")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -31,6 +32,8 @@ def wide_encoding(data: bytes) -> str | None:
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, and the encoding that it was read in."""
+    if not encoding and data.isascii() and 0 not in data and _CARRIAGE_RETURN not in data:
+        return data.decode().rstrip("\x1a"), "utf-8"
     used = encoding or wide_encoding(data) or "utf-8"
     try:
         text = data.decode(used)

@@ -19,6 +19,7 @@ from dataconv.core.wording import quoted
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"})
 INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+TOTAL = re.compile(r"(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
 _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
 

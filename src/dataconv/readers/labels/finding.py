@@ -33,7 +33,7 @@ def without_label_tables(files: Files, options: Options) -> Files:
     given = {name_of(p.replace("\\", "/")) for p in (options.label_file, options.classes) if p}
     if given:
         files = files.where(lambda path: name_of(path) not in given)
-    if not re.search("label|target|annotation|classes", "".join(files.paths).lower()):
+    if not files.mention("label", "target", "annotation", "classes"):
         return files
     rest = files.where(lambda path: not _LABEL_TABLE.search(path))
     return rest if len(files) - len(rest) <= min(3, len(rest) // 2) else files

@@ -15,7 +15,7 @@ from dataconv.core.options import DIGITS, Options
 from dataconv.core.wording import counted, quoted, some
 from dataconv.readers.delimited import sniffing
 from dataconv.readers.delimited.sniffing import commonest
-from dataconv.readers.delimited.syntax import Syntax, is_number, is_word, trimmed
+from dataconv.readers.delimited.syntax import TOTAL, Syntax, is_number, is_word, trimmed
 from dataconv.readers.splits import words_in
 from dataconv.readers.text.layout import (
     COMMENT,
@@ -122,6 +122,8 @@ def detect(texts: list[str], options: Options, notes: Notes) -> Detected:
         for outline in outlines
     )
     row_names = _count_row_names(outlines, syntax, titled, cells - trailing, options, notes)
+    if row_names and (total := next((r[0] for r in rows if TOTAL.fullmatch(r[0])), None)):
+        notes.notice(f"A row named {total!r} is kept as values. Remove it if it sums up the rest.")
     if len(titled) > cells - trailing and shown:
         trailing = max(0, cells - len(titled))
     width = max(1, cells - trailing - row_names)

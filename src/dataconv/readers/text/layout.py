@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,17 +48,14 @@ def is_blank(line: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Body:
-    """A file's rows as text, and what stood above them."""
+class Head:
+    """What stands above a file's rows. Any file that begins with a `whole` one has the same."""
 
     text: str
-    first_line: int
-    label: list[str] | None
+    lines: int
+    whole: bool
+    label: tuple[str, ...]
     label_line: int
-
-    def lines(self) -> Iterator[tuple[int, str]]:
-        for number, line in enumerate(self.text.split("\n"), self.first_line):
-            yield number, COMMENT.sub("", line) if "#" in line else line
 
 
 @dataclass(frozen=True)
@@ -81,8 +77,9 @@ class Layout:
     trailing: int = 0
     one_row: bool = False
 
-    def body(self, text: str) -> Body:
-        label, label_line = None, 0
+    def head(self, text: str) -> Head:
+        label: list[str] = []
+        label_line = 0
         wants_label, titles, wants_header = bool(self.label), self.titles, self.header
         start, number = 0, 1
         while start < len(text) and (wants_label or titles or wants_header or number <= self.skip):
@@ -109,7 +106,10 @@ class Layout:
             else:
                 break
             start, number = end + 1, number + 1
-        return Body(text[start:], number, label, label_line)
+        whole = start <= len(text) and not (wants_label or titles or wants_header)
+        return Head(
+            text[:start], number - 1, whole and number > self.skip, tuple(label), label_line
+        )
 
     def _has_names(self, line: str) -> bool:
         return self.names is not None and header_names(line, self.syntax) == self.names
@@ -122,18 +122,19 @@ class Layout:
                 expected = quoted(", ".join(self.names), 80)
                 raise BadSample(f"expected the header {expected}, found {quoted(line, 80)}", number)
 
-    def parse(self, body: Body, dtype: DType) -> tuple[Array, int]:
+    def parse(self, text: str, head: Head, dtype: DType) -> tuple[Array, int]:
         """The rows, read cell by cell, and the number of rows of empty cells among them."""
         rows: dict[int, list[str]] = {}
         empty, pending = 0, 0
-        for number, line in body.lines():
+        for number, line in enumerate(text[len(head.text) :].split("\n"), head.lines + 1):
+            line = COMMENT.sub("", line) if "#" in line else line
             if not is_blank(line):
                 rows[number] = self.syntax.split(line)[self.row_names :]
                 empty, pending = empty + pending, 0
             elif rows and (line.strip(" ") or self.width == 1):
                 pending += 1
         if not rows:
-            raise BadSample("expected rows of numbers, found the end of the file", body.first_line)
+            raise BadSample("expected rows of numbers, found the end of the file", head.lines + 1)
         self._drop_trailing(list(rows.values()))
         widths = [len(cells) for cells in rows.values()]
         width = self.width if self.width in widths else commonest(widths)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -18,16 +17,14 @@ from dataconv.core.options import DIGITS, Options
 from dataconv.readers.delimited import bulk
 from dataconv.readers.delimited.encoding import WINDOWS, decode
 from dataconv.readers.delimited.sniffing import commonest
-from dataconv.readers.delimited.syntax import trimmed
 from dataconv.readers.labels.values import Label, are_numbers, parse_label
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
 from dataconv.readers.protocol import LINE, Found, Source, Tally
 from dataconv.readers.text import detection
-from dataconv.readers.text.layout import COMMENT, Body, Layout
+from dataconv.readers.text.layout import COMMENT, Head
 
 _FILES_SEEN = 16
 _BYTES_SEEN = 1 << 20
-_BLANK_LINES = re.compile(r"\n(?: *\n)+")
 
 IN_CODE_PAGE = (
     f"files read in the Windows code page {WINDOWS}, as they aren't UTF-8: {{}} (--encoding)"
@@ -39,13 +36,14 @@ ROUNDED = (
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class _Sample:
     path: str
     label: Label
     text: str
-    body: Body
+    head: Head
     values: Array | None = None
+    last_line: int = 0
 
 
 class TextReader(PerFileReader):
@@ -83,91 +81,106 @@ class TextReader(PerFileReader):
 
     def read_files(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         samples = []
+        heads: dict[str, Head] = {}
+        size = 0
         for path, label, data in loaded:
             try:
                 text, encoding = decode(data, self.options.encoding)
                 if encoding == WINDOWS and not self.options.encoding:
                     yield Tally(IN_CODE_PAGE)
-                samples.append(_Sample(path, label, text, self.layout.body(text)))
+                if (head := heads.get(text[:size])) is None:
+                    head = self.layout.head(text)
+                    if head.whole:
+                        heads[head.text], size = head, len(head.text)
+                samples.append(_Sample(path, label, text, head))
             except BadSample as bad:
                 yield bad.within(path)
         yield from self._parse(samples)
 
         good = []
+        labels: dict[tuple[str, ...], Label] = {}
         for sample in samples:
             if sample.values is None:
                 continue
             try:
                 if self.has_own_labels:
-                    sample.label = self._label(sample.body, self.layout)
+                    if (cells := sample.head.label) not in labels:
+                        labels[cells] = self._label(sample.head)
+                    sample.label = labels[cells]
                 good.append((sample, self._squeezed(sample.values)))
             except BadSample as bad:
                 yield bad.within(sample.path)
         for _, group in groupby(good, key=lambda pair: pair[1].ndim):
             run, arrays = zip(*group, strict=True)
-            labels = [sample.label for sample in run]
-            batch = batch_of(files, [s.path for s in run], labels, columns.from_arrays(arrays))
-            batch[LINE] = np.array([_last_line(sample) for sample in run])
+            x = columns.from_arrays(arrays)
+            batch = batch_of(files, [s.path for s in run], [s.label for s in run], x)
+            batch[LINE] = np.array([sample.last_line for sample in run])
             yield batch
 
     def _squeezed(self, values: Array) -> Array:
         """As numpy.loadtxt has it: one column, or one row, is a vector."""
         if self.layout.one_row and len(values) == 1:
-            return values[0]  # type: ignore[no-any-return]
+            return values.reshape(-1)
         return values[:, 0] if self.layout.width == 1 == values.shape[1] else values
 
-    def _label(self, body: Body, layout: Layout) -> Label:
-        cells = body.label or []
+    def _label(self, head: Head) -> Label:
+        cells = head.label
         try:
             if len(cells) != self.label_size and cells:
                 raise BadSample(f"expected a label of {self.label_size} values, found {len(cells)}")
-            return parse_label(cells, self.numeric_labels, layout.syntax)
+            return parse_label(cells, self.numeric_labels, self.layout.syntax)
         except BadSample as bad:
-            raise BadSample(bad.problem, body.label_line) from None
+            raise BadSample(bad.problem, head.label_line) from None
 
     def _parse(self, samples: list[_Sample]) -> Iterator[Found]:
         """Give the samples their values: all at once, or else by halves down to the odd files."""
         if not samples:
             return
-        bodies = [self._bare_rows(sample.body.text) for sample in samples]
-        counts = [body.count("\n") + 1 for body in bodies]
-        wide = self._parse_in_bulk("\n".join(bodies).encode()) if all(bodies) else None
-        values = None if wide is None else bulk.narrow(wide, self.dtype)
-        if wide is not None and values is not None and len(values) == sum(counts):
-            yield Tally(ROUNDED, bulk.count_rounded(wide, self.dtype))
-            start = 0
-            for sample, count in zip(samples, counts, strict=True):
-                sample.values = values[start : (start := start + count)]
+        data, lines, rows = self._join(samples)
+        wide = self._parse_in_bulk(data) if rows.all() else None
+        narrowed = None if wide is None else bulk.narrow(wide, self.dtype)
+        if narrowed is not None and len(values := narrowed[0]) == rows.sum():
+            yield Tally(ROUNDED, narrowed[1])
+            bounds = pairwise(columns.offsets_of(rows).tolist())
+            for sample, count, (start, stop) in zip(samples, lines.tolist(), bounds, strict=True):
+                sample.values, sample.last_line = values[start:stop], sample.head.lines + count
         elif len(samples) > 1:
             yield from self._parse(samples[: len(samples) // 2])
             yield from self._parse(samples[len(samples) // 2 :])
         else:
+            samples[0].last_line = samples[0].head.lines + int(lines[0])
             try:
                 yield from self._parse_closely(samples[0])
             except BadSample as bad:
                 yield bad.within(samples[0].path)
 
-    def _bare_rows(self, text: str) -> str:
-        """A file's rows without comments and blank lines, and with the last like the rest."""
-        if "#" in text:
-            text = COMMENT.sub("", text)
-        text = text.strip("\n")
-        if "\n\n" in text and self.layout.width > 1:
-            text = _BLANK_LINES.sub("\n", text)
-        delimiter = self.layout.syntax.delimiter
-        return text + delimiter if self.layout.trailing and not text.endswith(delimiter) else text
+    def _join(self, samples: list[_Sample]) -> tuple[bytes, Array, Array]:
+        """The files' rows as one text, and how many lines and how many rows each file has."""
+        # Editors strip the delimiter that ends the last row.
+        end = self.layout.syntax.delimiter if self.layout.trailing else ""
+        bodies = []
+        for sample in samples:
+            text = sample.text[len(sample.head.text) :]
+            text = (COMMENT.sub("", text) if "#" in text else text).rstrip("\n")
+            bodies.append((text if text.endswith(end) else text + end).encode())
+        data = b"\n".join([*bodies, b""])
+        line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        firsts = line_ends.searchsorted(columns.offsets_of([len(body) + 1 for body in bodies]))
+        filled = columns.offsets_of(np.diff(line_ends, prepend=-1) > 1)
+        # In a single column a blank line may be a missing value, which deserves a notice.
+        return data, np.diff(firsts), np.diff(filled[firsts] if self.layout.width > 1 else firsts)
 
     def _parse_in_bulk(self, data: bytes) -> Array | None:
         layout = self.layout
         if layout.syntax.delimiter == DIGITS:
-            codes = np.frombuffer(data + b"\n", np.uint8)
+            codes = np.frombuffer(data, np.uint8)
             if layout.row_names or len(codes) % (layout.width + 1):
                 return None
             rows = codes.reshape(-1, layout.width + 1)
             digits = rows[:, :-1] - ord("0")
             return digits if digits.max() <= 9 and (rows[:, -1] == ord("\n")).all() else None
         end = layout.row_names + layout.width
-        if end > bulk.WIDEST or (layout.width == 1 and b"\n\n" in data):
+        if end > bulk.WIDEST:
             return None
         numeric, spare = range(layout.row_names, end), range(end, end + layout.trailing)
         parsed = bulk.parse_rows(data, layout.syntax, spare.stop, numeric, spare)
@@ -179,7 +192,7 @@ class TextReader(PerFileReader):
 
     def _parse_closely(self, sample: _Sample) -> Iterator[Found]:
         try:
-            values, empty = self.layout.parse(sample.body, self.dtype)
+            values, empty = self.layout.parse(sample.text, sample.head, self.dtype)
             fault = None
         except BadSample as bad:
             fault = bad
@@ -198,16 +211,12 @@ class TextReader(PerFileReader):
             layout = replace(
                 self.layout, syntax=detection.sniff_syntax([sample.text], self.options)
             )
-            body = layout.body(sample.text)
-            values, empty = layout.parse(body, self.dtype)
+            head = layout.head(sample.text)
+            values, empty = layout.parse(sample.text, head, self.dtype)
         except BadSample:
             return None
         if layout == self.layout or values.shape[1] != layout.width:
             return None
-        label = body.label and [layout.syntax.spelled(cell) or cell for cell in trimmed(body.label)]
-        sample.body = replace(body, label=label)
+        label = tuple(layout.syntax.spelled(cell) or cell for cell in head.label)
+        sample.head = replace(head, label=label)
         return values, empty
-
-
-def _last_line(sample: _Sample) -> int:
-    return sample.body.first_line + sample.body.text.rstrip().count("\n")
