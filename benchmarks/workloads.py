@@ -1,6 +1,9 @@
 """The seeded workloads. Each is made once, and then reused."""
 
+import pickle
+
 import numpy as np
+from PIL import Image
 
 TAB_SHAPE = (38, 6)
 
@@ -29,3 +32,87 @@ def tab(parent, count=100_000, scattered=False):
             (folder / f"{number}.txt").write_bytes(text.encode())
 
     return made_once(parent / f"tab-{count}{'-scattered' * scattered}", make)
+
+
+def _photo(random, height, width, channels):
+    """Noise of every scale, which costs a JPEG codec about what a photo does."""
+    pixels = np.full((height, width, channels), 128, np.float32)
+    for scale, strength in ((64, 40), (16, 18), (4, 11), (1, 4)):
+        coarse = height // scale + 1, width // scale + 1
+        layers = random.standard_normal((channels if scale > 4 else 1, *coarse), np.float32)
+        grown = [Image.fromarray(layer).resize((width, height)) for layer in layers]
+        pixels += strength * np.dstack(grown)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8).squeeze())
+
+
+def photos(parent, count=4000):
+    """JPEGs of about 500x375 and 80 kB in ten class folders, a quarter of them upright."""
+
+    def make(folder):
+        random = np.random.default_rng(0)
+        scenes = [_photo(random, 800, 800, 3) for _ in range(16)]
+        for number in range(count):
+            size = (500, int(random.integers(333, 418)))[:: 1 if number % 4 else -1]
+            left, top = random.integers(0, 300, 2).tolist()
+            path = folder / f"class{number * 10 // count}" / f"{number}.jpg"
+            path.parent.mkdir(exist_ok=True)
+            scenes[number % 16].crop((left, top, left + size[0], top + size[1])).save(
+                path, quality=93
+            )
+
+    return made_once(parent / f"photos-{count}", make)
+
+
+def gray(parent, count=25_000):
+    """Grey 32x32 JPEGs in cat/ and dog/, with a CSV of name and label."""
+
+    def make(folder):
+        random = np.random.default_rng(0)
+        scene, rows = _photo(random, 2000, 2000, 1), []
+        for number in range(count):
+            name = ("cat", "dog")[number * 2 // count]
+            left, top = random.integers(0, 1968, 2).tolist()
+            (folder / name).mkdir(exist_ok=True)
+            scene.crop((left, top, left + 32, top + 32)).save(folder / name / f"{number}.jpg")
+            rows.append(f"{number}.jpg,{name}\n")
+        (folder / "labels.csv").write_text("name,label\n" + "".join(rows))
+
+    return made_once(parent / f"gray-{count}", make)
+
+
+def table(parent, size):
+    """A CSV of 100 columns of numbers and a label."""
+
+    def make(folder):
+        values = np.random.default_rng(0).standard_normal((10_000, 100))
+        rows = "".join(("%.6f," * 100 + f"{n % 10}\n") % tuple(row) for n, row in enumerate(values))
+        with (folder / "table.csv").open("w") as file:
+            file.write("".join(f"c{n}," for n in range(100)) + "label\n")
+            file.writelines([rows] * round(size / len(rows)))
+
+    return made_once(parent / f"table-{size}", make) / "table.csv"
+
+
+def dumps(parent, size):
+    """A file of appended pickles, each one tab sample and its label."""
+
+    def make(folder):
+        values = np.random.default_rng(0).standard_normal((10_000, *TAB_SHAPE))
+        data = b"".join(pickle.dumps((x, n % 2)) for n, x in enumerate(values))
+        with (folder / "dumps.pkl").open("wb") as file:
+            file.writelines([data] * round(size / len(data)))
+
+    return made_once(parent / f"dumps-{size}", make) / "dumps.pkl"
+
+
+def tab_arrays(parent, count=1_500_000):
+    """The values of `count` tab samples as x.npy, and their sorted labels as y.npy."""
+
+    def make(folder):
+        x = np.lib.format.open_memmap(folder / "x.npy", "w+", np.float32, (count, *TAB_SHAPE))
+        random = np.random.default_rng(0)
+        for start in range(0, count, 50_000):
+            random.standard_normal(dtype=np.float32, out=x[start : start + 50_000])
+        np.save(folder / "y.npy", np.arange(count) * 2 // count)
+
+    return made_once(parent / f"tab-arrays-{count}", make)

@@ -1,9 +1,11 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 from click.testing import CliRunner
+from PIL import Image
 
 import dataconv
 from dataconv.cli import commands
@@ -32,6 +34,21 @@ def tab_folder(count=30, rows=4, ragged=False, folder="src"):
     ys = [n * 3 // count for n in range(count)]
     write({f"{n}.txt": tab_text(xs[n], ys[n]) for n in range(count)}, folder)
     return xs, ys
+
+
+def noise(height, width, channels=3, seed=0):
+    """Random pixels, in small patches."""
+    coarse = np.random.default_rng(seed).integers(
+        0, 256, (height // 4 + 2, width // 4 + 2, 3), "u1"
+    )
+    patches = Image.fromarray(coarse).resize((width, height), Image.Resampling.NEAREST)
+    return np.asarray(patches)[..., :channels]
+
+
+def picture(pixels, kind, **options):
+    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
 
 
 def read_all(path, *fields):

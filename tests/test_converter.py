@@ -136,7 +136,7 @@ def test_the_source_is_never_written_to(monkeypatch):
 
 def test_a_second_conversion_into_one_output_is_refused():
     tab_folder()
-    with Workspace(Path("out")).claimed():
+    with Workspace(Path("out")).claimed(resume=True):
         result = run("convert", "src", "-o", "out")
     assert result.returncode == 1 and "Another conversion" in result.stderr
 
@@ -161,7 +161,7 @@ def test_include_exclude_and_several_sources():
 
 def test_prefetching_keeps_the_order_of_parts():
     tab_folder()
-    files = list_files(parse_roots("src"), Options())
+    files = list_files(parse_roots("src"), Options(), Path())
     parts = [Part(files.pick(range(start, start + 3))) for start in range(0, 30, 3)]
     tasks = [StageTask(None, part, n, Path("staged"), "") for n, part in enumerate(parts)]
     assert [task.number for task in prefetch.prefetched(tasks, 7)] == list(range(10))

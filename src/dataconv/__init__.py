@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from dataconv.datasets.dataset import ShardDataset as ShardDataset
     from dataconv.datasets.dataset import TarDataset as TarDataset
     from dataconv.datasets.dataset import open as open
+    from dataconv.readers.objects.file_reader import FileReader as FileReader
 
 # Names load on first use, so that the command line and the workers start without torch.
 _HOMES = {
     "BadSample": "core.errors",
     "DataconvError": "core.errors",
+    "FileReader": "readers.objects.file_reader",
     "MemmapDataset": "datasets.dataset",
     "ShardDataset": "datasets.dataset",
     "TarDataset": "datasets.dataset",

@@ -9,14 +9,30 @@ import click
 
 from dataconv import __version__
 from dataconv.cli.convert_command import convert
-from dataconv.cli.dataset_commands import info, verify
+from dataconv.cli.dataset_commands import info, preview, verify
 from dataconv.cli.terminal import debug_option
 
 
+def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        from dataconv.core.images.editing import resizer_name
+
+        click.echo(f"dataconv {__version__}, resizing with {resizer_name()}")
+        context.exit()
+
+
 @click.group(
-    commands=[convert, info, verify], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[convert, info, verify, preview],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(__version__, message="dataconv %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and which library resizes images.",
+)
 @debug_option
 def commands() -> None:
     """Convert slow training data into files that PyTorch reads fast.

@@ -23,7 +23,11 @@ from dataconv.cli.terminal import debug_option, reporting
 @option("--from", "reader", metavar="READER", help="The reader to use, instead of detecting it.")
 @option("--include", metavar="GLOB", multiple=True, help="Read only these files.")
 @option("--exclude", metavar="GLOB", multiple=True, help="Leave these files out.")
-@option("--label", metavar="WHAT", help="The label's column: a name, or a number from 0.")
+@option("--label", metavar="WHAT", help="The label's column, key or position (0 first, -1 last).")
+@option("--features", metavar="WHAT", help="The columns, keys or positions that make x: a,b,5-9.")
+@option("--drop", metavar="WHAT", help="Columns, keys or positions to leave out.")
+@option("--each", metavar="WHAT", help="What one pickle or array is: a sample, or a batch.")
+@option("--trust", is_flag=True, help="Let pickles run their code. Only for files you trust.")
 @option("--label-from", metavar="PLACE", help="folder, filename, header or none.")
 @option("--label-regex", metavar="RE", help="Its first group is the label in a file's name.")
 @option("--label-file", metavar="FILE", help="A table of file names and labels, or an array.")
@@ -39,6 +43,11 @@ from dataconv.cli.terminal import debug_option, reporting
 @option("--dtype", metavar="T", help="Cast x, as to float16 or uint8. Nothing is ever clipped.")
 @option("--shape", metavar="3,32,32", help="Reshape x. One length may be -1.")
 @option("--ragged", is_flag=True, help="Allow samples of different lengths.")
+@option("--resize", metavar="SIZE", help="Scale images: the short side (256), or HxW.")
+@option("--crop", metavar="SIZE", help="Keep the centre of images: 224, or HxW.")
+@option("--mode", metavar="MODE", help="rgb or gray, with 8 bits.")
+@option("--store", metavar="HOW", help="Images as raw pixels, as jpeg, or as their original.")
+@option("--quality", type=int, metavar="Q", help="For --store jpeg: 1 to 100. Default: 95")
 @option("--workers", type=int, metavar="N", help="Processes. Default: the usable processors.")
 @option("--shard-size", metavar="SIZE", help="The size of a shard or tar. Default: 256MB")
 @debug_option
@@ -52,6 +61,10 @@ def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
     Examples:
       dataconv convert txt-folder
       dataconv convert txt-folder --to memmap -o D:\\fast\\data
+      dataconv convert photos --resize 256 --skip-bad
+      dataconv convert houses.csv --label price --drop id
+      dataconv convert X.npy --label-file y.npy
+      dataconv convert my_module:make_dataset
       dataconv convert sequences --label-file targets.csv --reindex-labels
       dataconv convert train=day1 test=day2 -o walks.shards
     """

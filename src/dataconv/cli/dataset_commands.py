@@ -41,6 +41,23 @@ def info(dataset: Path, as_json: bool) -> None:
 
 @click.command()
 @_dataset
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="Default: ./DATASET.png")
+@click.option("--count", type=click.IntRange(1, 400), default=24, help="Samples to show.")
+@debug_option
+def preview(dataset: Path, out: Path | None, count: int) -> None:
+    """Draw some samples with their labels, and the class counts."""
+    with reporting():
+        from dataconv.cli.preview import draw_preview
+        from dataconv.formats.store import Store
+
+        folder = next(iter(_folders(dataset).values()))
+        out = out or Path(f"{dataset.resolve().name}.png")
+        draw_preview(Store(folder), str(folder), count, out)
+        click.echo(f"Drew {folder} into {out}.")
+
+
+@click.command()
+@_dataset
 @debug_option
 def verify(dataset: Path) -> None:
     """Check every byte of a dataset, and name each damaged file."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from dataconv.core.manifest import Field, Manifest
 from dataconv.formats import FORMATS
 
 _MOST_CLASSES = 1000
+_CROP = 224
 # Inputs that spread further than this make the first steps of training diverge.
 _WIDEST_SPREAD = 10
 
@@ -18,6 +20,8 @@ def training_snippet(path: Path, manifest: Manifest) -> str:
     x, y = manifest.fields["x"], manifest.fields.get("y")
     dataset_class = FORMATS[manifest.format].dataset_class
     cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"
+    if x.is_image and None in x.shape:
+        cast, x = f"{cast}, crop={_CROP}", replace(x, shape=(x.shape[0], _CROP, _CROP))
     lines = [
         "# Paste this into Python to train on it:",
         "import torch",
@@ -25,7 +29,7 @@ def training_snippet(path: Path, manifest: Manifest) -> str:
         f"from dataconv import {dataset_class}",
         "",
         f"data = {dataset_class}({json.dumps(path.as_posix(), ensure_ascii=False)}{cast})",
-        "loader = DataLoader(data, batch_size=256, shuffle=True)",
+        f"loader = DataLoader(data, batch_size={64 if x.is_image else 256}, shuffle=True)",
     ]
     if y is None or None in y.shape or x.dtype == "str":
         names = "(x,)" if y is None else "x, y"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def class_counts(manifest: Manifest) -> dict[str, int]:
 
 
 def _describe(manifest: Manifest) -> list[str]:
-    width = max(map(len, [*manifest.fields, "classes"]))
+    width = max(map(len, [*manifest.fields, "channels"]))
     kinds = {name: _kind(field) for name, field in manifest.fields.items()}
     kind_width = max(map(len, kinds.values()))
     lines = [
@@ -60,6 +61,12 @@ def _describe(manifest: Manifest) -> list[str]:
     ]
     if names := manifest.fields["x"].columns:
         lines.append(f"  {'columns':{width}}  {some(names, 8)}")
+    for name, categories in islice((manifest.fields["x"].categories or {}).items(), 8):
+        shown = some((f"{number} = {text}" for number, text in enumerate(categories)), 6)
+        lines.append(f"  {'':{width}}  column {name}: {shown}")
+    if channels := (manifest.fields["x"].statistics or {}).get("channels"):
+        means, stds = (", ".join(f"{c[n] or 0:.4g}" for c in channels) for n in ("mean", "std"))
+        lines.append(f"  {'channels':{width}}  mean {means}; std {stds}")
     if counts := class_counts(manifest):
         shown = some((f"{name} ({count:,})" for name, count in counts.items()), 10)
         lines.append(f"  {'classes':{width}}  {len(counts):,}: {shown}")
@@ -67,7 +74,8 @@ def _describe(manifest: Manifest) -> list[str]:
 
 
 def _kind(field: Field) -> str:
-    return f"{field.dtype} {show_shape(field.shape)}" if field.shape else field.dtype
+    encoded = ", encoded" * (field.encoding == columns.IMAGE)
+    return f"{field.dtype} {show_shape(field.shape)}{encoded}" if field.shape else field.dtype
 
 
 def _figures(field: Field) -> str:
@@ -91,7 +99,7 @@ def _of_trial(report: Report, trial: Trial) -> str:
     for row, key in enumerate(columns.strings_of(trial.first["key"])):
         lines += ["", key]
         for name, column in trial.first.items():
-            if name != "key":
+            if name in manifest.fields and name != "key":
                 prefix = f"  {name} = "
                 lines.append(prefix + _show(columns.take(column, slice(row, row + 1)), prefix))
     return "\n".join(lines)
@@ -100,5 +108,7 @@ def _of_trial(report: Report, trial: Trial) -> str:
 def _show(one: columns.Column, prefix: str) -> str:
     if columns.encoding_of(one) == columns.TEXT:
         return repr(columns.strings_of(one)[0])
+    if columns.encoding_of(one) == columns.IMAGE:
+        return f"an image of shape {show_shape(columns.shapes_of(one)[0].tolist())}"
     values = computable(columns.to_ragged(one).arrays()[0])
     return np.array2string(values, 100, threshold=24, edgeitems=3, prefix=prefix)

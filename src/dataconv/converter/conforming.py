@@ -1,4 +1,4 @@
-"""Applying --dtype and --shape to what a reader yields."""
+"""Applying --dtype, --shape and the image options to what a reader yields."""
 
 from __future__ import annotations
 
@@ -7,16 +7,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dataconv.converter.imaging import store_images
 from dataconv.core import columns
-from dataconv.core.columns import RAW, Batch, Ragged
+from dataconv.core.columns import IMAGE, RAW, Batch, Ragged
 from dataconv.core.dtypes import DTYPES, Array, cast, computable
 from dataconv.core.errors import BadSample, UsageError
 from dataconv.core.options import Options
 from dataconv.core.wording import show_shape
-from dataconv.readers.protocol import LINE
+from dataconv.readers.protocol import LINE, Found, Reader
 
 
-def conform(batch: Batch, options: Options) -> Iterator[Batch | BadSample]:
+def conform(batch: Batch, reader: Reader) -> Iterator[Found]:
+    """Image files are decoded and then cast; arrays get their shape, and then are images."""
+    options = reader.options
+    store = reader.store or options.store or ("jpeg" if options.quality else "raw")
+    steps = [lambda batch: _cast_and_reshape(batch, options)]
+    if columns.encoding_of(batch["x"]) == IMAGE:
+        steps.insert(0, lambda batch: store_images(batch, options, store))
+    elif options.changes_images:
+        steps.append(lambda batch: store_images(batch, options, store))
+    for found in steps[0](batch):
+        more = isinstance(found, dict) and columns.length_of(found) and len(steps) > 1
+        yield from steps[1](found) if more else [found]
+
+
+def _cast_and_reshape(batch: Batch, options: Options) -> Iterator[Found]:
     """The batch with `x` cast and reshaped, less the samples for which that can't be done."""
     x = batch["x"]
     if options.dtype is None and options.shape is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import json
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
@@ -16,6 +17,7 @@ from dataconv.converter.destination import choose_output
 from dataconv.converter.dry_run import dry_run
 from dataconv.converter.gathering import Gathering
 from dataconv.converter.labelling import read_classes
+from dataconv.converter.measuring import Packed
 from dataconv.converter.pool import WorkerPool, run_in_order
 from dataconv.converter.progress import progress_bar
 from dataconv.converter.report import Report, report_missing
@@ -27,21 +29,23 @@ from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import MANIFEST, SKIPPED, Manifest, split_order
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
-from dataconv.core.wording import counted, some
-from dataconv.readers.listing import PathLike, Paths, list_files, parse_roots
-from dataconv.readers.registry import choose_reader
+from dataconv.core.wording import counted
+from dataconv.readers.listing import PathLike
+from dataconv.readers.origin import Origin
 
 # Each packing task holds one shard in memory.
 _PACKING_MEMORY = 600_000_000
+_WORKERS_NEED = ("dataconv.converter.packing", "dataconv.converter.staging")
 
 
 def convert(
-    source: Paths, out: PathLike | None = None, *, progress: bool = False, **options: Any
+    source: Any, out: PathLike | None = None, *, progress: bool = False, **options: Any
 ) -> Report:
     """Convert a source into a dataset that loads fast.
 
     Args:
-        source: a folder, a file, a list of them, or a dict of them by split.
+        source: a folder, a file, an archive, a list of them, or a dict of them by split. Or a
+            Dataset, an iterable of samples, a DataFrame, arrays, or a dict of those by split.
         out: the folder to write. By default the source's name and the format, in this folder.
         progress: whether to show a progress bar.
         **options: the flags of `dataconv convert`, as in `to="memmap", skip_bad=True`.
@@ -53,20 +57,21 @@ def convert(
     settings, notes = Options.parse(options), Notes()
     if settings.classes:
         read_classes(settings.classes)
-    roots = parse_roots(source)
-    path = choose_output(roots, out, settings.to)
+    origin = Origin.of(source)
+    path = choose_output(origin, out, settings.to)
     with _explained(path), WorkerPool(settings.workers or system.usable_cpus()) as pool:
-        with pool.warming_up(
-            "dataconv.converter.packing", "dataconv.converter.staging", "pyarrow.csv"
-        ):
-            files = list_files(roots, settings)
-        reader, claimed = choose_reader(some(root.path for root in roots), files, settings, notes)
-        gathering = Gathering(reader(claimed), claimed)
+
+        def gathering(scratch: Path) -> Gathering:
+            with pool.warming_up(*_WORKERS_NEED * bool(origin.roots)):
+                return Gathering(*origin.open(settings, notes, scratch))
+
         if settings.dry_run:
-            return dry_run(gathering, path)
+            with tempfile.TemporaryDirectory(prefix="dataconv-") as folder:
+                return dry_run(gathering(Path(folder)), path)
         workspace = Workspace(path)
-        with workspace.claimed():
-            manifests, unchanged = _Conversion(gathering, workspace, pool, progress).run()
+        with workspace.claimed(resume=bool(origin.roots)):
+            conversion = _Conversion(gathering(workspace.staged), workspace, pool, progress)
+            manifests, unchanged = conversion.run()
     return Report(path, notes.guesses, notes.notices, manifests, unchanged)
 
 
@@ -163,7 +168,7 @@ class _Conversion:
             own = [piece for piece in pieces if piece.split == split]
             tasks += packing.plan_shards(own, schema, options.to, options.shard_size, folder)
 
-        packed = {task.split: packing.Packed() for task in tasks}
+        packed = {task.split: Packed() for task in tasks}
         total = sum(task.shard.count for task in tasks)
         at_once = max(1, min(2 * self.workers, _PACKING_MEMORY // options.shard_size))
         with progress_bar("Writing", self.progress) as advance:

@@ -8,13 +8,17 @@ from pathlib import Path
 
 from dataconv.core.errors import UsageError
 from dataconv.readers.listing import PathLike, Root
+from dataconv.readers.origin import Origin
 
 _ENDINGS = re.compile(r"(?<=.)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 
-def choose_output(roots: list[Root], out: PathLike | None, format: str) -> Path:
-    sources = [root.path.resolve() for root in roots]
-    path = _default(roots, format) if out is None else Path(out).expanduser()
+def choose_output(origin: Origin, out: PathLike | None, format: str) -> Path:
+    sources = [root.path.resolve() for root in origin.roots]
+    if out is not None:
+        path = Path(out).expanduser()
+    else:
+        path = _default(origin.roots, format) if sources else Path(f"{origin.name}.{format}")
     resolved = path.resolve()
     if Path.cwd().resolve().is_relative_to(resolved):
         raise UsageError(f"-o {path}: expected a new folder, such as {path / f'data.{format}'}.")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from dataconv.converter import packing
 from dataconv.converter.gathering import Gathering
+from dataconv.converter.measuring import Packed, measure
 from dataconv.converter.report import Report, Trial, report_missing
 
 _PARTS = 3
@@ -17,18 +17,17 @@ _SAMPLES_SHOWN = 3
 
 def dry_run(gathering: Gathering, path: Path) -> Report:
     notes, format = gathering.source.notes, gathering.source.options.to
-    with tempfile.TemporaryDirectory(prefix="dataconv-") as folder:
-        whole = True
-        with closing(gathering.stage(Path(folder), None, 1)) as steps:
-            for _ in steps:
-                if gathering.parts >= _PARTS and gathering.pieces and gathering.share < 0.999:
-                    whole = False
-                    break
-        schema = gathering.conclude(whole)
-        pieces, packed = gathering.pieces, packing.Packed()
-        for piece in pieces:
-            packed.add(packing.measure(packing.finished_batch(piece, 0, piece.kept, schema)))
-        first = packing.finished_batch(pieces[0], 0, _SAMPLES_SHOWN, schema)
+    whole = True
+    with closing(gathering.stage(gathering.source.scratch, None, 1)) as steps:
+        for _ in steps:
+            if gathering.parts >= _PARTS and gathering.pieces and gathering.share < 0.999:
+                whole = False
+                break
+    schema = gathering.conclude(whole)
+    pieces, packed = gathering.pieces, Packed()
+    for piece in pieces:
+        packed.add(measure(packing.finished_batch(piece, 0, piece.kept, schema), schema))
+    first = packing.finished_batch(pieces[0], 0, _SAMPLES_SHOWN, schema)
     count = sum(piece.kept for piece in pieces)
     manifest = replace(packed.manifest(format, schema.fields, schema.classes), count=count)
     report_missing(manifest, "", notes)

@@ -12,15 +12,15 @@ from pathlib import Path
 from dataconv import __version__
 from dataconv.converter import prefetch
 from dataconv.converter.pool import has_several, run_in_order
-from dataconv.converter.schema import Schema, decide_schema
-from dataconv.converter.shapes import decide_shape, drop_misfits, fits
+from dataconv.converter.schema import Schema, decide_schema, is_images
+from dataconv.converter.shapes import Pattern, decide_image_size, decide_shape, drop_misfits, fits
 from dataconv.converter.staging import StagedPart, StageTask, Stamp, stage
 from dataconv.converter.survey import ColumnSurvey, Piece, Survey
 from dataconv.core.errors import BadSample, DataconvError
 from dataconv.core.wording import counted, some
 from dataconv.readers.protocol import Part, Reader, Source
 
-_LIBRARIES = ("numpy", "pyarrow")
+_LIBRARIES = ("numpy", "pyarrow", "pillow", "pillow-simd", "simplejpeg", "cykooz.resizer")
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Gathering:
     reused: int = 0
     redone: int = 0
     used_workers: bool = False
+    _stamped: int = 0
     _last_paths: list[str] = field(default_factory=list)
 
     def stage(
@@ -63,10 +64,12 @@ class Gathering:
 
         executor = executor if self.used_workers else None
         try:
-            for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1):
+            for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1, _is_loaded):
                 yield self._add(handed_out.popleft(), staged)
         finally:
             getattr(tasks, "close", lambda: None)()
+        if self._stamped != len(files := self.source.files):
+            self.stamp = Stamp.of(files, files.paths)
 
     def _add(self, part: Part, staged: StagedPart) -> tuple[float, int]:
         self._skip(part.split, staged.bad)
@@ -78,6 +81,7 @@ class Gathering:
         # A large file has many parts, and counts once.
         if part.files.paths != self._last_paths:
             self.stamp += staged.stamp
+            self._stamped += len(part.files)
             self._last_paths = part.files.paths
         self.parts += 1
         self.reused += staged.reused
@@ -99,14 +103,14 @@ class Gathering:
     def _shown(self, split: str, bad: BadSample) -> BadSample:
         files = self.source.files
         if not files:
-            return bad
+            return bad.within(f"{split} sample {bad.file}".strip())
         named = files.named_splits and not bad.file.startswith(f"{split}/")
         return bad.within(files.tree.show(f"{split}/{bad.file}" if named else bad.file))
 
     def conclude(self, whole: bool = True) -> Schema:
         """Leave out samples of a wrong shape, say what happened, and decide the schema."""
         options, notes = self.source.options, self.source.notes
-        patterns = {name: decide_shape(c.shapes, options.ragged) for name, c in self.survey.items()}
+        patterns = {name: self._pattern(name) for name in self.survey if not name.startswith("_")}
         broken = {
             name: pattern
             for name, pattern in patterns.items()
@@ -132,10 +136,17 @@ class Gathering:
                 f"Redone: {counted(self.redone, 'part')} of the earlier run, as the files, the "
                 "options or the libraries have changed."
             )
-        for text, count in self.tallies.items():
+        for text, count in (+self.tallies).items():
             text = text.replace("{}", f"{count:,}")
             notes.notice(f"{text[0].upper()}{text[1:]}.")
         return decide_schema(self.survey, patterns, self.reader, options, notes)
+
+    def _pattern(self, name: str) -> Pattern:
+        options, shapes = self.source.options, self.survey[name].shapes
+        ragged = options.ragged or bool(self.reader.fields) or name not in ("x", "y")
+        if name == "x" and is_images(self.reader, options):
+            return decide_image_size(shapes, ragged or bool(options.resize))
+        return decide_shape(shapes, ragged)
 
     def _require_samples(self, split: str) -> None:
         if not any(piece.split == split for piece in self.pieces):
@@ -143,6 +154,10 @@ class Gathering:
             bad = self.skipped.get(split)
             found = f"only bad ones. The first is {self._shown(split, bad[0])}" if bad else "none"
             raise DataconvError(f"{where}: expected samples, found {found}.")
+
+
+def _is_loaded(task: StageTask) -> bool:
+    return task.part.loaded is not None
 
 
 def _versions() -> str:

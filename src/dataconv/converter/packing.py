@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dataconv.converter.labelling import MOST_COUNTED
+from dataconv.converter.measuring import Packed, measure
 from dataconv.converter.pool import run_in_order
 from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import load_batch
 from dataconv.converter.survey import Piece
 from dataconv.core import columns
-from dataconv.core.columns import RAW, Batch
-from dataconv.core.dtypes import is_whole
+from dataconv.core.columns import Batch
 from dataconv.core.errors import DataconvError
-from dataconv.core.manifest import Field, FileEntry, Manifest, file_checksum
-from dataconv.core.statistics import Moments
+from dataconv.core.manifest import Field, FileEntry, file_checksum
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Shard
 
@@ -38,34 +35,6 @@ class PackTask:
     shard: Shard
     stretches: list[Stretch]
     schema: Schema
-
-
-@dataclass
-class Packed:
-    """What was written, for one shard or for several."""
-
-    files: list[FileEntry] = field(default_factory=list)
-    moments: dict[str, Moments] = field(default_factory=dict)
-    label_counts: Counter[int] = field(default_factory=Counter)
-
-    def add(self, other: Packed) -> None:
-        self.files += other.files
-        for name, moments in other.moments.items():
-            self.moments[name] = self.moments.get(name, Moments()) + moments
-        if len(self.label_counts) <= MOST_COUNTED:
-            self.label_counts += other.label_counts
-
-    def manifest(
-        self, format: str, fields: dict[str, Field], classes: list[str] | None
-    ) -> Manifest:
-        measured = {
-            name: replace(fields[name], statistics=m.to_json()) for name, m in self.moments.items()
-        }
-        counts = None
-        if 0 < len(self.label_counts) <= MOST_COUNTED:
-            counts = {str(label): self.label_counts[label] for label in sorted(self.label_counts)}
-        count = sum({file.shard: file.count for file in self.files}.values())
-        return Manifest(format, count, fields | measured, classes, counts, self.files)
 
 
 def fields_of(pieces: Sequence[Piece], schema: Schema) -> dict[str, Field]:
@@ -133,7 +102,7 @@ def pack(task: PackTask) -> Packed:
 
     def prepare(stretch: Stretch) -> tuple[Batch, Packed]:
         batch = finished_batch(*stretch, task.schema)
-        return batch, measure(batch)
+        return {n: batch[n] for n in shard.fields}, measure(batch, task.schema)
 
     def batches() -> Iterator[Batch]:
         for batch, measured in run_in_order(threads, prepare, task.stretches, 3):
@@ -149,16 +118,6 @@ def pack(task: PackTask) -> Packed:
             packed.files.append(FileEntry(name, shard.number, shard.count, size, checksum))
             flushed.result()
     return packed
-
-
-def measure(batch: Batch) -> Packed:
-    numeric = {name: c for name, c in batch.items() if columns.encoding_of(c) == RAW}
-    measured = Packed(moments={n: Moments.of(columns.values_of(c)) for n, c in numeric.items()})
-    y = numeric.get("y")
-    if isinstance(y, np.ndarray) and y.ndim == 1 and is_whole(y.dtype):
-        labels, counts = np.unique(y, return_counts=True)
-        measured.label_counts = Counter(dict(zip(map(int, labels), counts.tolist(), strict=True)))
-    return measured
 
 
 def flush_to_disk(path: Path) -> None:

@@ -51,7 +51,7 @@ class WorkerPool(Executor):
         """If the block takes long, let the workers import meanwhile: their turn will come."""
 
         def start() -> None:
-            for _ in range(self.size if self.size > 1 else 0):
+            for _ in range(self.size if self.size > 1 and modules else 0):
                 self.submit(import_all, modules)
 
         timer = threading.Timer(_PATIENCE_SECONDS, start)
@@ -113,16 +113,24 @@ class WorkerPool(Executor):
 
 
 def run_in_order(
-    executor: Executor | None, function: Callable[[T], R], tasks: Iterable[T], at_once: int
+    executor: Executor | None,
+    function: Callable[[T], R],
+    tasks: Iterable[T],
+    at_once: int,
+    stays_here: Callable[[T], bool] = lambda task: False,
 ) -> Iterator[R]:
-    """Like `executor.map`, but takes tasks only as needed. With no executor they run here."""
+    """Like `executor.map`, but takes tasks only as needed. With no executor they all run here."""
     if executor is None:
         yield from map(function, tasks)
         return
     running: deque[Future[R]] = deque()
     try:
         for task in tasks:
-            running.append(executor.submit(function, task))
+            if stays_here(task):
+                running.append(Future())
+                running[-1].set_result(function(task))
+            else:
+                running.append(executor.submit(function, task))
             while running and (len(running) >= at_once or running[0].done()):
                 yield _result(running.popleft())
         while running:

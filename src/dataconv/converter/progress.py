@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tqdm import tqdm
 
@@ -16,7 +18,12 @@ _LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} to 
 def progress_bar(title: str, shown: bool) -> Iterator[Advance]:
     """Yields a function that takes a further share of the work, and its number of samples."""
     samples = 0
-    with tqdm(desc=title, total=1.0, bar_format=_LAYOUT, disable=not shown, smoothing=0.05) as bar:
+    # A log file can't redraw a line.
+    pause = 0.1 if sys.stderr and sys.stderr.isatty() else 10
+    layout: dict[str, Any] = {"bar_format": _LAYOUT, "mininterval": pause, "maxinterval": 60}
+    with tqdm(
+        desc=title, total=1.0, disable=not shown, smoothing=0.05, miniters=0, **layout
+    ) as bar:
 
         def advance(share: float, count: int) -> None:
             nonlocal samples

@@ -38,6 +38,15 @@ def decide_shape(shapes: Counter[Shape], ragged: bool) -> Pattern:
     return tuple(pattern)
 
 
+def decide_image_size(shapes: Counter[Shape], ragged: bool) -> Pattern:
+    """As `decide_shape`, but for whole sizes: a few portraits among landscapes aren't damage."""
+    sizes: Counter[Shape] = Counter()
+    for shape, count in shapes.items():
+        sizes[shape[1:]] += count
+    usual = sizes.most_common(1)[0][1] >= _USUAL * sizes.total()
+    return (None, *decide_shape(sizes, ragged or not usual))
+
+
 def fits(shape: Shape, pattern: Pattern) -> bool:
     same = (wanted in (None, length) for length, wanted in zip(shape, pattern, strict=True))
     return len(shape) == len(pattern) and all(same)
@@ -67,6 +76,8 @@ def _explain(name: str, shape: Shape, pattern: Pattern, from_text: bool) -> str:
     if from_text and len(shape) == len(pattern) == 2:
         expected, found = _rows(pattern), f"{_rows(shape)} up to this line"
     advice = ". If samples differ on purpose, give --ragged" if len(shape) == len(pattern) else ""
+    if len(shape) == len(pattern) == 3 and pattern[0] is None and shape[0] in (1, 3):
+        advice += ", or for images --resize and --crop"
     return f"expected {expected} like the other samples, found {found}{advice}"
 
 

@@ -94,7 +94,8 @@ def stage(task: StageTask) -> StagedPart:
     if not stamp_first:
         staged.stamp = Stamp.of(files, files.paths)
     order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
-    staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
+    if len(files) > 1 or all(bad.line for bad in staged.bad):
+        staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
     record = {
         "fingerprint": _fingerprint(task, staged.stamp),
         "batches": len(staged.summaries),
@@ -108,11 +109,22 @@ def stage(task: StageTask) -> StagedPart:
 
 
 def _read(task: StageTask) -> Iterator[Found]:
-    for found in task.reader.read(task.part):
-        if isinstance(found, dict):
-            yield from conform(found, task.reader.options)
-        else:
-            yield found
+    part = task.part
+    whole = part.files.key(part.files.paths[0]) if part.files else ""
+    try:
+        if isinstance(part.detail, BadSample):
+            raise part.detail
+        for found in part.loaded() if part.loaded else task.reader.read(part):
+            if isinstance(found, dict) and length_of(found):
+                yield from conform(found, task.reader)
+            else:
+                yield (
+                    found.within(whole)
+                    if isinstance(found, BadSample) and not found.file
+                    else found
+                )
+    except BadSample as bad:
+        yield bad.within(whole)
 
 
 def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:

@@ -12,6 +12,7 @@ import numpy as np
 from dataconv.core import columns
 from dataconv.core.columns import TEXT, Batch, Column, Ragged
 from dataconv.core.dtypes import DType, computable
+from dataconv.readers.protocol import CATEGORY
 
 MOST_CLASSES = 1_000_000
 
@@ -30,6 +31,7 @@ class ColumnSurvey:
 
     @classmethod
     def of(cls, column: Column, is_label: bool) -> ColumnSurvey:
+        """The values of a label are noted too, and so are a category's."""
         survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
         survey.whole, survey.distinct = False, None
         if is_label and TEXT in survey.encodings:
@@ -78,6 +80,7 @@ def summarise(path: Path, split: str, batch: Batch) -> tuple[Piece, Survey]:
     shapes = {
         name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()
     }
+    survey |= {n: ColumnSurvey.of(c, True) for n, c in batch.items() if n.startswith(CATEGORY)}
     sizes = {name: column.nbytes for name, column in stored.items()}
     return Piece(path, split, columns.length_of(batch), sizes, shapes), survey
 

@@ -27,7 +27,7 @@ class Workspace:
         self._old = self.folder / _OLD
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other conversions. It stays only while it has work in it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         names = set(os.listdir(self.folder)) - _SYSTEM_FILES
@@ -44,6 +44,8 @@ class Workspace:
                     "Wait for it to end, or choose another output with -o."
                 )
             try:
+                if not resume:
+                    self.discard_staged()
                 self._recover()
                 yield
             finally:

@@ -14,7 +14,8 @@ from dataconv.core.dtypes import Array, DType
 
 RAW = "raw"
 TEXT = "utf-8"
-ENCODINGS = (RAW, TEXT)
+IMAGE = "image"
+ENCODINGS = (RAW, TEXT, IMAGE)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,28 @@ def from_strings(strings: Sequence[str]) -> Ragged:
     values = np.frombuffer(b"".join(encoded), np.uint8)
     no_axes = np.empty((len(encoded), 0), np.int64)
     return Ragged(values, offsets_of([len(string) for string in encoded]), no_axes, TEXT)
+
+
+def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:
+    """Encoded images. Until they have been decoded once, they have no shapes."""
+    values = np.frombuffer(b"".join(files), np.uint8)
+    shapes = np.empty((len(files), 0), np.int64) if shapes is None else shapes
+    return Ragged(values, offsets_of([len(file) for file in files]), shapes, IMAGE)
+
+
+def row_keys(path: str, rows: Array) -> Ragged:
+    """The strings `path:row` for rising row numbers, made without a loop over them."""
+    prefix = from_strings([path and f"{path}:"]).values
+    digits = 1 + (10 ** np.arange(1, 18)).searchsorted(rows, "right")
+    blocks = [np.empty(0, np.uint8)]
+    for width in np.unique(digits).tolist():
+        numbers = rows[digits == width]
+        block = np.empty((len(numbers), len(prefix) + width), np.uint8)
+        block[:, : len(prefix)] = prefix
+        block[:, len(prefix) :] = numbers[:, None] // 10 ** np.arange(width)[::-1] % 10 + ord("0")
+        blocks.append(block.ravel())
+    no_axes = np.empty((len(rows), 0), np.int64)
+    return Ragged(np.concatenate(blocks), offsets_of(digits + len(prefix)), no_axes, TEXT)
 
 
 def from_arrays(arrays: Sequence[Array]) -> Column:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class DataconvError(Exception):
     """A problem with the data or the disk. The message says what to do."""
@@ -26,3 +29,12 @@ class BadSample(DataconvError):
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
         return f"{place}: {self.problem}" if place else self.problem
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    """Turn a fault that no skipping can get round into an error that names its file."""
+    try:
+        yield
+    except BadSample as bad:
+        raise DataconvError(f"{bad.within(file)}{'' if chr(10) in bad.problem else '.'}") from None

@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import IO
 
 import numpy as np
 
 from dataconv.core import system
+from dataconv.core.compression import unpacked
 from dataconv.core.dtypes import Array
+from dataconv.core.errors import BadSample
 
 _CLUTTER = re.compile(
     r"\..*|~\$.*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini"
@@ -32,6 +36,10 @@ def name_of(path: str) -> str:
 
 def stem_of(path: str) -> str:
     return os.path.splitext(name_of(path))[0]
+
+
+def suffix_of(path: str) -> str:
+    return os.path.splitext(name_of(path))[1].lower()
 
 
 class Tree(ABC):
@@ -190,6 +198,32 @@ class Files:
     def where(self, keep: Callable[[str], object]) -> Files:
         numbers = [number for number, path in enumerate(self.paths) if keep(path)]
         return self if len(numbers) == len(self) else self.pick(numbers)
+
+    def without(self, other: Files) -> Files:
+        """These files less some of them."""
+        if len(other) == len(self):
+            return self.pick([])
+        taken = set(other.paths)
+        return self.where(lambda path: path not in taken)
+
+    @cached_property
+    def endings(self) -> Counter[str]:
+        """How many paths end in each way, from their last dot."""
+        return Counter(path[path.rfind(".") :] for path in self.paths)
+
+    def ending_in(self, suffixes: tuple[str, ...]) -> Files:
+        lasts = {suffix[suffix.rfind(".") :] for suffix in suffixes}
+        if lasts.isdisjoint(map(str.lower, self.endings)):
+            return self.pick([])
+        return self.where(lambda path: path.lower().endswith(suffixes))
+
+    def head(self, path: str, size: int) -> bytes:
+        """A file's first bytes, decompressed; none if it can't be read."""
+        try:
+            with self.tree.open(path) as file:
+                return unpacked(file).read(size)
+        except (OSError, BadSample):
+            return b""
 
     def mention(self, *words: str) -> bool:
         """Whether any path holds one of the words: a quick test before a slow one."""

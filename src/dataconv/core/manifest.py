@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dataconv.core.columns import ENCODINGS, RAW
+from dataconv.core.columns import ENCODINGS, IMAGE, RAW, TEXT
 from dataconv.core.dtypes import DTYPES, DType
 from dataconv.core.errors import DataconvError
 from dataconv.core.natural import natural_key
@@ -42,6 +42,10 @@ class Field:
     @property
     def dense(self) -> bool:
         return self.encoding == RAW and None not in self.shape
+
+    @property
+    def is_image(self) -> bool:
+        return "channels" in (self.statistics or ())
 
     @property
     def stored_dtype(self) -> DType:
@@ -191,7 +195,7 @@ def _parse_field(name: str, entry: dict[str, Any]) -> Field:
     _require(bool(FIELD_NAME.fullmatch(name)), f"{name!r} is no field name")
     shape = _typed(entry["shape"], list, f"the shape of {name}")
     _require(len(shape) < 32, f"{name} has {len(shape)} axes")
-    return Field(
+    field = Field(
         _known(entry["dtype"], (*DTYPES, "str"), "dtype"),
         tuple(length if length is None else _count(length, "a length") for length in shape),
         _known(entry["encoding"], ENCODINGS, "encoding"),
@@ -199,6 +203,15 @@ def _parse_field(name: str, entry: dict[str, Any]) -> Field:
         _optional(entry["categories"], dict, "categories"),
         _optional(entry["statistics"], dict, "statistics"),
     )
+    is_picture = field.dtype == "uint8" and len(shape) == 3 and shape[0] in (1, 3)
+    fitting = {
+        RAW: field.dtype != "str",
+        TEXT: field.dtype == "str" and not shape,
+        IMAGE: is_picture,
+    }
+    _require(fitting[field.encoding], f"the dtype or shape of {name} doesn't fit its encoding")
+    _require(math.prod(length or 1 for length in shape) < 2**48, f"{name} is absurdly large")
+    return field
 
 
 def _parse_file(entry: dict[str, Any]) -> FileEntry:

@@ -14,14 +14,16 @@ class Notes:
 
     guesses: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    quiet: bool = False
 
     def guess(self, decision: str, override: str) -> None:
         """Something that was decided without being told, and the flag that overrides it."""
-        if (text := f"{decision} ({override})") not in self.guesses:
-            self.guesses.append(text)
-            logger.info(text)
+        self._say(f"{decision} ({override})", self.guesses, logging.INFO)
 
     def notice(self, text: str) -> None:
-        if text not in self.notices:
-            self.notices.append(text)
-            logger.warning(text)
+        self._say(text, self.notices, logging.WARNING)
+
+    def _say(self, text: str, said: list[str], level: int) -> None:
+        if text not in said and not self.quiet:
+            said.append(text)
+            logger.log(level, text)

@@ -30,6 +30,11 @@ class Options:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
+    features: str | None = None
+    drop: str | None = None
+    each: str | None = None
+    trust: bool = False
+
     label: str | None = None
     label_from: str | None = None
     label_regex: str | None = None
@@ -48,6 +53,12 @@ class Options:
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     ragged: bool = False
+
+    resize: tuple[int, ...] | None = None
+    crop: tuple[int, ...] | None = None
+    mode: str | None = None
+    store: str | None = None
+    quality: int | None = None
 
     skip_bad: bool = False
     overwrite: bool = False
@@ -76,6 +87,14 @@ class Options:
             raise UsageError("--label-regex excludes --label-from none. Give one.")
         if self.delimiter is not None and self.delimiter == self.decimal:
             raise UsageError("--delimiter and --decimal must differ.")
+        if self.store == "original" and (self.resize or self.crop):
+            raise UsageError("--store original excludes --resize and --crop. Give --store jpeg.")
+        if self.quality and (self.quality > 100 or self.store in ("raw", "original")):
+            raise UsageError("--quality: expected 1 to 100, and no --store but jpeg.")
+
+    @property
+    def changes_images(self) -> bool:
+        return bool(self.resize or self.crop or self.mode or self.store or self.quality)
 
     def for_result(self) -> Options:
         """Without the options that only say how to get to the result."""
@@ -89,6 +108,10 @@ class Options:
         )
 
 
+TEXT_OPTIONS = frozenset({"delimiter", "decimal", "header", "row_names", "skip_rows", "encoding"})
+LABEL_OPTIONS = frozenset({"label", "label_from", "label_regex", "label_file"})
+# The converter applies all other options, whatever the reader.
+READERS_OWN = TEXT_OPTIONS | LABEL_OPTIONS | {"features", "drop", "each"}
 _PACKING_ONLY = ("to", "shard_size", "ragged", "reindex_labels", "classes", "include", "exclude")
 
 
@@ -159,10 +182,20 @@ def _shape(value: Any, flag: str) -> tuple[int, ...]:
     return tuple(map(int, lengths))
 
 
+def parse_image_size(value: Any, flag: str) -> tuple[int, ...]:
+    text = _selection(value, flag).lower()
+    if not re.fullmatch(r"[1-9]\d{0,4}( *[,x] *[1-9]\d{0,4})?", text):
+        raise UsageError(f"{flag}: expected a size such as 224 or 240x320 (HxW), found {value!r}.")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "to": _choice(*FORMAT_NAMES),
     "include": _globs,
     "exclude": _globs,
+    "features": _selection,
+    "drop": _selection,
+    "each": _choice("sample", "batch"),
     "label": _selection,
     "label_from": _choice(*LABEL_PLACES),
     "label_regex": _regex,
@@ -175,6 +208,11 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "encoding": _encoding,
     "dtype": parse_dtype,
     "shape": _shape,
+    "resize": parse_image_size,
+    "crop": parse_image_size,
+    "mode": _choice("rgb", "gray"),
+    "store": _choice("raw", "jpeg", "original"),
+    "quality": _at_least(1),
     "workers": _at_least(1),
     "shard_size": parse_size,
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,10 @@ class Moments:
     @classmethod
     def _of_chunk(cls, values: Array) -> Moments:
         low, high = values.min().item() + 0, values.max().item() + 0
+        if values.dtype == np.uint8:
+            squares = np.square(values, dtype=np.uint16).sum(dtype=np.uint32)
+            sums = values.size, low, high, values.sum(dtype=np.uint32), squares
+            return cls.of_sums(np.array([sums], np.int64))
         if not (math.isfinite(low) and math.isfinite(high)):
             others = cls(missing=int(np.isnan(values).sum()), infinite=int(np.isinf(values).sum()))
             return cls.of(values[np.isfinite(values)]) + others
@@ -44,6 +48,18 @@ class Moments:
         wide -= mean
         # Not a dot product: its last bits would depend on the number of BLAS threads.
         return cls(values.size, low, high, mean, float(np.square(wide, out=wide).sum()))
+
+    @classmethod
+    def of_sums(cls, rows: Array) -> Moments:
+        """From rows of whole numbers: count, minimum, maximum, sum and sum of squares."""
+        count, _, _, total, squares = rows.sum(axis=0).tolist()
+        low, high = int(rows[:, 1].min()), int(rows[:, 2].max())
+        return cls(count, low, high, total / count, (squares * count - total * total) / count)
+
+    @classmethod
+    def from_json(cls, entries: dict[str, Any]) -> Moments:
+        known = {own.name: entries.get(own.name) for own in fields(cls)}
+        return cls(**{name: value for name, value in known.items() if value is not None})
 
     def __add__(self, other: Moments) -> Moments:
         count = self.count + other.count
@@ -68,3 +84,17 @@ class Moments:
             "missing": self.missing,
             "infinite": self.infinite,
         }
+
+
+def channel_sums(pixels: Array) -> Array:
+    """A row for `Moments.of_sums` for red, green and blue, from 8-bit (height, width, channels)."""
+    height, width, channels = pixels.shape
+    # Down the columns first, where NumPy works on whole rows at once.
+    rows, wide = pixels.reshape(height, -1), np.uint32 if height <= _CHUNK else np.int64
+    squares = np.square(rows, dtype=np.uint16).sum(axis=0, dtype=wide)
+    figures = rows.min(axis=0), rows.max(axis=0), rows.sum(axis=0, dtype=wide), squares
+    low, high, total, squared = (
+        np.array(figures, np.int64).reshape(4, width, channels).swapaxes(1, 2).copy()
+    )
+    sums = [[height * width] * channels, low.min(1), high.max(1), total.sum(1), squared.sum(1)]
+    return np.broadcast_to(np.array(sums).T, (3, 5))

@@ -9,6 +9,8 @@ import signal
 import subprocess
 import sys
 import weakref
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,6 +32,7 @@ else:
     _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
+@cache
 def usable_cpus() -> int:
     """The processors that this process may use, within a container's quota."""
     if sys.platform != "linux":
@@ -40,6 +43,17 @@ def usable_cpus() -> int:
     except (OSError, ValueError):
         return count
     return max(1, min(count, -(-quota // period)))
+
+
+def free_memory() -> int:
+    """The bytes that this process can still take without swapping, within a container's limit."""
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
+    return free
 
 
 def disk_position(entry: os.DirEntry[str]) -> int:

@@ -7,23 +7,29 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from dataconv.core.columns import TEXT, Column, Ragged
+from dataconv.core.columns import IMAGE, TEXT, Ragged
 from dataconv.core.dtypes import Array
-from dataconv.core.errors import DataconvError, UsageError
+from dataconv.core.errors import BadSample, DataconvError, UsageError
+from dataconv.core.images.editing import square
 from dataconv.core.manifest import Field, read_manifest
+from dataconv.core.options import parse_image_size
 from dataconv.core.wording import counted, show_shape
 from dataconv.datasets.collation import FinishedBatch, Sample
+from dataconv.datasets.images import ImageReading, to_pil
 from dataconv.datasets.tensors import to_tensor
 from dataconv.formats import FORMATS
+from dataconv.formats.layout import Rows
 from dataconv.formats.store import Store
 
 LENGTH = "_length"
+
+Random: TypeAlias = np.random.Generator | None
 
 
 class ConvertedDataset(Dataset[tuple[Any, ...]]):
@@ -37,6 +43,10 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         transform: a function of one sample's `x`.
         target_transform: a function of one sample's `y`.
         pad_value: what fills a batch of ragged samples.
+        crop: the size, or (height, width), of the centre that is taken from each image.
+        random_crop: take the crop from a random place instead.
+        fast_decode: decode JPEGs with the fast DCT, which changes pixels a little.
+        pil: give `x` as a PIL image, for transforms that expect one.
     """
 
     format: ClassVar[str]
@@ -50,6 +60,10 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         pad_value: float = 0,
+        crop: int | tuple[int, int] | None = None,
+        random_crop: bool = False,
+        fast_decode: bool = False,
+        pil: bool = False,
     ) -> None:
         self._store = Store(Path(path).expanduser())
         manifest = self._store.manifest
@@ -69,6 +83,21 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         self._origins = [_origin(name, manifest.fields) for name in self._fields]
         self._stored = {name: manifest.fields[name] for name in self._origins}
         self._ragged = {name for name, field in self._stored.items() if None in field.shape}
+        x = manifest.fields["x"]
+        if (crop or random_crop or pil) and not x.is_image:
+            raise UsageError(
+                f"{path}: crop and pil expect images, found x of {x.dtype} {show_shape(x.shape)}. "
+                "Convert it with --shape, as in 1,28,28, and --dtype uint8."
+            )
+        if (random_crop and not crop) or (pil and dtype):
+            raise UsageError(
+                "random_crop=True needs crop, as in crop=224; pil=True excludes dtype."
+            )
+        self._pil, self._images = pil, None
+        if crop or x.encoding == IMAGE:
+            size = square(parse_image_size(crop, "crop")) if crop else None
+            self._images = ImageReading(size, random_crop, fast_decode)
+            self._ragged -= {"x"} if crop else set()
         self._stacks = not self._ragged and list(self._fields) == self._origins
 
     @property
@@ -77,7 +106,10 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
 
     @property
     def statistics(self) -> dict[str, dict[str, Any]]:
-        """The minimum, maximum, mean and deviation (`std`) of each numeric field."""
+        """The minimum, maximum, mean and deviation (`std`) of each numeric field.
+
+        Images have the same for each channel, in a list under `channels`.
+        """
         fields = self._store.manifest.fields
         return {name: field.statistics for name, field in fields.items() if field.statistics}
 
@@ -97,7 +129,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             raise TypeError(
                 "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
             )
-        return self._samples(as_rows([operator.index(index)]))[0]
+        return self._samples(self._store, as_rows([operator.index(index)]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
@@ -105,36 +137,52 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             return [self[index] for index in indices]
         rows = as_rows(indices)
         if not self._stacks or self._has_transforms():
-            return self._samples(rows)
-        gather = self._store.gather
+            return self._samples(self._store, rows)
         return FinishedBatch(
-            tuple([self._values(name, gather(name, rows)) for name in self._fields])
+            tuple([self._values(name, self._store, rows) for name in self._fields])
         )
 
     def _overrides_getitem(self) -> bool:
         return type(self).__getitem__ is not ConvertedDataset.__getitem__
 
     def _has_transforms(self) -> bool:
-        return self.transform is not None or self.target_transform is not None
+        return self.transform is not None or self.target_transform is not None or self._pil
 
-    def _values(self, name: str, column: Column) -> Any:
-        """A column as a stacked tensor, or else as a list."""
+    def _values(self, name: str, source: Rows, rows: Array, random: Random = None) -> Any:
+        """A field's samples as a stacked tensor, or else as a list."""
+        if name == "x" and self._images is not None:
+            images = self._read_images(self._images, source, rows, random)
+            if isinstance(images, list):
+                return [self._cast(name, to_tensor(image)) for image in images]
+            return self._cast(name, to_tensor(images))
+        column = source.gather(name, rows)
         if not isinstance(column, Ragged):
             return self._cast(name, to_tensor(column))
         if column.encoding == TEXT:
             return column.strings()
         return [self._cast(name, to_tensor(array)) for array in column.arrays()]
 
+    def _read_images(
+        self, reading: ImageReading, source: Rows, rows: Array, random: Random
+    ) -> Array | list[Array]:
+        try:
+            return reading.read(self._stored["x"], *source.pieces("x", rows), random)
+        except BadSample as bad:
+            raise DataconvError(
+                f"{self._store.folder}: {bad.problem}. The dataset has changed since it was "
+                "written; dataconv verify names the damaged file."
+            ) from bad
+
     def _cast(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self.dtype is None or name != "x" else tensor.to(self.dtype)
 
-    def _samples(self, rows: Array) -> list[tuple[Any, ...]]:
-        values = {
-            name: list(self._values(name, self._store.gather(name, rows))) for name in self._stored
-        }
+    def _samples(self, source: Rows, rows: Array, random: Random = None) -> list[tuple[Any, ...]]:
+        values = {name: list(self._values(name, source, rows, random)) for name in self._stored}
+        if self._pil and "x" in values:
+            values["x"] = list(map(to_pil, values["x"]))
         for name, transform in (("x", self.transform), ("y", self.target_transform)):
             if transform is not None and name in values:
-                values[name] = [transform(value) for value in values[name]]
+                values[name] = _transformed(transform, values[name])
         for name, origin in zip(self._fields, self._origins, strict=True):
             if name != origin:
                 axis = length_axis(self._stored[origin])
@@ -173,6 +221,18 @@ def open(path: str | os.PathLike[str], **options: Any) -> ConvertedDataset:
     """Open a converted dataset of any format. The options are those of `ShardDataset`."""
     classes = {kind.format: kind for kind in (ShardDataset, MemmapDataset, TarDataset)}
     return classes[read_manifest(Path(path).expanduser()).format](path, **options)
+
+
+def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    try:
+        return [transform(value) for value in values]
+    except TypeError as error:
+        if "PIL" not in str(error) or not isinstance(values[0], torch.Tensor):
+            raise
+        raise TypeError(
+            f"{error}. The transform expects a PIL image, and the dataset gives tensors: open it "
+            "with pil=True, or replace ToTensor with v2.ToDtype(torch.float32, scale=True)."
+        ) from error
 
 
 def as_rows(indices: Sequence[int]) -> Array:

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from dataconv.core.columns import RAW, Batch
+from dataconv.core.columns import RAW, Batch, Column
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field, FileEntry
 
@@ -47,10 +47,10 @@ class Placement:
     unit: int = 1
     shapes: Array | None = None
 
-    def spans(self) -> tuple[Array, Array]:
+    def spans(self, rows: slice = slice(None)) -> tuple[Array, Array]:
         """Each sample's first byte, counted from `start`, and its number of bytes."""
         assert self.begins is not None and self.ends is not None
-        return self.begins * self.unit, (self.ends - self.begins) * self.unit
+        return self.begins[rows] * self.unit, (self.ends[rows] - self.begins[rows]) * self.unit
 
     def is_sound(self, field: Field) -> bool:
         """Whether every sample lies inside the stretch and has the size that its shape needs."""
@@ -68,6 +68,16 @@ class Placement:
                 return False
         needed = self.shapes.prod(axis=1, dtype=np.float64) * field.stored_dtype.itemsize
         return field.encoding != RAW or bool((sizes * self.unit == needed).all())
+
+
+class Rows(Protocol):
+    """Samples by their numbers: an open dataset, or a part of it in memory."""
+
+    def gather(self, name: str, rows: Array) -> Column:
+        """A fresh copy of one field's samples."""
+
+    def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+        """Each sample's flat values, not copied, and the samples' shapes."""
 
 
 class Format(Protocol):

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from dataconv.core.columns import join_spans
+from dataconv.core.columns import Column, Ragged, join_spans, offsets_of
 from dataconv.core.dtypes import Array
+from dataconv.core.manifest import Field
 from dataconv.core.system import Memory
+from dataconv.formats.layout import Placement
 
 # NumPy multiplies an array's length by its item size, and addresses take up to 48 bits.
 _LARGEST_ITEM = 1 << 14
+# A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
+_MOST_TABULATED = 1_000_000
 
 
 class MappedFiles:
     """The space has holes between the files: only addresses inside a file may be read.
 
-    Its arrays therefore never leave this class.
+    The array of all of it therefore never leaves this class.
     """
 
     def __init__(self, maps: dict[str, Array]) -> None:
@@ -35,5 +41,70 @@ class MappedFiles:
             self._items[size] = np.ndarray(length, f"V{size}", self._bytes, strides=(1,))
         return self._items[size][addresses]
 
+    def views(self, addresses: Array, sizes: Array) -> list[Array]:
+        """The bytes themselves, read-only."""
+        bounds = zip(addresses.tolist(), (addresses + sizes).tolist(), strict=True)
+        return [self._bytes[start:stop] for start, stop in bounds]
+
     def gather(self, addresses: Array, sizes: Array) -> Array:
         return join_spans(self._bytes, addresses, sizes)
+
+
+class MappedField:
+    """One field's samples in all shards, by their numbers."""
+
+    def __init__(
+        self, space: MappedFiles, field: Field, places: list[Placement], shard_starts: Array
+    ) -> None:
+        self._space, self._field = space, field
+        self._dtype, self._size = field.stored_dtype, field.sample_bytes
+        self._shape = field.fixed_shape if field.dense else None
+        bases = np.array([space.addresses[place.file] + place.start for place in places])
+        self._addresses: Callable[[Array], Array]
+        if places[0].begins is None:
+            self._addresses = _spaced_evenly(bases, shard_starts, self._size)
+        else:
+            pairs = zip(bases, places, strict=True)
+            self._addresses = np.concatenate([base + p.spans()[0] for base, p in pairs]).take
+        if self._shape is None:
+            self._sizes = np.concatenate([place.spans()[1] for place in places])
+            self._shapes = np.empty((shard_starts[-1], 0), np.int64)
+            if field.shape:
+                self._shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
+
+    def gather(self, rows: Array) -> Column:
+        addresses = self._addresses(rows)
+        if self._shape is not None:
+            values = self._space.gather_equal(addresses, self._size)
+            return np.ndarray((len(rows), *self._shape), self._dtype, values)
+        sizes = self._sizes[rows]
+        values = self._space.gather(addresses, sizes).view(self._dtype)
+        offsets = offsets_of(sizes // self._dtype.itemsize)
+        return Ragged(values, offsets, self._shapes[rows], self._field.encoding)
+
+    def pieces(self, rows: Array) -> tuple[list[Array], Array]:
+        if self._shape is not None:
+            sizes, shapes = np.full(len(rows), self._size), np.tile(self._shape, (len(rows), 1))
+        else:
+            sizes, shapes = self._sizes[rows], self._shapes[rows]
+        views = self._space.views(self._addresses(rows), sizes)
+        return [view.view(self._dtype) for view in views], shapes
+
+
+def _spaced_evenly(bases: Array, starts: Array, size: int) -> Callable[[Array], Array]:
+    """The addresses of rows of `size` bytes in shards at `bases`, or IndexError."""
+    origins, count = bases - starts[:-1] * size, int(starts[-1])
+    if count <= _MOST_TABULATED:
+        table: Array = origins.repeat(np.diff(starts)) + np.arange(count) * size
+        return table.take
+
+    def address(rows: Array) -> Array:
+        # Seen as unsigned, a negative number is huge, so one pass checks both ends.
+        if rows.view(np.uint64).max(initial=0) >= count:
+            if rows.min() < -count or rows.max() >= count:
+                raise IndexError
+            rows = rows % count
+        addresses: Array = rows * size + origins.take(starts[1:].searchsorted(rows, "right"))
+        return addresses
+
+    return address

@@ -18,7 +18,7 @@ from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
 DTYPE_BY_CODE = dict(zip(_CODES.split(), DTYPES.values(), strict=True))
-_HEADER_LIMIT = 100_000_000
+HEADER_LIMIT = 100_000_000
 
 
 class Shards:
@@ -86,7 +86,7 @@ def read_safetensors_header(file: FileEntry, read: ReadRange) -> Callable[[str],
     """A function that finds a tensor in the file. The library keeps offsets to itself."""
     length = int.from_bytes(read(file.path, 0, 8).tobytes(), "little")
     try:
-        if length > min(_HEADER_LIMIT, file.size - 8):
+        if length > min(HEADER_LIMIT, file.size - 8):
             raise ValueError(f"it claims {length} bytes")
         header = json.loads(read(file.path, 8, length).tobytes())
         arrays, end = {}, 0

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dataconv.core import system
-from dataconv.core.columns import Column, Ragged, offsets_of
+from dataconv.core.columns import Batch, Column, concatenate, offsets_of
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import RESTORE, FileEntry, Manifest, read_manifest
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import LayoutError, Placement
-from dataconv.formats.mapping import MappedFiles
-
-# A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
-_MOST_TABULATED = 1_000_000
+from dataconv.formats.mapping import MappedField, MappedFiles
+from dataconv.formats.ranges import read_rows
 
 
 class Store:
@@ -33,6 +31,7 @@ class Store:
             self.manifest = opened_as
         self.folder = folder.absolute()
         self._maps = {file.path: _map(folder, file) for file in self.manifest.files}
+        self._opened = {name: os.stat(os.path.join(folder, name)) for name in self._maps}
         self._space = MappedFiles(self._maps)
         shards = self.manifest.shards()
         self.shard_starts = offsets_of([files[0].count for files in shards])
@@ -41,7 +40,7 @@ class Store:
         except LayoutError as error:
             file, problem = error.args
             raise DataconvError(f"{folder / file} is damaged: {problem}. {RESTORE}") from None
-        self._gatherers: dict[str, Callable[[Array], Column]] = {}
+        self._mapped: dict[str, MappedField] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder, self.manifest)
@@ -51,13 +50,52 @@ class Store:
 
     def gather(self, name: str, rows: Array) -> Column:
         """A fresh copy of one field's samples. Negative rows count from the end."""
-        if name not in self._gatherers:
-            self._gatherers[name] = self._make_gatherer(name)
         try:
-            return self._gatherers[name](rows)
+            return (self._mapped.get(name) or self._map_field(name)).gather(rows)
         except IndexError:
-            outside = rows[(rows < -len(self)) | (rows >= len(self))]
-            raise IndexError(f"index {outside[0]} is outside the {len(self)} samples") from None
+            raise self._outside(rows) from None
+
+    def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+        """Each sample's flat values, read-only and not copied, and the samples' shapes."""
+        try:
+            return (self._mapped.get(name) or self._map_field(name)).pieces(rows)
+        except IndexError:
+            raise self._outside(rows) from None
+
+    def _outside(self, rows: Array) -> IndexError:
+        outside = rows[(rows < -len(self)) | (rows >= len(self))]
+        return IndexError(f"index {outside[0]} is outside the {len(self)} samples")
+
+    def _map_field(self, name: str) -> MappedField:
+        places = [shard[name] for shard in self.placements]
+        field = self.manifest.fields[name]
+        self._mapped[name] = MappedField(self._space, field, places, self.shard_starts)
+        return self._mapped[name]
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Batch:
+        """A run of samples, in large reads that leave nothing mapped."""
+        fields = {name: self.manifest.fields[name] for name in names}
+        batches = []
+        while start < stop:
+            shard = int(self.shard_starts.searchsorted(start, "right")) - 1
+            first, end = self.shard_starts[shard : shard + 2].tolist()
+            rows = slice(start - first, min(stop, end) - first)
+            batches.append(read_rows(self.placements[shard], fields, rows, self._read_through))
+            start = min(stop, end)
+        return {name: concatenate([batch[name] for batch in batches]) for name in names}
+
+    def _read_through(self, file: str, start: int, size: int) -> Array:
+        path, data = self.folder / file, np.empty(size, np.uint8)
+        try:
+            with path.open("rb") as handle:
+                if not os.path.samestat(os.fstat(handle.fileno()), self._opened[file]):
+                    raise DataconvError(f"{path} was replaced after it was opened. Open it again.")
+                handle.seek(start)
+                if handle.readinto(data.data) < size:
+                    raise DataconvError(f"{path} was cut short after it was opened. {RESTORE}")
+        except OSError as error:
+            raise DataconvError(f"{path} can't be read: {error.strerror or error}.") from error
+        return data
 
     def _read(self, file: str, start: int, size: int) -> Array:
         return self._maps[file][start : start + size]
@@ -72,56 +110,6 @@ class Store:
                 paths = ", ".join(file.path for file in files)
                 raise LayoutError(placement.file, f"the offsets of {name} in {paths} are wrong")
         return placements
-
-    def _make_gatherer(self, name: str) -> Callable[[Array], Column]:
-        # The closures must not hold `self`: a cycle would keep the files mapped.
-        field, space = self.manifest.fields[name], self._space
-        dtype, size, shape = field.stored_dtype, field.sample_bytes, field.fixed_shape
-        places = [shard[name] for shard in self.placements]
-        bases = np.array([space.addresses[place.file] + place.start for place in places])
-
-        address: Callable[[Array], Array]
-        if places[0].begins is None:
-            address = _spaced_evenly(bases, self.shard_starts, size)
-        else:
-            pairs = zip(bases, places, strict=True)
-            address = np.concatenate([base + place.spans()[0] for base, place in pairs]).take
-
-        if field.dense:
-            return lambda rows: np.ndarray(
-                (len(rows), *shape), dtype, space.gather_equal(address(rows), size)
-            )
-
-        sizes = np.concatenate([place.spans()[1] for place in places])
-        shapes = np.empty((len(self), 0), np.int64)
-        if field.shape:
-            shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
-
-        def gather_ragged(rows: Array) -> Ragged:
-            values = space.gather(address(rows), sizes[rows]).view(dtype)
-            offsets = offsets_of(sizes[rows] // dtype.itemsize)
-            return Ragged(values, offsets, shapes[rows], field.encoding)
-
-        return gather_ragged
-
-
-def _spaced_evenly(bases: Array, starts: Array, size: int) -> Callable[[Array], Array]:
-    """The addresses of rows of `size` bytes in shards at `bases`, or IndexError."""
-    origins, count = bases - starts[:-1] * size, int(starts[-1])
-    if count <= _MOST_TABULATED:
-        table: Array = origins.repeat(np.diff(starts)) + np.arange(count) * size
-        return table.take
-
-    def address(rows: Array) -> Array:
-        # Seen as unsigned, a negative number is huge, so one pass checks both ends.
-        if rows.view(np.uint64).max(initial=0) >= count:
-            if rows.min() < -count or rows.max() >= count:
-                raise IndexError
-            rows = rows % count
-        addresses: Array = rows * size + origins.take(starts[1:].searchsorted(rows, "right"))
-        return addresses
-
-    return address
 
 
 def size_problem(folder: Path, file: FileEntry, found: int | None) -> str | None:

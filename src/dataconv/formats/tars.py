@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 
 from dataconv.core import columns
-from dataconv.core.columns import TEXT, Batch, Column, Ragged
+from dataconv.core.columns import IMAGE, TEXT, Batch, Column, Ragged
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field, FileEntry
 from dataconv.formats.flat import bytes_of, place_flat
@@ -79,9 +79,12 @@ def _is_class_number(name: str, field: Field) -> bool:
 
 @dataclass(frozen=True)
 class _Members:
-    """One field's members for a batch. Each holds its prefix and then its payload."""
+    """One field's members for a batch. Each holds its prefix and then its payload.
 
-    suffix: str
+    `suffix` is that of all their names, or an array with one for each.
+    """
+
+    suffix: str | Array
     prefixes: Column | None
     payloads: Column
 
@@ -89,6 +92,10 @@ class _Members:
     def of(cls, name: str, field: Field, column: Column) -> _Members:
         if field.encoding == TEXT:
             return cls(f"{name}.txt", None, column)
+        if field.encoding == IMAGE:
+            files = columns.to_ragged(column)
+            is_jpeg = files.values[files.offsets[:-1]] == 0xFF
+            return cls(np.where(is_jpeg, f"{name}.jpg", f"{name}.png"), None, column)
         if _is_class_number(name, field):
             numbers = columns.values_of(column).tolist()
             return cls(f"{name}.cls", None, columns.from_strings(list(map(str, numbers))))
@@ -147,9 +154,11 @@ def _in_small_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
             yield columns.take_batch(batch, slice(start, start + _ROWS_AT_ONCE))
 
 
-def _headers(first: int, suffix: str, sizes: Array) -> Array:
-    template = tarfile.TarInfo(f"{'0' * _KEY_DIGITS}.{suffix}").tobuf(tarfile.USTAR_FORMAT)
-    headers = np.tile(np.frombuffer(template, np.uint8), (len(sizes), 1))
+def _headers(first: int, suffix: str | Array, sizes: Array) -> Array:
+    suffixes, choices = np.unique(suffix, return_inverse=True)
+    names = [f"{'0' * _KEY_DIGITS}.{ending}" for ending in suffixes]
+    templates = [list(tarfile.TarInfo(name).tobuf(tarfile.USTAR_FORMAT)) for name in names]
+    headers: Array = np.array(templates, np.uint8)[np.broadcast_to(choices, len(sizes))]
     _write_digits(headers[:, :_KEY_DIGITS], np.arange(first, first + len(sizes)), 10)
     _write_digits(headers[:, _SIZE_DIGITS], sizes, 8)
     headers[:, _CHECKSUM] = ord(" ")

@@ -18,6 +18,7 @@ from dataconv.core.files import Files, Folder, Mounts, Tree
 from dataconv.core.natural import natural_order
 from dataconv.core.options import Options
 from dataconv.core.wording import counted
+from dataconv.readers.unpacking import with_archives_opened
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
@@ -57,7 +58,8 @@ def _root(path: PathLike) -> Root:
     return Root(Path(path).expanduser())
 
 
-def list_files(roots: list[Root], options: Options) -> Files:
+def list_files(roots: list[Root], options: Options, scratch: Path) -> Files:
+    """`scratch` is a folder for decompressed archives."""
     trees: dict[str, Tree] = {}
     paths: list[str] = []
     positions = array("Q")
@@ -71,11 +73,12 @@ def list_files(roots: list[Root], options: Options) -> Files:
         raise DataconvError(f"{name}: expected files to convert, found none that aren't hidden.")
     tree = trees[""] if list(trees) == [""] else Mounts(trees)
     files = Files(tree, paths, np.array(positions, np.uint64), bool(roots[0].split))
+    files = with_archives_opened(files, options, scratch)
     chosen = _filter(files, options)
     if not chosen:
         raise DataconvError(
             f"{name}: --include and --exclude leave none of its {counted(len(files), 'file')}. "
-            f"They are matched against names and paths such as {files.key(paths[0])}."
+            f"They are matched against names and paths such as {files.key(files.paths[0])}."
         )
     return chosen.pick(natural_order(chosen.paths))
 

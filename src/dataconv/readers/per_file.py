@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,12 +10,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from dataconv.core import columns
+from dataconv.core import columns, compression
 from dataconv.core.columns import Batch, Column
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
 from dataconv.core.files import Files
-from dataconv.core.options import Options
+from dataconv.core.options import LABEL_OPTIONS, Options
 from dataconv.core.wording import show_size
 from dataconv.readers.labels.finding import Label, find_labels, without_label_tables
 from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
@@ -29,7 +30,7 @@ Loaded = tuple[str, Label, bytes]
 class PerFileReader(Reader):
     """A reader whose samples are a file each."""
 
-    understands = frozenset({"label", "label_from", "label_regex", "label_file"})
+    understands = LABEL_OPTIONS
     largest_file: ClassVar[int] = 2_000_000_000
 
     def __init__(self, source: Source) -> None:
@@ -38,16 +39,20 @@ class PerFileReader(Reader):
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
-        return without_label_tables(super().claim(files, options), options)
+        return without_label_tables(super().claim(files, options))
 
     @abstractmethod
     def read_files(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         """The samples in some megabytes of files."""
 
+    def review_labels(self, source: Source, labels: list[Label]) -> None:
+        """A place to say something about the labels that were found."""
+
     def parts(self, source: Source) -> Iterator[Part]:
         files = source.files
         splits = find_splits(source)
         labels = None if self.has_own_labels else find_labels(source, splits)
+        self.review_labels(source, labels or [])
         # A power of two, so that mending one file seldom moves the boundaries.
         sizes = sorted(files.stamp(path)[0] for path in files.spread(5))
         count = max(
@@ -80,6 +85,8 @@ class PerFileReader(Reader):
     def load(cls, files: Files, path: str) -> bytes:
         try:
             data = files.tree.read(path, cls.largest_file + 1)
+            if path.endswith(compression.SUFFIXES):
+                data = compression.unpacked(io.BytesIO(data)).read(cls.largest_file + 1)
         except OSError as error:
             raise BadSample(f"it can't be read: {error.strerror or error}") from error
         if not data:

@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 from dataconv.core.columns import Batch
+from dataconv.core.compression import without_compression
 from dataconv.core.errors import BadSample
-from dataconv.core.files import Files
+from dataconv.core.files import Files, suffix_of
+from dataconv.core.manifest import Field
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
 
 # A column that is not stored: the line at which each sample ends, for messages.
 LINE = "_line"
 
+# Followed by a number: the names that become that column of `x` once all names are known.
+CATEGORY = "_category"
+
 PART_BYTES = 4 << 20
+_FEW_FILES = 32
+_HEAD = 1 << 14
 
 
 @dataclass
 class Source:
-    """The files that a reader claimed, and the `others` that lie beside them."""
+    """The files that a reader claimed, and the `others` that lie beside them.
+
+    A Python object as the source is `thing`, and has no files. `scratch` is a folder to work in.
+    """
 
     name: str
     files: Files
     others: Files
     options: Options
     notes: Notes
+    scratch: Path
+    thing: Any = None
     used_others: set[str] = field(default_factory=set)
 
 
@@ -35,14 +48,17 @@ class Source:
 class Part:
     """A unit of work that can be pickled. It is redone when one of its files changes.
 
-    `detail` is the reader's own: a range of bytes, labels, or the data itself.
-    `share` is how much of the source it is; by default, its share of the files.
+    `detail` is the reader's own: a range of bytes, labels, or the data itself. A BadSample
+    there stands for the whole part. `share` is how much of the source the part is; by default,
+    its share of the files. `loaded` gives samples that are in this process's memory already,
+    in place of `Reader.read`; such a part is not sent to a worker.
     """
 
     files: Files
     split: str = ""
     detail: Any = None
     share: float | None = None
+    loaded: Callable[[], Iterator[Found]] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,11 +83,33 @@ class Reader(ABC):
         self.options = source.options.for_reading()
         self.column_names: list[str] | None = None
         self.classes: list[str] | None = None
+        # What the source itself says of its fields, which then is not guessed.
+        self.fields: dict[str, Field] = {}
+        # Where `x` is an image: how it is stored.
+        self.store: str | None = None
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
         """The files that this reader recognises."""
-        return files.where(lambda path: path.lower().endswith(cls.suffixes))
+        named = files.ending_in(cls.suffixes)
+        if len(named) == len(files):
+            return named
+        # Opening every one of many files would take as long as converting them.
+        others = files.without(named)
+        if len(others) > _FEW_FILES:
+            if all(suffix_of("_" + ending) for ending in others.endings):
+                return named
+            others = others.where(lambda path: not suffix_of(without_compression(path)))
+        tried = others.spread(_FEW_FILES)
+        found = [path for path in tried if cls.recognises(others.head(path, _HEAD))]
+        if len(others) > _FEW_FILES:
+            found = others.paths if 2 * len(found) > len(tried) else []
+        return files.where({*named.paths, *found}.__contains__) if found else named
+
+    @classmethod
+    def recognises(cls, head: bytes) -> bool:
+        """Whether a file that begins so is of this kind, whatever its name."""
+        return False
 
     @abstractmethod
     def parts(self, source: Source) -> Iterator[Part]:

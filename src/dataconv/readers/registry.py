@@ -2,40 +2,66 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
+from dataclasses import fields
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
 from dataconv.core.errors import DataconvError, UsageError
-from dataconv.core.files import Files
+from dataconv.core.files import Files, suffix_of
 from dataconv.core.notes import Notes
-from dataconv.core.options import Options
+from dataconv.core.options import READERS_OWN, Options, flag
 from dataconv.core.wording import counted, some
+from dataconv.readers.labels.finding import is_given, is_label_file
 from dataconv.readers.protocol import Reader, Source
 
 GROUP = "dataconv.readers"
-_BUILT_IN = {"text": "dataconv.readers.text.reader:TextReader"}
+# A file goes to the first reader that claims it, and plugins are asked before these.
+_BUILT_IN = {
+    "dataconv": "converted:ConvertedReader",
+    "webdataset": "webdataset:WebDatasetReader",
+    "images": "images:ImageReader",
+    "tensor": "objects.readers:TensorReader",
+    "pickle": "objects.readers:PickleReader",
+    "idx": "objects.readers:IdxReader",
+    "table": "table.reader:TableReader",
+    "text": "text.reader:TextReader",
+}
 
 
 def registered() -> dict[str, EntryPoint]:
-    built_in = {name: EntryPoint(name, target, GROUP) for name, target in _BUILT_IN.items()}
-    return {entry.name: entry for entry in entry_points(group=GROUP)} | built_in
+    plugins = {entry.name: entry for entry in entry_points(group=GROUP)}
+    return plugins | {
+        name: EntryPoint(name, f"dataconv.readers.{target}", GROUP)
+        for name, target in _BUILT_IN.items()
+    }
 
 
 def choose_reader(
-    name: str, files: Files, options: Options, notes: Notes
+    name: str, files: Files, options: Options, notes: Notes, scratch: Path
 ) -> tuple[type[Reader], Source]:
-    entries = registered()
+    entries, offered = registered(), files
+    if options.label_file or options.classes:
+        offered = files.where(lambda path: not is_given(path, options)) or files
     if options.reader is None:
-        reader, claimed = _detect(name, entries, files, options, notes)
+        chosen, reader, claimed = _detect(name, entries, offered, options, notes)
     elif options.reader in entries:
-        reader = _load(entries[options.reader])
-        claimed = reader.claim(files, options) or files
+        chosen, reader = options.reader, _load(entries[options.reader])
+        claimed = reader.claim(offered, options) or offered
     else:
         raise UsageError(f"--from: expected one of {', '.join(entries)}; found {options.reader!r}.")
-    taken = set(claimed.paths) if len(claimed) < len(files) else None
-    others = files.where(lambda path: path not in taken) if taken else files.pick([])
-    return reader, Source(name, claimed, others, options, notes)
+    refuse_unknown_options(reader, f"the reader {chosen}", options)
+    return reader, Source(name, claimed, files.without(claimed), options, notes, scratch)
+
+
+def refuse_unknown_options(reader: type[Reader], shown: str, options: Options) -> None:
+    for option in fields(options):
+        unknown = option.name in READERS_OWN and option.name not in reader.understands
+        if unknown and getattr(options, option.name) != option.default:
+            raise UsageError(
+                f"{flag(option.name)} means nothing to {shown}. "
+                "Leave it out, or choose another reader with --from."
+            )
 
 
 def _load(entry: EntryPoint) -> type[Reader]:
@@ -47,30 +73,38 @@ def _load(entry: EntryPoint) -> type[Reader]:
             "Mend or uninstall its package."
         ) from error
     if not (isinstance(reader, type) and issubclass(reader, Reader)):
-        raise DataconvError(f"The reader {entry.name}: expected a subclass of dataconv.Reader.")
+        raise DataconvError(f"The reader {entry.name}: expected a subclass of dataconv.FileReader.")
     return reader
 
 
 def _detect(
     name: str, entries: dict[str, EntryPoint], files: Files, options: Options, notes: Notes
-) -> tuple[type[Reader], Files]:
-    claims = {}
+) -> tuple[str, type[Reader], Files]:
+    claims: dict[str, tuple[type[Reader], Files]] = {}
+    rest = files
     for reader_name, entry in entries.items():
+        if not rest:
+            break
         try:
             reader = _load(entry)
         except DataconvError as error:
             notes.notice(str(error))
             continue
-        if claimed := reader.claim(files, options):
-            claims[reader_name] = reader, claimed
+        if claimed := reader.claim(rest, options):
+            rest = rest.without(claimed)
+            if not claims or not all(is_label_file(path, options) for path in claimed.paths):
+                claims[reader_name] = reader, claimed
     if not claims:
         raise DataconvError(
             f"{name}: expected files that a reader knows, found {kinds_of(files)}. "
-            f"Name a reader with --from ({', '.join(entries)})."
+            f"Name a reader with --from ({', '.join(entries)}), or write a small Dataset for "
+            "them and convert that: dataconv convert my_module:make_dataset"
         )
     counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
     best, count = counts.most_common(1)[0]
-    if count < 0.9 * counts.total():
+    # One table beside a few images lists or describes them.
+    beside = best == "images" and count > 1 and counts - Counter(images=count) == {"table": 1}
+    if count < 0.9 * counts.total() and not beside:
         kinds = "; ".join(
             f"{kinds_of(claimed)} for --from {n}" for n, (_, claimed) in claims.items()
         )
@@ -79,14 +113,13 @@ def _detect(
             "Choose with --from, or with --include."
         )
     notes.guess(f"reading {kinds_of(claims[best][1])} as {best}", "--from")
-    return claims[best]
+    return best, *claims[best]
 
 
 def kinds_of(files: Files) -> str:
     if len(files) == 1:
         return files.paths[0]
-    endings = Counter(path[path.rfind(".") :] for path in files.paths)
     suffixes: Counter[str] = Counter()
-    for ending, count in endings.items():
-        suffixes[os.path.splitext("_" + ending)[1].lower() or "extensionless"] += count
+    for ending, count in files.endings.items():
+        suffixes[suffix_of("_" + ending) or "extensionless"] += count
     return some(counted(count, f"{suffix} file") for suffix, count in suffixes.most_common())

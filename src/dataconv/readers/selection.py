@@ -9,6 +9,7 @@ from dataconv.core.errors import UsageError
 from dataconv.core.wording import some
 
 LABEL_NAMES = ("label", "class", "target", "y")
+LABEL_WORDS = frozenset({*LABEL_NAMES, "labels", "targets", "ys", "cls"})
 
 
 def plain(name: str) -> str:

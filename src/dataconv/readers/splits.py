@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from dataconv.core.compression import without_compression
 from dataconv.core.errors import DataconvError
-from dataconv.core.files import name_of
+from dataconv.core.files import Files, name_of
 from dataconv.core.wording import some
 from dataconv.readers.protocol import Source
 
 _SPLITS = {word: word for word in ("train", "val", "valid", "validation", "test")}
 _SPLITS |= {"training": "train", "testing": "test", "t10k": "test"}
 _SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
+_PIECE_WORDS = {"part", "chunk", "shard", "batch"}
+_FEW = 12
 _WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -30,7 +33,22 @@ def without_split(name: str) -> str:
     return _WORD.sub(lambda word: "" if word[0].lower() in _SPLITS else word[0], name)
 
 
-def find_splits(source: Source) -> list[str]:
+def named_as_collections(files: Files) -> bool:
+    """Whether files are named as if each held many samples: by split, or as numbered pieces."""
+    stems = [
+        without_compression(path).rpartition(".")[0] or path for path in files.spread(_FEW + 1)
+    ]
+    if all(_PIECE_WORDS.intersection(words_in(name_of(stem))) for stem in stems):
+        return True
+    if len(files) > _FEW or any(name_of(stem).isdigit() for stem in stems):
+        return False
+    splits = [p.partition("/")[0] if files.named_splits else split_in(p) for p in files.paths]
+    folders = {without_split(files.key(path).rpartition("/")[0]) for path in files.paths}
+    in_names = len(folders) == 1 and any(split_in(name_of(path)) for path in files.paths)
+    return len(set(stems)) == 1 or (any(splits) and (in_names or len(set(splits)) == len(splits)))
+
+
+def find_splits(source: Source, many_in_a_file: bool = False) -> list[str]:
     """Each file's split, or '' for all of them where the source has fewer than two."""
     paths = source.files.paths
     if source.files.named_splits:
@@ -38,7 +56,7 @@ def find_splits(source: Source) -> list[str]:
         return [names.setdefault(name := path.partition("/")[0], name) for path in paths]
     splits = None
     if source.files.mention("train", "test", "val", "t10k"):
-        splits = _from_folders(source) or _from_file_names(source)
+        splits = _from_folders(source) or _from_file_names(source, many_in_a_file)
     if splits:
         counts = ", ".join(dict.fromkeys(splits))
         source.notes.guess(f"the source has the splits {counts}", "train=PATH test=PATH")
@@ -66,10 +84,16 @@ def _from_folders(source: Source) -> list[str] | None:
     return None
 
 
-def _from_file_names(source: Source) -> list[str] | None:
+def _from_file_names(source: Source, many_in_a_file: bool) -> list[str] | None:
     paths = source.files.paths
     splits = [split_in(name_of(path)) or "" for path in paths]
     counts = Counter(splits)
+    if many_in_a_file and len(counts) > 1 and counts[""]:
+        others = [path for path, split in zip(paths, splits, strict=True) if not split]
+        if counts["train"]:
+            raise _unclear(source, [split for split in counts if split], others)
+        source.notes.guess(f"training on {some(others)}", "train=PATH test=PATH")
+        return [split or "train" for split in splits]
     # A few photos of trains and of test tubes don't make splits.
     if len(counts.keys() - {""}) < 2 or counts[""] > max(2, len(paths) // 2):
         return None

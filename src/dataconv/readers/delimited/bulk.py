@@ -16,6 +16,10 @@ from dataconv.readers.delimited.syntax import MISSING, Syntax
 
 # Beyond this, Arrow's cost for each column outweighs its speed for each cell.
 WIDEST = 20_000
+ROUNDED = (
+    "large numbers, such as timestamps or ids, that float32 rounds: {}. "
+    "To keep them exactly, give --dtype float64"
+)
 _EXACT_IN_FLOAT32 = 2**24
 _EXACT_IN_FLOAT64 = 2**53
 _MISSING_SPELLINGS = sorted({spell(word) for word in MISSING for spell in (str, str.upper)})

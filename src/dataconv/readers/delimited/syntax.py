@@ -19,6 +19,8 @@ from dataconv.core.wording import quoted
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"})
 INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+# A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
+COMMENT = re.compile(r"(?:^|(?<=\s))#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!).*", re.MULTILINE)
 TOTAL = re.compile(r"(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
 _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")

@@ -28,11 +28,18 @@ _NAME_PATTERNS = (r"^([^\W_]+|[^0-9]+?)[\W_]+\(?[0-9]+\)?$", r"^[0-9]+[\W_]+([^0
 _LOOSE_NAME_PATTERNS = (r"^([^0-9]+?)[0-9]+$", r"^(-?[^\W_]+)[\W_]")
 
 
-def without_label_tables(files: Files, options: Options) -> Files:
-    """The files that are samples: not --label-file, nor a few named like tables of labels."""
-    given = {name_of(p.replace("\\", "/")) for p in (options.label_file, options.classes) if p}
-    if given:
-        files = files.where(lambda path: name_of(path) not in given)
+def is_given(path: str, options: Options) -> bool:
+    """Whether a file is what --label-file or --classes names."""
+    given = filter(None, (options.label_file, options.classes))
+    return any(name_of(path) == name_of(other.replace("\\", "/")) for other in given)
+
+
+def is_label_file(path: str, options: Options) -> bool:
+    return is_given(path, options) or _LABEL_TABLE.search(path) is not None
+
+
+def without_label_tables(files: Files) -> Files:
+    """The files that are samples: not a few that are named like tables of labels."""
     if not files.mention("label", "target", "annotation", "classes"):
         return files
     rest = files.where(lambda path: not _LABEL_TABLE.search(path))
@@ -57,12 +64,28 @@ def find_labels(source: Source, splits: Sequence[str]) -> list[Label] | None:
     if options.label_from is None and len(tables) == 1 and stem_of(tables[0]) != "classes":
         source.notes.guess(f"{tables[0]} is the label file", "--label-file, --label-from")
         return _from_table(source, splits, tables[0], inside=True)
+    if options.label_from is None and (table := _table_of_names(source)):
+        source.notes.guess(f"{table} is the label file", "--label-file, --label-from")
+        return _from_table(source, splits, table, inside=True)
     if labels := _from_file_names(source, splits):
         return labels
     if options.label is not None:
         raise UsageError("--label names a column of a label file. Give --label-file too.")
     source.notes.guess("the samples have no labels", "--label-from, --label-regex, --label-file")
     return None
+
+
+def _table_of_names(source: Source) -> str | None:
+    """The one table beside the samples that names most of them."""
+    tables = source.others.ending_in((".csv", ".tsv", ".txt"))
+    stems = [stem_of(path).encode(errors="replace") for path in source.files.spread(9)]
+    found = []
+    for path in tables.paths if len(tables) <= 5 else ():
+        text = tables.head(path, 1 << 28).replace(b"\0", b"")
+        cells = (rb"(?<![\w.-])%b(\.[A-Za-z]\w+)?(?![\w.-])" % re.escape(stem) for stem in stems)
+        if 2 * sum(re.search(cell, text) is not None for cell in cells) > len(stems):
+            found.append(path)
+    return found[0] if len(found) == 1 else None
 
 
 def _from_table(

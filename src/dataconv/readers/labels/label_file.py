@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import os
+import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
-import numpy as np
-
-from dataconv.core.errors import BadSample, DataconvError, UsageError
-from dataconv.core.files import Folder, Tree
+from dataconv.core.compression import unpacked
+from dataconv.core.errors import BadSample, DataconvError, UsageError, naming
+from dataconv.core.files import Folder, Tree, name_of, stem_of
 from dataconv.core.options import Options
 from dataconv.core.wording import counted, quoted, some
 from dataconv.readers.delimited.encoding import WINDOWS, decode
@@ -18,11 +17,14 @@ from dataconv.readers.delimited.sniffing import commonest, sniff_decimal, sniff_
 from dataconv.readers.delimited.syntax import Syntax, is_number, is_word, trimmed
 from dataconv.readers.labels.matching import Match, best_matches
 from dataconv.readers.labels.values import Label, parse_labels
+from dataconv.readers.objects.loading import is_binary, load_labels
 from dataconv.readers.protocol import Source
-from dataconv.readers.selection import LABEL_NAMES, select
+from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, select
 from dataconv.readers.splits import words_in
 
 _LARGEST = 2_000_000_000
+_MOST_PARTNERS = 12
+_ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
 
 
 def locate(source: Source, given: str) -> tuple[Tree, str]:
@@ -47,27 +49,52 @@ class _Table:
 
 def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
     """A label for each of the source's files, None for one that the table lacks."""
-    shown, data = tree.show(path), tree.read(path, _LARGEST)
-    if data.startswith(b"\x93NUMPY"):
-        try:
-            values = np.atleast_1d(np.load(io.BytesIO(data), allow_pickle=False))
-        except ValueError as error:
-            raise DataconvError(f"{shown}: expected an array of labels ({error}).") from error
-        labels = list(values) if values.ndim > 1 else values.tolist()
-        return _in_order(source, shown, labels)
-    try:
-        table = _parse(source, shown, data)
-        if max(len(trimmed(row)) for row in table.rows) > 1:
-            return _by_name(source, table)
-        cells = [row[0] for row in table.rows]
-        if len(cells) == len(source.files) + 1 and _is_heading(cells[0], cells[1:]):
-            del cells[0]
-        return _in_order(source, shown, _values(source, table, [[cell] for cell in cells]))
-    except BadSample as bad:
-        raise DataconvError(f"{bad.within(shown)}.") from None
+    with naming(shown := tree.show(path)):
+        if not is_binary(tree, path):
+            table = _parse(source, tree, path)
+            if max(len(trimmed(row)) for row in table.rows) > 1:
+                return _by_name(source, table)
+    return _in_order(source, shown, labels_in_order(source, tree, path))
 
 
-def _parse(source: Source, shown: str, data: bytes) -> _Table:
+def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
+    """The labels in an array, or in text with a line for each."""
+    source.used_others.update(p for p in source.others.paths if name_of(p) == name_of(path))
+    with naming(tree.show(path)):
+        if is_binary(tree, path):
+            values = load_labels(tree, path, source.options.trust)
+            return list(values) if values.ndim > 1 else values.tolist()
+        table = _parse(source, tree, path)
+        rows = [trimmed(row) for row in table.rows]
+        names = [""] * len(rows[-1])
+        if _is_heading(rows[0][-1], [row[-1] for row in rows[1:]]):
+            names = rows.pop(0)
+        places = [n for n, name in enumerate(names) if name or not any(names)]
+        if source.options.label:
+            places = select(source.options.label, names, "--label", table.shown)
+        elif named := [n for n in places if names[n].casefold() in LABEL_NAMES]:
+            places = named
+        elif len(places) > 1:
+            source.notes.guess(f"each line of {table.shown} has {len(places)} targets", "--label")
+        return _values(source, table, [[(row + names)[n] for n in places] for row in rows])
+
+
+def partner_files(source: Source) -> dict[str, str]:
+    """The file of labels for each file of features, as y_train.txt is for X_train.txt."""
+    paths = source.files.paths
+    if len(paths) > _MOST_PARTNERS or source.options.label_file or source.options.label_from:
+        return {}
+    plain = {path: _ROLE_WORD.sub("", path) for path in paths}
+    labels = {plain[p]: p for p in paths if LABEL_WORDS.intersection(words_in(stem_of(p)))}
+    pairs = {p: labels[plain[p]] for p in paths if labels.get(plain[p], p) != p}
+    for path, partner in pairs.items():
+        source.notes.guess(f"{partner} has the labels of {path}", "--label-file")
+    return pairs
+
+
+def _parse(source: Source, tree: Tree, path: str) -> _Table:
+    with tree.open(path) as file:
+        shown, data = tree.show(path), unpacked(file).read(_LARGEST)
     text, encoding = decode(data, source.options.encoding)
     if encoding == WINDOWS and not source.options.encoding:
         source.notes.guess(f"{shown} is in the Windows code page {WINDOWS}", "--encoding")

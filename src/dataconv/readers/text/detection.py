@@ -15,10 +15,9 @@ from dataconv.core.options import DIGITS, Options
 from dataconv.core.wording import counted, quoted, some
 from dataconv.readers.delimited import sniffing
 from dataconv.readers.delimited.sniffing import commonest
-from dataconv.readers.delimited.syntax import TOTAL, Syntax, is_number, is_word, trimmed
+from dataconv.readers.delimited.syntax import COMMENT, TOTAL, Syntax, is_number, is_word, trimmed
 from dataconv.readers.splits import words_in
 from dataconv.readers.text.layout import (
-    COMMENT,
     NAMED_LABEL,
     Layout,
     header_names,

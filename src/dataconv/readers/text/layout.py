@@ -12,10 +12,15 @@ from dataconv.core.errors import BadSample
 from dataconv.core.options import DIGITS
 from dataconv.core.wording import counted, quoted
 from dataconv.readers.delimited.sniffing import commonest
-from dataconv.readers.delimited.syntax import Syntax, is_missing, is_number, is_word, trimmed
+from dataconv.readers.delimited.syntax import (
+    COMMENT,
+    Syntax,
+    is_missing,
+    is_number,
+    is_word,
+    trimmed,
+)
 
-# A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
-COMMENT = re.compile(r"(?:^|(?<=\s))#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!).*", re.MULTILINE)
 NAMED_LABEL = re.compile(
     r"""\s*(?:\#\s*(?=\w+\s*[:=\t]))?["']?(label|class|target|category|y)["']?"""
     r"(?: *[:=][\t,;]?| *[\t,;|]| |$)(.*)",

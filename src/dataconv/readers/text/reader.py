@@ -8,20 +8,21 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from dataconv.core import columns
+from dataconv.core import columns, compression
 from dataconv.core.dtypes import DTYPES, Array, cast
 from dataconv.core.errors import BadSample, DataconvError
 from dataconv.core.files import Files
 from dataconv.core.notes import Notes
-from dataconv.core.options import DIGITS, Options
+from dataconv.core.options import DIGITS, TEXT_OPTIONS, Options
 from dataconv.readers.delimited import bulk
 from dataconv.readers.delimited.encoding import WINDOWS, decode
 from dataconv.readers.delimited.sniffing import commonest
+from dataconv.readers.delimited.syntax import COMMENT
 from dataconv.readers.labels.values import Label, are_numbers, parse_label
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
 from dataconv.readers.protocol import LINE, Found, Source, Tally
 from dataconv.readers.text import detection
-from dataconv.readers.text.layout import COMMENT, Head
+from dataconv.readers.text.layout import Head
 
 _FILES_SEEN = 16
 _BYTES_SEEN = 1 << 20
@@ -30,10 +31,6 @@ IN_CODE_PAGE = (
     f"files read in the Windows code page {WINDOWS}, as they aren't UTF-8: {{}} (--encoding)"
 )
 EMPTY_ROWS = "empty rows left out from between rows of values: {}"
-ROUNDED = (
-    "large numbers, such as timestamps or ids, that float32 rounds: {}. "
-    "To keep them exactly, give --dtype float64"
-)
 
 
 @dataclass(slots=True)
@@ -48,10 +45,13 @@ class _Sample:
 
 class TextReader(PerFileReader):
     suffixes = (".txt", ".csv", ".tsv", ".tab", ".dat", ".data", ".asc", ".xyz", ".pts")
-    understands = PerFileReader.understands | {
-        *("delimiter", "decimal", "header", "row_names", "skip_rows", "encoding")
-    }
+    understands = PerFileReader.understands | TEXT_OPTIONS
     largest_file = 64_000_000
+
+    @classmethod
+    def claim(cls, files: Files, options: Options) -> Files:
+        packed = tuple(a + b for a in cls.suffixes for b in compression.SUFFIXES)
+        return super().claim(files, options) or files.ending_in(packed)
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -140,7 +140,7 @@ class TextReader(PerFileReader):
         wide = self._parse_in_bulk(data) if rows.all() else None
         narrowed = None if wide is None else bulk.narrow(wide, self.dtype)
         if narrowed is not None and len(values := narrowed[0]) == rows.sum():
-            yield Tally(ROUNDED, narrowed[1])
+            yield Tally(bulk.ROUNDED, narrowed[1])
             bounds = pairwise(columns.offsets_of(rows).tolist())
             for sample, count, (start, stop) in zip(samples, lines.tolist(), bounds, strict=True):
                 sample.values, sample.last_line = values[start:stop], sample.head.lines + count
@@ -202,7 +202,7 @@ class TextReader(PerFileReader):
         if fault:
             raise fault
         yield Tally(EMPTY_ROWS, empty)
-        yield Tally(ROUNDED, bulk.count_rounded(values, self.dtype))
+        yield Tally(bulk.ROUNDED, bulk.count_rounded(values, self.dtype))
         sample.values = cast(values, self.dtype)[0]
 
     def _own_dialect(self, sample: _Sample) -> tuple[Array, int] | None:

@@ -1,0 +1,102 @@
+"""dataconv and its peers in turn, on cached files. It writes peers.md, peers.json and peers.png."""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import harness
+import workloads
+from chart import draw_rows
+
+RUN = Path(__file__).parent / "contestants" / "run.py"
+NAMES = {
+    "dataconv": "dataconv",
+    "dataloader": "dataconv in a DataLoader",
+    "files": "the source files",
+    "ffcv": "FFCV",
+    "tensordict": "tensordict",
+    "litdata": "litdata",
+    "mosaic": "mosaicml-streaming",
+    "datasets": "datasets",
+    "webdataset": "webdataset",
+}
+OURS = ("dataconv", "dataloader", "files")
+WRITERS = [name for name in NAMES if name not in OURS[1:]]
+PHOTO_WRITERS = ["dataconv", "ffcv", "litdata", "webdataset"]
+# title: action, workload, contestants
+ROWS = {
+    "tab: convert": ("convert", "tab", WRITERS),
+    "tab: read, batch 256": ("read", "tab", list(NAMES)),
+    "tab: read, batch 10": ("read", "tab-10", ["dataconv", "dataloader", "ffcv", "tensordict"]),
+    "photos: convert to JPEG": ("convert", "photos", PHOTO_WRITERS),
+    "photos: read JPEG": ("read", "photos", [*OURS, *PHOTO_WRITERS[1:]]),
+    "photos: read raw": ("read", "photos-raw", ["dataconv", "dataloader", "ffcv"]),
+    "gray: read": ("read", "gray", list(OURS)),
+}
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "LIGHTNING_DISABLE_VERSION_CHECK": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+}
+
+
+def measure(args, name, action, workload):
+    """Samples a second."""
+    stored = workload.removesuffix("-10")
+    source = getattr(workloads, stored.removesuffix("-raw"))(args.folder)
+    writer = "dataconv" if name in OURS else name
+    out = args.folder / "peers" / f"{stored}.{writer}"
+    if action == "convert":
+        harness.remove(out)
+        out.mkdir(parents=True)
+    elif not out.exists():
+        measure(args, writer, "convert", stored)
+    python = sys.executable if name in OURS else args.python
+    command = [python, RUN, name, action, workload, source.absolute(), out.absolute()]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | OFFLINE)
+    if result.returncode:
+        print(f"{NAMES[name]} failed at {workload}: {result.stderr[-600:]}", file=sys.stderr)
+        return float("nan")
+    figure = float(result.stdout.split()[-1])
+    return int(source.name.rpartition("-")[2]) / figure if action == "convert" else figure
+
+
+def as_table(results):
+    lines = [
+        f"| samples/s | {' | '.join(NAMES.values())} | lead |",
+        "|---" * (len(NAMES) + 2) + "|",
+    ]
+    for title, rates in results.items():
+        cells = [f"{rates[name]:,.0f}" if name in rates else "" for name in NAMES.values()]
+        best = max(rate for name, rate in rates.items() if "dataconv" not in name and rate > 0)
+        lines.append(f"| {title} | {' | '.join(cells)} | {rates['dataconv'] / best:.2f}x |")
+    return "\n".join(lines).replace("nan", "failed") + "\n"
+
+
+if __name__ == "__main__":
+    args = harness.arguments(__doc__, python=sys.executable, rows="", only="")
+    results, runs = {}, {}
+    for title, (action, workload, names) in ROWS.items():
+        if args.rows in title:
+            names = [name for name in names if not args.only or name in args.only.split(",")]
+            rounds = [
+                [measure(args, n, action, workload) for n in names] for _ in range(args.repeats)
+            ]
+            runs[title] = dict(zip(map(NAMES.get, names), zip(*rounds, strict=True), strict=True))
+            results[title] = {name: statistics.median(own) for name, own in runs[title].items()}
+            harness.show(title, results[title], "dataconv")
+    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
+    (args.folder / "peers.json").write_text(
+        json.dumps({"machine": machine, "runs": runs}, indent=1)
+    )
+    (args.folder / "peers.md").write_text(as_table(results))
+    draw_rows(results, f"Samples a second, files cached ({machine})", args.folder / "peers.png")
+    print(f"\n{as_table(results)}\nWrote peers.md, peers.json and peers.png in {args.folder}.")

@@ -1,0 +1,135 @@
+"""Resizing, cropping and recolouring pixels as torchvision does, and encoding them."""
+
+from __future__ import annotations
+
+import io
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import simplejpeg
+
+from dataconv.core.dtypes import Array
+from dataconv.core.errors import BadSample
+
+QUALITY = 95
+
+Size = tuple[int, int]
+
+
+def resized_size(size: Size, resize: tuple[int, ...] | None) -> Size:
+    """One number is the short side's length."""
+    if resize is None:
+        return size
+    if len(resize) == 2:
+        return resize[0], resize[1]
+    long = int(resize[0] * max(size) / min(size))
+    return (resize[0], long) if size[0] <= size[1] else (long, resize[0])
+
+
+def square(size: tuple[int, ...]) -> Size:
+    return size[0], size[-1]
+
+
+def centre(length: int, wanted: int) -> int:
+    """Where a centre crop begins. It is negative where the picture is too small."""
+    return round((length - wanted) / 2) if length >= wanted else -((wanted - length) // 2)
+
+
+def overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
+    """What a crop from `start` takes from a picture, and where in the crop that goes."""
+    first, last = max(start, 0), min(start + wanted, length)
+    return slice(first, last), slice(first - start, last - start)
+
+
+def centre_cropped(pixels: Array, size: Size) -> Array:
+    """A picture that is too small gets a black border."""
+    (rows, to_rows), (cells, to_cells) = (
+        overlap(centre(length, wanted), length, wanted)
+        for length, wanted in zip(pixels.shape, size, strict=False)
+    )
+    cropped = np.zeros((*size, pixels.shape[2]), pixels.dtype)
+    cropped[to_rows, to_cells] = pixels[rows, cells]
+    return cropped
+
+
+def resizer_name() -> str:
+    if _has_pillow_simd():
+        return f"Pillow-SIMD {version('pillow-simd')}"
+    return f"cykooz.resizer {version('cykooz.resizer')} (Pillow {version('pillow')} decodes)"
+
+
+def _has_pillow_simd() -> bool:
+    import PIL
+
+    return ".post" in PIL.__version__
+
+
+def resized(pixels: Array, size: Size) -> Array:
+    """Bilinear, with antialiasing."""
+    (height, width), channels = size, pixels.shape[2]
+    if size == pixels.shape[:2]:
+        return pixels
+    if pixels.dtype != np.uint8:
+        planes = [_by_pillow(plane.astype(np.float32), size) for plane in pixels.transpose(2, 0, 1)]
+        result = np.dstack(planes)
+        return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
+    if _has_pillow_simd():
+        return np.atleast_3d(_by_pillow(pixels if channels == 3 else pixels[..., 0], size))
+    from cykooz_resizer import ImageData, PixelType
+
+    kind = PixelType.U8x3 if channels == 3 else PixelType.U8
+    target = ImageData(width, height, kind)
+    resizer, options = _resizer()
+    resizer.resize(ImageData(*pixels.shape[1::-1], kind, pixels.tobytes()), target, options)
+    return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)
+
+
+@cache
+def _resizer() -> tuple[Any, Any]:
+    from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
+
+    return Resizer(), ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
+
+
+def _by_pillow(pixels: Array, size: Size) -> Array:
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def in_eight_bits(pixels: Array) -> Array:
+    if pixels.dtype == np.uint8:
+        return pixels
+    top = 65535 if pixels.dtype.kind in "iu" else 1
+    if not 0 <= pixels.min() <= pixels.max() <= top:
+        raise BadSample(
+            f"expected values from 0 to {top} to scale to 8 bits, found {pixels.min():.6g} to "
+            f"{pixels.max():.6g}. Leave --mode out to keep them as they are"
+        )
+    scaled: Array = (pixels * (255 / top)).round().astype(np.uint8)
+    return scaled
+
+
+def in_grey(pixels: Array) -> Array:
+    from PIL import Image
+
+    if pixels.shape[2] == 1:
+        return pixels
+    return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
+
+
+def as_jpeg(pixels: Array, quality: int) -> bytes:
+    if max(pixels.shape) > 65_500:
+        raise BadSample("a JPEG has at most 65,500 pixels a side. Give --store raw or --resize")
+    kind = ("RGB", "420") if pixels.shape[2] == 3 else ("GRAY", "Gray")
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, *kind, False))
+
+
+def as_png(pixels: Array) -> bytes:
+    from PIL import Image
+
+    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    image.save(file := io.BytesIO(), "PNG", compress_level=3)
+    return file.getvalue()

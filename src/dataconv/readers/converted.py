@@ -1,0 +1,115 @@
+"""The dataconv reader: a dataset of any of our formats as the source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from dataconv.core import columns
+from dataconv.core.columns import IMAGE
+from dataconv.core.errors import DataconvError
+from dataconv.core.files import Files, name_of
+from dataconv.core.manifest import MANIFEST, Manifest, read_manifest
+from dataconv.core.options import Options
+from dataconv.core.wording import some
+from dataconv.formats.store import Store
+from dataconv.formats.verification import find_damage
+from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.selection import select
+from dataconv.readers.storing import IMAGES_SEEN, choose_store
+
+
+class ConvertedReader(Reader):
+    understands = frozenset({"drop"})
+
+    @classmethod
+    def claim(cls, files: Files, options: Options) -> Files:
+        tops = tuple(path.removesuffix(MANIFEST) for path in _manifests(files))
+        return files.where(lambda path: path.startswith(tops)) if tops else files.pick([])
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        files = source.files
+        self.folders = {path: _folder(files, path) for path in _manifests(files)}
+        if not self.folders:
+            raise DataconvError(
+                f"{source.name}: expected a converted dataset, found no {MANIFEST}."
+            )
+        manifests = [read_manifest(folder) for folder in self.folders.values()]
+        for folder, manifest in zip(self.folders.values(), manifests, strict=True):
+            self._adopt(folder, manifest)
+        names, options = list(self.fields), self.options
+        for place in select(options.drop, names, "--drop", source.name) if options.drop else ():
+            if names[place] not in ("x", "key"):
+                del self.fields[names[place]]
+        x = self.fields["x"]
+        self.column_names = x.columns
+        if x.encoding == IMAGE:
+            store = Store(next(iter(self.folders.values())))
+            images = store.gather("x", np.arange(min(len(store), IMAGES_SEEN)))
+            files_seen = [piece.tobytes() for piece in columns.to_ragged(images).pieces()]
+            asked = options.changes_images or options.dtype or options.shape
+            self.store = choose_store(files_seen, options, source.notes) if asked else "original"
+        elif x.is_image:
+            self.store = options.store or ("jpeg" if options.quality else "raw")
+
+    def _adopt(self, folder: Path, manifest: Manifest) -> None:
+        for name, field in manifest.fields.items():
+            known = self.fields.setdefault(name, field)
+            pairs = (known.categories, field.categories), (known.columns, field.columns)
+            if name == "y":
+                self.classes = self.classes or manifest.classes
+                pairs = ((self.classes, manifest.classes),) * 2  # type: ignore[assignment]
+            for one, other in pairs:
+                if one != other:
+                    raise DataconvError(
+                        f"{folder}: expected {name} to have the names {some(one or '')} as in the "
+                        f"other datasets, found {some(other or '')}. Convert it with --classes."
+                    )
+
+    def parts(self, source: Source) -> Iterator[Part]:
+        files = source.files
+        stores = {path: Store(folder) for path, folder in self.folders.items()}
+        total = sum(map(len, stores.values()))
+        for path, store in stores.items():
+            # New checksums would otherwise bless damaged values.
+            if damage := find_damage(store.folder, store.manifest, lambda size: None):
+                raise DataconvError(f"{damage[0]}. Restore it from a copy.")
+            top = path.removesuffix(MANIFEST)
+            own = files.where(lambda other: other.startswith(top))  # noqa: B023
+            split = top.partition("/")[0] if files.named_splits else _split(top, len(stores))
+            step = max(1, 4 * PART_BYTES * len(store) // store.manifest.size)
+            for start in range(0, len(store), step):
+                rows = range(start, min(len(store), start + step))
+                yield Part(own.pick([own.paths.index(path)]), split, rows, len(rows) / total)
+
+    def read(self, part: Part) -> Iterator[Found]:
+        folder = self.folders[part.files.paths[0]]
+        store = _opened(folder, os.stat(folder / MANIFEST).st_mtime_ns)
+        names = [name for name in store.manifest.fields if name in self.fields]
+        yield store.read(names, part.detail.start, part.detail.stop)
+
+
+def _split(top: str, datasets: int) -> str:
+    name = name_of(top.rstrip("/"))
+    return name if datasets > 1 and "." not in name else ""
+
+
+def _manifests(files: Files) -> list[str]:
+    found = [p for p in files.ending_in((MANIFEST,)).paths if name_of(p) == MANIFEST]
+    return [path for path in found if b'"format_version"' in files.head(path, 200)]
+
+
+def _folder(files: Files, path: str) -> Path:
+    if (local := files.tree.local(path)) is None:
+        raise DataconvError(f"{files.tree.show(path)}: a dataset can't be read packed. Unpack it.")
+    return Path(local).parent
+
+
+@lru_cache(maxsize=1)
+def _opened(folder: Path, changed: int) -> Store:
+    return Store(folder)

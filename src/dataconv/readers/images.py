@@ -1,0 +1,84 @@
+"""The images reader: a file is a picture. The converter decodes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from dataconv.core import columns
+from dataconv.core.errors import BadSample, DataconvError
+from dataconv.core.files import Files
+from dataconv.core.images.decoding import kind_of
+from dataconv.core.natural import natural_key
+from dataconv.core.options import Options
+from dataconv.core.wording import some
+from dataconv.readers.labels.values import Label
+from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
+from dataconv.readers.protocol import Found, Source
+from dataconv.readers.storing import IMAGES_SEEN, choose_store
+
+_ENDINGS = "jpg jpeg jpe jfif mpo png bmp gif tif tiff webp pnm ppm pgm pbm"
+_MASK_FOLDER = re.compile(
+    r"(?:^|/)([^/]*(?:masks?|segmentations?|annotations?|trimaps?|labels|ground.?truth)|gt)/", re.I
+)
+_PICTURE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
+
+
+class ImageReader(PerFileReader):
+    suffixes = tuple(f".{name}" for name in _ENDINGS.split())
+
+    @classmethod
+    def claim(cls, files: Files, options: Options) -> Files:
+        claimed = super().claim(files, options)
+        # Downloads get endings such as .php. Among images, a few strangers are worth a look.
+        if claimed and 0 < len(others := files.without(claimed)) <= max(32, len(claimed) // 10):
+            extra = [path for path in others.paths if kind_of(others.head(path, 32))]
+            claimed = files.where({*claimed.paths, *extra}.__contains__) if extra else claimed
+        return claimed
+
+    @classmethod
+    def recognises(cls, head: bytes) -> bool:
+        return kind_of(head) is not None
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        _refuse_masks(source)
+        self.store = choose_store(self._some_files(source.files), self.options, source.notes)
+
+    def _some_files(self, files: Files) -> Iterator[bytes]:
+        for path in files.spread(IMAGES_SEEN):
+            try:
+                yield self.load(files, path)
+            except BadSample:
+                continue
+
+    def review_labels(self, source: Source, labels: list[Label]) -> None:
+        names = {label for label in labels if isinstance(label, str)}
+        ours = sorted(names, key=natural_key)
+        in_folders = any(f"{n}/" in source.files.paths[0] for n in ours)
+        if in_folders and ours != sorted(names) and not source.options.classes:
+            source.notes.notice(
+                f"The classes are numbered in natural order ({some(ours, 4)}), not as ImageFolder "
+                f"does ({some(sorted(names), 4)}). To keep its numbers, as for a trained model, "
+                "write its classes into a file, one a line, and give --classes FILE."
+            )
+
+    def read_files(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
+        paths, labels, contents = zip(*loaded, strict=True)
+        yield batch_of(files, paths, labels, columns.from_files(contents))
+
+
+def _refuse_masks(source: Source) -> None:
+    if source.options.label_from:
+        return
+    folders = {path[: path.rfind("/") + 1] for path in source.files.paths}
+    masks, pictures = (
+        sorted({found[1] for folder in folders if (found := pattern.search(folder))})
+        for pattern in (_MASK_FOLDER, _PICTURE_FOLDER)
+    )
+    if masks and any(_PICTURE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
+        raise DataconvError(
+            f"{source.name}: {pictures[0]} beside {masks[0]} looks like pictures and their masks, "
+            f"not like two classes. Convert one of them with --include {pictures[0]}, pair them in "
+            "a Dataset and convert that, or give --label-from folder if they are classes."
+        )

@@ -1,0 +1,1 @@
+"""Pickles, tensors, arrays and Python objects: finding the samples in a structure."""

@@ -1,0 +1,155 @@
+"""From whatever Python object a sample holds to an array, a string or an image file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dataconv.core.dtypes import BFLOAT16, DTYPES, Array, dtype_name
+from dataconv.core.errors import BadSample
+from dataconv.core.images.decoding import kind_of, pixels_of
+from dataconv.core.wording import quoted, show_shape
+from dataconv.readers.objects.lazy import FileArray, require_memory
+
+DEEPEST = 32
+_STORABLE = frozenset(DTYPES.values())
+
+# Bytes are an image file.
+Value: TypeAlias = Array | str | bytes
+
+
+def is_instance(thing: object, module: str, name: str) -> bool:
+    """Without importing the module: nothing is of its kind unless it is loaded."""
+    return isinstance(thing, getattr(sys.modules.get(module), name, ()))
+
+
+def is_picture(thing: object) -> bool:
+    return is_instance(thing, "PIL.Image", "Image")
+
+
+def is_array(thing: object) -> bool:
+    return isinstance(thing, np.ndarray | FileArray) or is_instance(thing, "torch", "Tensor")
+
+
+def as_text(text: object) -> str:
+    if not isinstance(text, bytes):
+        return str(text)
+    try:
+        return text.decode()
+    except UnicodeError:
+        return text.decode("latin-1")
+
+
+def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Value:
+    """Raises BadSample. An array may share its memory with the thing."""
+    if type(thing) is np.ndarray and thing.dtype in _STORABLE:
+        return thing
+    if isinstance(thing, str):
+        return str(thing)
+    if isinstance(thing, Mapping) and isinstance(thing.get("bytes"), bytes):
+        thing = thing["bytes"]  # as Hugging Face's Parquet files hold images
+    if isinstance(thing, bytes):
+        if kind_of(thing) is None and b"\0" in thing:
+            return np.frombuffer(thing, np.uint8)
+        return thing if kind_of(thing) else as_text(thing)
+    if is_picture(thing):
+        # In a mask, the palette's numbers are the classes.
+        if remarks is None and thing.mode == "P":
+            return np.asarray(thing)[None]
+        return pixels_of(thing, set() if remarks is None else remarks).transpose(2, 0, 1)
+    if is_instance(thing, "torch", "Tensor"):
+        thing = _from_torch(thing)
+    elif is_instance(thing, "numpy.ma", "MaskedArray") and thing.mask.any():
+        raise BadSample("expected plain numbers, found a masked array. Fill it first")
+    elif isinstance(thing, list | tuple) and depth <= DEEPEST:
+        return _from_list(thing, depth)
+    elif not isinstance(thing, int | float | range | np.generic) and not hasattr(
+        thing, "__array__"
+    ):
+        raise BadSample(f"expected numbers, text or an image, found {describe(thing)}")
+    array = np.asarray(thing)
+    if array.dtype.kind in "OSU" and array.size == 1 and not isinstance(thing, int):
+        return to_value(array.item(), remarks, depth + 1) if depth < DEEPEST else _too_deep()
+    if array.dtype.kind == "O" and array.ndim and depth < DEEPEST:
+        return _from_list(array.tolist(), depth)
+    return storable(array)
+
+
+def storable(array: Array) -> Array:
+    if array.dtype.byteorder == ">":
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype not in _STORABLE:
+        raise BadSample(f"expected real numbers of up to 64 bits, found {describe(array)}")
+    return array
+
+
+def _too_deep() -> Value:
+    raise BadSample(f"expected at most {DEEPEST} levels of nesting, found more")
+
+
+def _from_torch(tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    try:
+        tensor = tensor.detach().cpu().to_dense()
+        if tensor.dtype == torch.bfloat16:
+            return tensor.view(torch.int16).numpy().view(BFLOAT16)
+        return tensor.resolve_neg().numpy()
+    except (TypeError, RuntimeError) as error:
+        raise BadSample(f"the tensor can't become an array ({error!s:.100})") from error
+
+
+def _from_list(items: Any, depth: int) -> Value:
+    # A pickle of a few bytes can hold a list that holds another many times, and so on.
+    count, first, levels = 1, items, depth
+    while isinstance(first, list | tuple) and first:
+        count, first, levels = count * len(first), first[0], levels + 1
+        if levels > DEEPEST:
+            return _too_deep()
+    require_memory(
+        8 * count * getattr(first, "size", 1) if isinstance(first, np.ndarray) else 8 * count
+    )
+    if is_array(first) or is_picture(first):
+        items = [to_value(item, None, depth + 1) for item in items]
+    try:
+        array = np.array(items)
+    except ValueError:
+        raise BadSample("expected an array, found a list whose items differ in length") from None
+    if array.dtype.kind in "OSU":
+        strangers = (
+            v for v in np.array(items, object).flat if not isinstance(v, float | np.number)
+        )
+        found = next((v for v in strangers if not isinstance(v, int) or abs(v) >= 2**63), first)
+        raise BadSample(f"expected a list of numbers, found {describe(found)} in it")
+    return storable(array)
+
+
+def describe(thing: Any) -> str:
+    if is_array(thing):
+        dtype = thing.dtype
+        name = dtype_name(dtype) if isinstance(dtype, np.dtype) else str(dtype)
+        return f"{name} array {show_shape(thing.shape)}"
+    if isinstance(thing, str | bytes):
+        return f"text {quoted(as_text(thing[:50]))}"
+    if thing is None or isinstance(thing, float | np.generic):
+        return str(thing)
+    if isinstance(thing, int):
+        return str(thing) if thing.bit_length() < 100 else "a huge number"
+    name = type(thing).__name__
+    return f"{name} of {len(thing):,}" if isinstance(thing, list | tuple | dict) else name
+
+
+def outline(thing: Any, name: str = "", depth: int = 1) -> Iterator[str]:
+    """The lines of a tree that shows what a thing holds."""
+    yield f"{'  ' * depth}{name}{describe(thing)}"
+    if depth > 3 or not isinstance(thing, Mapping | list | tuple):
+        return
+    items = thing.items() if isinstance(thing, Mapping) else enumerate(thing)
+    shown = 1 if len(thing) > 12 and not isinstance(thing, Mapping) else 30 // depth**2
+    for key, value in islice(items, shown):
+        yield from outline(value, f"{as_text(key):.40}: ", depth + 1)
+    if len(thing) > shown:
+        yield f"{'  ' * (depth + 1)}..."

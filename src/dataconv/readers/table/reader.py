@@ -1,0 +1,340 @@
+"""The table reader: text tables and Parquet files, a row a sample."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dataconv.core import columns, compression
+from dataconv.core.columns import Batch
+from dataconv.core.dtypes import DTYPES
+from dataconv.core.errors import BadSample, DataconvError, UsageError, naming
+from dataconv.core.files import Files, name_of
+from dataconv.core.notes import Notes
+from dataconv.core.options import TEXT_OPTIONS, Options
+from dataconv.core.wording import counted, some
+from dataconv.readers.delimited.encoding import decode
+from dataconv.readers.labels.label_file import labels_in_order, locate, partner_files
+from dataconv.readers.labels.values import Label
+from dataconv.readers.objects.records import Roles, batches_of, choose_roles
+from dataconv.readers.per_file import label_column
+from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.selection import plain
+from dataconv.readers.splits import find_splits
+from dataconv.readers.table import blocks, choice, frames
+from dataconv.readers.table.blocks import Block, Stream
+from dataconv.readers.table.dialect import Dialect, detect_dialect
+from dataconv.readers.table.plan import Kind, Plan, Seen, plan_columns
+from dataconv.readers.table.rows import RowParser
+from dataconv.readers.text.reader import TextReader
+
+_PARQUET = (".parquet", ".parq", ".pq")
+_UCR = re.compile(r"_(TRAIN|TEST)(\.\w+)*$")
+_FILES_SEEN = 4
+
+
+@dataclass(frozen=True)
+class _TextPart:
+    parser: RowParser
+    block: Block
+    labels: dict[int, Label] | None
+
+
+@dataclass(frozen=True)
+class _RowGroup:
+    number: int
+    first_row: int
+    plan: Plan | Roles
+
+
+class TableReader(Reader):
+    suffixes = tuple(
+        plain + packed for plain in TextReader.suffixes for packed in ("", *compression.SUFFIXES)
+    )
+    understands = TEXT_OPTIONS | {"label", "label_from", "label_file", "features", "drop"}
+
+    @classmethod
+    def claim(cls, files: Files, options: Options) -> Files:
+        if parquet := files.ending_in(_PARQUET):
+            return parquet
+        text = super().claim(files, options)
+        return text if text and choice.are_tables(text, options) else files.pick([])
+
+    @classmethod
+    def recognises(cls, head: bytes) -> bool:
+        return head.startswith(b"PAR1") or choice.has_rows_of_numbers(head)
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        if self.options.label_from not in (None, "none"):
+            raise UsageError("A table's label is a column. Name it with --label.")
+        _refuse_twins(source)
+        self.label_files = partner_files(source)
+        files = source.files.where(lambda path: path not in self.label_files.values())
+        if self.label_files:
+            self.options = replace(self.options, label_from="none")
+        self.is_parquet = files.head(files.paths[0], 4) == b"PAR1"
+        if self.is_parquet and (self.options.label_file or self.label_files):
+            raise UsageError("A Parquet file's label is a column. Name it with --label.")
+        self.roles: Roles | None = None
+        first, seen = self._survey(files, source.notes)
+        self.headed = any(column.name is not None for column in seen)
+        self.empty = tuple(n for n, column in enumerate(seen) if column.kind is Kind.EMPTY)
+        if self.roles is None:
+            shown = files.tree.show(first)
+            with naming(shown):
+                label_first = _UCR.search(first) is not None
+                self.plan = plan_columns(seen, self.options, source.notes, shown, label_first)
+            if self.headed and not self.plan.x_is_text:
+                self.column_names = [self.plan.names[place] for place in self.plan.features]
+
+    def _survey(self, files: Files, notes: Notes) -> tuple[str, list[Seen]]:
+        """The file that has the most columns among a few, and those columns."""
+        surveys = {}
+        for path in files.spread(_FILES_SEEN):
+            with naming(files.tree.show(path)):
+                surveys[path] = self._survey_file(files, path, notes)
+        first = max(surveys, key=lambda p: sum(c.kind is not Kind.EMPTY for c in surveys[p]))
+        seen = surveys[first]
+        # A file may hold one class alone, so the others' values count too.
+        for other in surveys.values():
+            if other is not seen and [c.name for c in other] == [c.name for c in seen]:
+                seen = [_merged(a, b) for a, b in zip(seen, other, strict=True)]
+        return first, seen
+
+    def _survey_file(self, files: Files, path: str, notes: Notes) -> list[Seen]:
+        if self.is_parquet:
+            import pyarrow as pa
+
+            with _parquet(files, path) as parquet:
+                flat = frames.is_flat(parquet.schema_arrow)
+                batch = next(parquet.iter_batches(50_000 if flat else 1), None)
+            if batch is None:
+                raise BadSample("expected rows, found none")
+            if flat:
+                return frames.survey_frame(pa.Table.from_batches([batch]))
+            record = batch.to_pylist()[0]
+            self.roles = self.roles or choose_roles(record, self.options, notes, path)
+            self.store = self.roles.store(record, self.options, notes)
+            return []
+        with files.tree.open(path) as file:
+            dialect = detect_dialect(file, self.options, notes)
+        names = [*dialect.names, *[""] * dialect.width] if dialect.names else [None] * dialect.width
+        cells = list(zip(*dialect.rows, strict=True)) or [()] * dialect.width
+        seen = [Seen.of_cells(n, c, dialect.syntax) for n, c in zip(names, cells, strict=False)]
+        if self.options.row_names:
+            seen[0] = Seen(seen[0].name, Kind.INDEX, seen[0].values)
+        elif self.options.row_names is False and seen[0].name == "":
+            seen[0] = replace(seen[0], name="0")
+        return seen
+
+    def parts(self, source: Source) -> Iterator[Part]:
+        files = source.files.where(lambda path: path not in self.label_files.values())
+        splits = find_splits(replace(source, files=files), many_in_a_file=True)
+        total = sum(files.stamp(path)[0] for path in files.paths) or 1
+        given = self.options.label_file and labels_in_order(
+            source, *locate(source, self.options.label_file)
+        )
+        labels = iter(given) if given else None
+        for number, (path, split) in enumerate(zip(files.paths, splits, strict=True)):
+            one = files.pick([number])
+            if path in self.label_files:
+                labels = iter(labels_in_order(source, source.files.tree, self.label_files[path]))
+            details = (
+                self._row_groups(one) if self.is_parquet else self._blocks(one, source, labels)
+            )
+            try:
+                for detail, size in details:
+                    yield Part(one, split, detail, size / total)
+            except BadSample as bad:
+                yield Part(one, split, bad, 0)
+            if labels and (path in self.label_files or number == len(files) - 1):
+                if spare := sum(1 for _ in labels):
+                    raise _miscounted(one, f"{counted(spare, 'label')} too many")
+                labels = None
+
+    def _blocks(
+        self, one: Files, source: Source, labels: Iterator[Label] | None
+    ) -> Iterator[tuple[_TextPart, float]]:
+        path = one.paths[0]
+        with one.tree.open(path) as file:
+            # What is guessed of the first files is said; many more would drown it.
+            notes = source.notes if len(source.files) <= _FILES_SEEN else Notes(quiet=True)
+            dialect = detect_dialect(file, self.options, notes)
+            parser = self._parser(one, dialect)
+            file.seek(0)
+            stream, done = Stream(file, self.options.encoding), 0
+            for block, data in blocks.blocks_of(stream, dialect.syntax, dialect.first_line):
+                own = _labels_by_line(one, labels, block, data, dialect) if labels else None
+                position = block.start + block.size if stream.is_the_file else file.tell()
+                yield _TextPart(parser, block, own), position - done
+                done = position
+
+    def _parser(self, one: Files, dialect: Dialect) -> RowParser:
+        plan = self._placed(one, dialect.names, dialect.width)
+        if dialect.names is None or not self.headed:
+            spare = [n for n in range(dialect.width) if n in self.empty or n >= len(plan.names)]
+        else:
+            spare = list(range(len(dialect.names), dialect.width))
+            spare = [n for n in spare if not any(row[n] for row in dialect.rows)]
+        used = {*plan.features, *plan.labels}
+        return RowParser(
+            one.key(one.paths[0]),
+            replace(dialect, rows=[]),
+            plan,
+            tuple(place for place in spare if place not in used),
+            DTYPES[self.options.dtype or "float32"],
+        )
+
+    def _placed(self, one: Files, names: Sequence[str] | None, width: int) -> Plan:
+        """The plan for one file, whose columns may be in another order, or lack the label."""
+        plan, shown = self.plan, one.tree.show(one.paths[0])
+        filled = [name for n, name in enumerate(plan.names) if n not in self.empty]
+        if names is None or not self.headed:
+            needed = len(plan.names) - sum(n >= len(filled) for n in self.empty)
+            if not needed <= width <= len(plan.names) + 1:
+                raise DataconvError(
+                    f"{shown}: expected {needed} columns like the other tables, found {width}. "
+                    "Convert it separately, or leave it out with --exclude."
+                )
+            return plan
+        own = [plain(name) or str(place) for place, name in enumerate(names)]
+        if own == [plain(name) for name in plan.names[: len(own)]] and len(own) >= len(filled):
+            return plan
+        places = {n: own.index(plain(c)) for n, c in enumerate(plan.names) if plain(c) in own}
+        lacking = [plan.names[n] for n in plan.features if n not in places]
+        further = [names[n] for n in range(len(own)) if n not in places.values() and names[n]]
+        if lacking or further or len(set(own)) < len(own):
+            found = f"no {some(lacking)}" if lacking else f"also {some(further or names)}"
+            raise DataconvError(
+                f"{shown}: expected the columns {some(filled, 8)} like the other tables, found "
+                f"{found}. Convert it separately, or leave it out with --exclude."
+            )
+        labels = plan.labels if places.keys() >= set(plan.labels) else ()
+        return Plan(
+            tuple(names),
+            tuple(places[n] for n in plan.features),
+            tuple(places[n] for n in labels),
+            tuple(places[n] for n in plan.texts if n in plan.features or n in labels),
+            plan.x_is_text,
+        )
+
+    def _row_groups(self, one: Files) -> Iterator[tuple[_RowGroup, float]]:
+        with _parquet(one, one.paths[0]) as parquet:
+            names, metadata = parquet.schema_arrow.names, parquet.metadata
+        plan, first = self.roles or self._placed(one, names, len(names)), 0
+        for number in range(metadata.num_row_groups):
+            rows = metadata.row_group(number).num_rows
+            share = rows / max(1, metadata.num_rows)
+            yield _RowGroup(number, first, plan), share * one.stamp(one.paths[0])[0]
+            first += rows
+
+    def read(self, part: Part) -> Iterator[Found]:
+        files, detail = part.files, part.detail
+        if isinstance(detail, _RowGroup):
+            yield from _read_row_group(files, detail)
+            return
+        if (data := detail.block.data) is None:
+            with files.tree.open(files.paths[0]) as file:
+                file.seek(detail.block.start)
+                data = file.read(detail.block.size)
+        for found in detail.parser.parse(detail.block, data):
+            if isinstance(found, dict) and detail.labels is not None:
+                yield from _with_labels(found, detail.labels)
+            else:
+                yield found
+
+
+def _merged(one: Seen, other: Seen) -> Seen:
+    values: Any = [*one.values, *other.values]
+    if one.kind is other.kind:
+        return Seen(one.name, one.kind, values)
+    return one if one.values else other
+
+
+def _refuse_twins(source: Source) -> None:
+    stems: dict[str, str] = {}
+    for path in source.files.paths:
+        stem = re.sub(r"\.[A-Za-z]+$", "", compression.without_compression(path))
+        # In data.train and data.test the ending is the split.
+        if (twin := stems.setdefault(stem, path)) != path and path.lower().endswith(
+            (*TableReader.suffixes, *_PARQUET)
+        ):
+            raise DataconvError(
+                f"{source.name}: {twin} and {path} look like one table saved twice. "
+                f"Choose one, as with --include {name_of(twin)}."
+            )
+
+
+@contextmanager
+def _parquet(files: Files, path: str) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        with files.tree.open(path) as file:
+            yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise BadSample(f"expected a whole Parquet file ({error})") from error
+
+
+def _read_row_group(files: Files, group: _RowGroup) -> Iterator[Found]:
+    key, first = files.key(files.paths[0]), group.first_row
+    with _parquet(files, files.paths[0]) as parquet:
+        metadata = parquet.metadata.row_group(group.number)
+        row_bytes = max(
+            metadata.total_byte_size // max(1, metadata.num_rows), 8 * metadata.num_columns
+        )
+        count = max(1, 4 * PART_BYTES // row_bytes)
+        for batch in parquet.iter_batches(count, [group.number], use_threads=False):
+            if isinstance(group.plan, Plan):
+                yield from frames.read_frame(batch, group.plan, key, first)
+            else:
+                records = ((f"{key}:{n}", row) for n, row in enumerate(_records(batch), first))
+                yield from batches_of(records, group.plan)
+            first += len(batch)
+
+
+def _records(batch: Any) -> Iterator[dict[str, Any]]:
+    """Rows as dicts. Lists of numbers keep their dtype, which Python's lists would lose."""
+    import pyarrow as pa
+
+    values = []
+    for column in batch.columns:
+        is_list = hasattr(column.type, "value_type") and not pa.types.is_dictionary(column.type)
+        values.append(column.to_numpy(zero_copy_only=False) if is_list else column.to_pylist())
+    return (dict(zip(batch.schema.names, row, strict=True)) for row in zip(*values, strict=True))
+
+
+def _labels_by_line(
+    one: Files, labels: Iterator[Label], block: Block, data: bytes, dialect: Dialect
+) -> dict[int, Label]:
+    text = blocks.joined_rows(decode(data, dialect.encoding)[0], dialect.syntax)
+    lines = [n for n, row in blocks.numbered_lines(text, block.line) if row[0] != "#"]
+    if len(own := dict(zip(lines, labels, strict=False))) < len(lines):
+        raise _miscounted(one, f"none for line {lines[len(own)]}")
+    return own
+
+
+def _miscounted(one: Files, found: str) -> DataconvError:
+    return DataconvError(
+        f"{one.tree.show(one.paths[0])}: expected the label file to have a label for each row, "
+        f"found {found}. Check that the two belong together, and --header."
+    )
+
+
+def _with_labels(batch: Batch, labels: dict[int, Label]) -> Iterator[Found]:
+    lines = [int(key.rpartition(":")[2]) for key in columns.strings_of(batch["key"])]
+    own = [labels.get(line, BadSample("it has no label")) for line in lines]
+    good = [row for row, label in enumerate(own) if not isinstance(label, BadSample)]
+    for line, label in zip(lines, own, strict=True):
+        if isinstance(label, BadSample):
+            yield BadSample(label.problem, line)
+    if good:
+        y = label_column([own[row] for row in good])
+        yield columns.take_batch(batch, np.array(good)) | {"y": y}

@@ -1,0 +1,168 @@
+"""The webdataset reader: tars whose members are a sample if named alike up to the first dot."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import IO, Any
+
+from dataconv.core import archives, compression
+from dataconv.core.archives import Member, open_member, tar_members
+from dataconv.core.errors import BadSample, naming
+from dataconv.core.files import Files, is_clutter, name_of
+from dataconv.core.images.decoding import kind_of
+from dataconv.core.options import Options
+from dataconv.core.wording import quoted
+from dataconv.readers.delimited.encoding import decode
+from dataconv.readers.objects.extraction import Extractor
+from dataconv.readers.objects.loading import load_objects
+from dataconv.readers.objects.records import batches_of
+from dataconv.readers.objects.structure import unwrapped
+from dataconv.readers.protocol import Found, Part, Reader, Source
+from dataconv.readers.splits import find_splits
+from dataconv.readers.storing import IMAGES_SEEN, choose_store
+
+_MEMBERS_SEEN = 20_000
+_WHOLE_NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
+_TEXTS = ("txt", "text", "transcript", "caption")
+_OBJECTS = ("npy", "npz", "pth", "pt", "pyd", "pickle", "pkl", "safetensors")
+_IMAGES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm")
+
+
+class WebDatasetReader(Reader):
+    """A tar is listed whole before it is read, so its members may stand in any order."""
+
+    suffixes = archives.TAR_SUFFIXES
+    understands = frozenset({"label", "label_from", "features", "drop"})
+
+    @classmethod
+    def claim(cls, files: Files, options: Options) -> Files:
+        tars = files.ending_in(cls.suffixes)
+        if tars and options.reader in (None, "webdataset"):
+            if options.reader or _has_grouped_members(tars, tars.paths[0]):
+                return tars
+        return files.pick([])
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        files, path = source.files, source.files.paths[0]
+        with naming(files.tree.show(path)), _listed(files, path) as (file, samples):
+            examples = [self._record(file, own) for own in islice(samples.values(), IMAGES_SEEN)]
+            extractor = Extractor(self, source.notes)
+            self.store = self._choose_store(examples, source)
+            self.roles = extractor.roles(examples, path)
+            x = self.roles.fields["x"][0].rpartition(".")[2]
+            self.store = self.store if x in _IMAGES else None
+
+    def _choose_store(self, examples: list[Any], source: Source) -> str | None:
+        members = [value for e in examples if isinstance(e, dict) for value in e.values()]
+        images = [value for value in members if isinstance(value, bytes) and kind_of(value)]
+        return choose_store(images, self.options, source.notes) if images else None
+
+    def parts(self, source: Source) -> Iterator[Part]:
+        for number, split in enumerate(find_splits(source, many_in_a_file=True)):
+            yield Part(source.files.pick([number]), split)
+
+    def read(self, part: Part) -> Iterator[Found]:
+        key = part.files.key(part.files.paths[0])
+        with _listed(part.files, part.files.paths[0]) as (file, samples):
+            records = ((f"{key}:{name}", self._record(file, own)) for name, own in samples.items())
+            yield from batches_of(records, self.roles)
+
+    def _record(self, file: IO[bytes], members: dict[str, Member]) -> Any:
+        record = {}
+        for extension, member in sorted(members.items()):
+            try:
+                data = open_member(file, member).read()
+                if (plain := compression.without_compression(extension)) != extension:
+                    data = compression.unpacked(io.BytesIO(data)).read()
+                record[plain] = self._decoded(plain.rpartition(".")[2], data)
+            except BadSample as bad:
+                return type(bad)(f"its .{extension}: {bad.problem}")
+        return record
+
+    def _decoded(self, kind: str, data: bytes) -> Any:
+        if kind in _OBJECTS:
+            return unwrapped(next(load_objects(io.BytesIO(data), self.options.trust)))
+        if kind in _IMAGES and kind_of(data) is None:
+            raise BadSample(f"expected an image, found a file that begins with {data[:16]!r}")
+        if kind not in (*_WHOLE_NUMBERS, *_TEXTS, "json", "jsn"):
+            return data
+        text = (
+            decode(data, "utf-8")[0]
+            if kind not in _TEXTS
+            else data.decode(errors="surrogateescape")
+        )
+        try:
+            return (
+                text
+                if kind in _TEXTS
+                else int(text)
+                if kind in _WHOLE_NUMBERS
+                else json.loads(text)
+            )
+        except (ValueError, RecursionError):
+            if kind in _WHOLE_NUMBERS and text.strip():
+                return text.strip()
+            raise BadSample(f"expected a number or JSON, found {quoted(text)}") from None
+
+
+def _split_name(name: str) -> tuple[str, str]:
+    extension = name_of(name).partition(".")[2]
+    return name.removesuffix(f".{extension}"), extension.lower()
+
+
+@contextmanager
+def _listed(files: Files, path: str) -> Iterator[tuple[IO[bytes], dict[str, dict[str, Member]]]]:
+    """The tar, decompressed, and each sample's members by extension."""
+    with files.tree.open(path) as file, tempfile.TemporaryFile() as copy:
+        if (plain := compression.unpacked(file)) is not file:
+            shutil.copyfileobj(plain, copy, 1 << 20)
+            copy.seek(0)
+            plain = copy
+        samples: dict[str, dict[str, Member]] = {}
+        for name, member in tar_members(plain):
+            key, extension = _split_name(name)
+            if extension and not any(map(is_clutter, name.split("/"))):
+                if samples.setdefault(key, {}).setdefault(extension, member) != member:
+                    raise BadSample(f"it holds two members named {name}. Pack it again with one")
+        yield plain, samples
+
+
+def _has_grouped_members(files: Files, path: str) -> bool:
+    """Whether a tar's names come with several extensions each, or it holds prose."""
+    extensions: dict[str, set[str]] = {}
+    first = b""
+    with (
+        suppress(BadSample, tarfile.TarError, OSError, ValueError),
+        files.tree.open(path) as file,
+        tarfile.open(fileobj=compression.unpacked(file), mode="r:") as tar,
+    ):
+        for count, info in enumerate(islice(tar, _MEMBERS_SEEN)):
+            if info.isfile() and not is_clutter(name_of(info.name)):
+                key, extension = _split_name(info.name)
+                extensions.setdefault(key, set()).add(extension)
+                if not first and (content := tar.extractfile(info)):
+                    first = compression.unpacked(io.BytesIO(content.read(1 << 20))).read(1000)
+            if count == 64 and _are_grouped(extensions):
+                break
+    kinds = {compression.without_compression(e) for own in extensions.values() for e in own}
+    is_prose = kinds == {"txt"} and len(extensions) > 1 and not re.search(rb"\d", first)
+    return is_prose or _are_grouped(extensions)
+
+
+def _are_grouped(extensions: dict[str, set[str]]) -> bool:
+    # In cat.0.jpg and cat.1.jpg, what follows the first dot is no extension.
+    kinds = Counter(frozenset(own) for own in extensions.values())
+    grouped = [
+        kind for kind in kinds if 1 < len(kind) <= 20 and not any(re.match(r"\d", e) for e in kind)
+    ]
+    return 2 * sum(kinds[kind] for kind in grouped) > len(extensions)

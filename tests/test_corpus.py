@@ -1,0 +1,127 @@
+"""Public files beside the checkout, against the answers that other libraries give."""
+
+import csv
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import converted
+
+import dataconv
+from dataconv import DataconvError
+from dataconv.core.images.decoding import decode
+from dataconv.readers.delimited.syntax import Syntax
+from dataconv.readers.table import blocks
+
+# source, options, split, count, shape of the first x, sum of x, the first labels or their counts
+ANSWERS = [
+    ("mlia-digits", {}, "train", 1934, (32, 32), 610639, [0]),
+    ("mlia-digits/ch02_digits.zip", {}, "test", 946, (32, 32), 295918, [0]),
+    ("ucr/GunPoint/GunPoint_TRAIN.txt", {}, "", 50, (150,), None, {1: 24, 2: 26}),
+    ("ucr/Adiac", {}, "", 390, (176,), None, [22]),
+    ("ucr/ItalyPowerDemand", {}, "test", 1029, (24,), None, [2]),
+    ("ucr/PickupGestureWiimoteZ", {}, "train", 50, (361,), 6400.183, [1]),
+    ("tables/iris.csv", {}, "", 150, (4,), 2078.2, {0: 50, 1: 50, 2: 50}),
+    ("tables/wine.csv", {}, "", 178, (13,), 159975.296, {1: 59, 2: 71, 3: 48}),
+    ("tables/winequality-red.csv", {}, "", 1599, (11,), 143072.78, [5]),
+    ("tables/ecoli.data", {}, "", 336, (7,), 1174.98, [0]),
+    ("tables/breast-cancer-wisconsin.data", {"drop": 0}, "", 699, (9,), None, {2: 458, 4: 241}),
+    ("tables/abalone.csv", {"label": -1, "drop": 0}, "", 4177, (7,), 11189.865, [15]),
+    ("tables/breast-cancer.csv", {"label": -1}, "", 286, (9,), None, {0: 201, 1: 85}),
+    ("mnist-csv", {"shape": "1,28,28", "dtype": "uint8"}, "", 48, (1, 28, 28), 1228562, [1, 0, 1]),
+    ("pickle-usps", {}, "train", 7291, (1, 16, 16), 119464797, [6, 5, 4, 7]),
+    ("pickle-cifar-style", {"shape": "3,32,32"}, "test", 250, (3, 32, 32), 91577907, [9, 1, 4]),
+    ("pickle-jhmdb", {}, "", 176, (40, 15, 2), None, [1]),
+    ("pickle-multidump", {"features": 0, "label": 3}, "", 68, (1024,), 115.157, [2, 1, 1, 4]),
+    ("pickle-pandas/iris.pkl", {"trust": True}, "", 150, (4,), 2078.7, [0]),
+    ("pt-epilepsy", {}, "train", 60, (1, 178), 5454.145, {0: 30, 1: 30}),
+    ("npz/Trace.npz", {}, "train", 100, (275, 1), None, []),
+    ("mnist-idx", {}, "", 10000, (28, 28), 264923200, [7, 2, 1, 0]),
+    ("webdataset/sample.tgz", {}, "", 90, (1, 28, 28), 2165096, [0]),
+    ("hymenoptera", {"resize": 64, "crop": 64}, "train", 14, (3, 64, 64), None, {0: 10, 1: 4}),
+    ("mnist-tiny", {}, "valid", 699, (1, 28, 28), 19621324, {0: 346, 1: 353}),
+    ("csv-images-stat453", {}, "", 256, (1, 28, 28), 7033599, [5, 8, 8, 0, 9, 2]),
+]
+
+
+@pytest.mark.parametrize("answer", ANSWERS, ids=lambda answer: answer[0])
+def test_right_answers(corpus, to, answer):
+    source, options, split, count, shape, total, labels = answer
+    data = dataconv.open(dataconv.convert(corpus / source, "out", to=to, **options).path / split)
+    xs, ys = zip(*data.__getitems__(range(len(data))), strict=True)
+    ys = [int(y) for y in ys]
+    assert (len(xs), xs[0].shape) == (count, shape)
+    assert labels == (Counter(ys) if isinstance(labels, dict) else ys[: len(labels)])
+    if total is not None:
+        found = sum(x.numpy().sum(dtype=np.float64) for x in xs)
+        assert found == pytest.approx(total, abs=0.01, rel=1e-9 * (total % 1 > 0))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("ucr/GunPoint", "saved twice"),
+        ("tables/abalone.csv", "--label"),
+        ("pickle-multidump", "--features"),
+        ("pickle-pandas/iris.pkl", "DataFrame.*--trust"),
+        ("pt-dataloader", "DataLoader"),
+    ],
+)
+def test_refusals(corpus, source, message):
+    with pytest.raises(DataconvError, match=message):
+        dataconv.convert(corpus / source, "out")
+
+
+def test_an_old_dataframe_loads_or_names_the_version_gap(corpus):
+    try:
+        (x,) = converted(corpus / "pickle-pandas/sktime_X.pkl", trust=True, label_from="none")
+    except DataconvError as error:
+        assert "pandas, in much the same version" in str(error)
+    else:
+        assert np.shape(x) == (80, 10) and np.sum(x) == 1225
+
+
+def test_gzipped_texts_in_a_tar(corpus):
+    assert converted(corpus / "webdataset/compressed.tar") == [["hello\n", "world\n", "gzip\n"]]
+
+
+def test_quoting(corpus):
+    for path in (corpus / "csv-spectrum/csvs").iterdir():
+        expected = json.loads((corpus / f"csv-spectrum/json/{path.stem}.json").read_bytes())
+        rows = blocks.numbered_lines(blocks.joined_rows(path.read_text("utf-8"), Syntax()), 1)
+        cells = [Syntax().split(row.replace(blocks.INNER_BREAK, "\1")) for _, row in rows[1:]]
+        assert [[cell.replace("\1", "\n") for cell in row] for row in cells] == [
+            [cell.replace("\r", "") for cell in row.values()] for row in expected
+        ]
+        options = {"features": "0", "label_from": "none", "header": True}
+        assert dataconv.convert(path, path.stem, **options).count == len(expected)
+
+
+def test_every_kind_of_png(corpus):
+    for path in (corpus / "pngsuite/png").iterdir():
+        pixels = decode(path.read_bytes())
+        if (answer := corpus / f"pngsuite/json/{path.stem}.json").exists():
+            rgba = np.array(json.loads(answer.read_text())).reshape(*pixels.shape[:2], 4)
+            assert ((pixels == rgba[..., :3]) | (rgba[..., 3:] == 0)).all(), path.name
+    assert dataconv.convert(corpus / "pngsuite/png", "out", mode="rgb", ragged=True).count == 161
+
+
+def test_exif_orientations(corpus):
+    x = np.array(converted(corpus / "exif-orientation", resize=150, store="raw")[0])
+    assert x.shape == (9, 3, 225, 150) and np.abs(x - x[1]).mean(axis=(1, 2, 3)).max() < 0.7
+
+
+def test_images_as_pillow_decodes_them(corpus):
+    with (corpus / "IMAGE_ANSWERS.tsv").open() as table:
+        rows = [row for row in csv.DictReader(table, delimiter="\t") if "pillow-" in row["file"]]
+    for row in rows:
+        data = dataconv.open(dataconv.convert(corpus / row["file"], "out", overwrite=True))
+        x = data[0][0].numpy().astype(np.float64)
+        assert f"{x.shape[2]}x{x.shape[1]}" == row["upright_WxH"], row["file"]
+        if row["rgb_mean"] == "(clips)":
+            assert x.sum() == pytest.approx(float(row["native_sum"]), rel=1e-5), row["file"]
+        else:
+            x = x // 256 if x.max() > 255 else x
+            means = np.broadcast_to(x.mean(axis=(1, 2)), 3)
+            assert means == pytest.approx(json.loads(f"[{row['rgb_mean']}]"), abs=0.1), row["file"]
