@@ -9,8 +9,6 @@ import time
 import harness
 import workloads
 
-DROP_CACHES = "echo 3 > /proc/sys/vm/drop_caches"
-
 
 def shuffled_reading(source, count, seconds=5):
     start, done = time.perf_counter(), 0
@@ -21,7 +19,7 @@ def shuffled_reading(source, count, seconds=5):
 
 
 if __name__ == "__main__":
-    args = harness.arguments(__doc__, count=100_000, evict=DROP_CACHES, repeats=1)
+    args = harness.arguments(__doc__, count=100_000, evict=harness.DROP_CACHES, repeats=1)
     sources = {
         "created in name order": workloads.tab(args.folder, args.count),
         "created in random order": workloads.tab(args.folder, args.count, scattered=True),

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 DATACONV = [sys.executable, "-m", "dataconv"]
+DROP_CACHES = "echo 3 > /proc/sys/vm/drop_caches"
 
 
 def arguments(description, **defaults):

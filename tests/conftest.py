@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from helpers import unused_port
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -30,3 +31,8 @@ def corpus():
     if not CORPUS.is_dir():
         pytest.skip("the public corpus is not beside this checkout")
     return CORPUS
+
+
+@pytest.fixture
+def free_port():
+    return unused_port()

@@ -1,4 +1,5 @@
 import io
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -76,6 +77,11 @@ def cli(*arguments):
 def run(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def said(report):

@@ -8,6 +8,7 @@ import sys
 import click
 
 from dataconv import __version__
+from dataconv.cli.bench_command import bench
 from dataconv.cli.convert_command import convert
 from dataconv.cli.dataset_commands import info, preview, verify
 from dataconv.cli.terminal import debug_option
@@ -22,7 +23,7 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
 
 
 @click.group(
-    commands=[convert, info, verify, preview],
+    commands=[convert, info, verify, preview, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(

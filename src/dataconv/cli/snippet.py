@@ -22,14 +22,14 @@ def training_snippet(path: Path, manifest: Manifest) -> str:
     cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"
     if x.is_image and None in x.shape:
         cast, x = f"{cast}, crop={_CROP}", replace(x, shape=(x.shape[0], _CROP, _CROP))
+    size = 64 if x.is_image else 256
     lines = [
         "# Paste this into Python to train on it:",
         "import torch",
-        "from torch.utils.data import DataLoader",
-        f"from dataconv import {dataset_class}",
+        f"from dataconv import Loader, {dataset_class}",
         "",
         f"data = {dataset_class}({json.dumps(path.as_posix(), ensure_ascii=False)}{cast})",
-        f"loader = DataLoader(data, batch_size={64 if x.is_image else 256}, shuffle=True)",
+        f"loader = Loader(data, batch_size={size}, shuffle=True)  # or your DataLoader",
     ]
     if y is None or None in y.shape or x.dtype == "str":
         names = "(x,)" if y is None else "x, y"

@@ -18,7 +18,7 @@ from dataconv.converter.dry_run import dry_run
 from dataconv.converter.gathering import Gathering
 from dataconv.converter.labelling import read_classes
 from dataconv.converter.measuring import Packed
-from dataconv.converter.pool import WorkerPool, run_in_order
+from dataconv.converter.pool import WorkerPool
 from dataconv.converter.progress import progress_bar
 from dataconv.converter.report import Report, report_missing
 from dataconv.converter.schema import Schema
@@ -29,6 +29,7 @@ from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import MANIFEST, SKIPPED, Manifest, split_order
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
+from dataconv.core.tasks import run_in_order
 from dataconv.core.wording import counted
 from dataconv.readers.listing import PathLike
 from dataconv.readers.origin import Origin

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from dataconv import __version__
 from dataconv.converter import prefetch
-from dataconv.converter.pool import has_several, run_in_order
 from dataconv.converter.schema import Schema, decide_schema, is_images
 from dataconv.converter.shapes import Pattern, decide_image_size, decide_shape, drop_misfits, fits
 from dataconv.converter.staging import StagedPart, StageTask, Stamp, stage
 from dataconv.converter.survey import ColumnSurvey, Piece, Survey
 from dataconv.core.errors import BadSample, DataconvError
+from dataconv.core.tasks import has_several, run_in_order
 from dataconv.core.wording import counted, some
 from dataconv.readers.protocol import Part, Reader, Source
 

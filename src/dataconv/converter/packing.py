@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from dataconv.converter.measuring import Packed, measure
-from dataconv.converter.pool import run_in_order
 from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import load_batch
 from dataconv.converter.survey import Piece
@@ -20,6 +19,7 @@ from dataconv.core import columns
 from dataconv.core.columns import Batch
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import Field, FileEntry, file_checksum
+from dataconv.core.tasks import run_in_order
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Shard
 

@@ -1,4 +1,4 @@
-"""Running tasks in worker processes, in order.
+"""A pool of worker processes.
 
 multiprocessing's pools import the user's script again in each worker, which needs a `__main__`
 guard, and they leave their workers behind when the parent is killed. These workers do neither.
@@ -11,18 +11,15 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
 from typing import Any, TypeVar
 
 from dataconv.converter.worker import import_all, receive, send
 from dataconv.core import system
 from dataconv.core.errors import DataconvError
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -110,44 +107,3 @@ class WorkerPool(Executor):
             )
             self._started.append(worker)
             return worker
-
-
-def run_in_order(
-    executor: Executor | None,
-    function: Callable[[T], R],
-    tasks: Iterable[T],
-    at_once: int,
-    stays_here: Callable[[T], bool] = lambda task: False,
-) -> Iterator[R]:
-    """Like `executor.map`, but takes tasks only as needed. With no executor they all run here."""
-    if executor is None:
-        yield from map(function, tasks)
-        return
-    running: deque[Future[R]] = deque()
-    try:
-        for task in tasks:
-            if stays_here(task):
-                running.append(Future())
-                running[-1].set_result(function(task))
-            else:
-                running.append(executor.submit(function, task))
-            while running and (len(running) >= at_once or running[0].done()):
-                yield _result(running.popleft())
-        while running:
-            yield _result(running.popleft())
-    finally:
-        for future in running:
-            future.cancel()
-
-
-def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
-    """Whether there are two tasks or more, and all of them."""
-    first = list(islice(tasks, 2))
-    return len(first) > 1, chain(first, tasks)
-
-
-def _result(future: Future[R]) -> R:
-    # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
-    while not wait([future], 0.2).done:
-        pass
-    return future.result()

@@ -28,6 +28,13 @@ def show_size(size: float) -> str:
     return f"{size:.0f} bytes"
 
 
+def show_seconds(seconds: float) -> str:
+    for unit, length, least in (("h", 3600, 2), ("min", 60, 2), ("s", 1, 1)):
+        if seconds >= least * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds * 1000:.3g} ms"
+
+
 def show_shape(shape: Sequence[int | None]) -> str:
     """A shape as Python prints it, with * for a length that varies."""
     return str(tuple(shape)).replace("None", "*")

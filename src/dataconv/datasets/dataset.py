@@ -20,7 +20,7 @@ from dataconv.core.images.editing import square
 from dataconv.core.manifest import Field, read_manifest
 from dataconv.core.options import parse_image_size
 from dataconv.core.wording import counted, show_shape
-from dataconv.datasets.collation import FinishedBatch, Sample
+from dataconv.datasets.collation import FinishedBatch, Sample, collate_samples
 from dataconv.datasets.images import ImageReading, to_pil
 from dataconv.datasets.tensors import to_tensor
 from dataconv.formats import FORMATS
@@ -138,9 +138,23 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         rows = as_rows(indices)
         if not self._stacks or self._has_transforms():
             return self._samples(self._store, rows)
-        return FinishedBatch(
-            tuple([self._values(name, self._store, rows) for name in self._fields])
+        return FinishedBatch(self._batch(self._store, rows, None))
+
+    def _batch(self, source: Rows, rows: Array, random: Random) -> tuple[Any, ...]:
+        """What a DataLoader would make of these samples."""
+        if not self._stacks or self._has_transforms():
+            return collate_samples(self._samples(source, rows, random))
+        return tuple([self._values(name, source, rows, random) for name in self._fields])
+
+    def _is_plain(self) -> bool:
+        """Whether a batch is just rows of the stored arrays."""
+        is_dense = self._stacks and all(field.dense for field in self._stored.values())
+        return is_dense and not (
+            self._images or self._has_transforms() or self._overrides_getitem()
         )
+
+    def _is_random(self) -> bool:
+        return self._images is not None and self._images.random_crop
 
     def _overrides_getitem(self) -> bool:
         return type(self).__getitem__ is not ConvertedDataset.__getitem__

@@ -19,6 +19,7 @@ from dataconv.core.errors import BadSample
 from dataconv.core.images.decoding import decode, jpeg_orientation
 from dataconv.core.images.editing import Size, centre, overlap
 from dataconv.core.manifest import Field
+from dataconv.datasets.tensors import torch_seeded
 
 _MOST_THREADS = 16
 # Less work than this takes no longer than starting a thread, or is mostly Python's.
@@ -78,10 +79,7 @@ class ImageReading:
             return np.array(
                 [(known[height][0], known[width][1]) for height, width in sizes.tolist()]
             )
-        if random is None:
-            # torch's generator is the one that a DataLoader seeds anew in each worker.
-            random = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
-        spare = sizes - self.crop
+        spare, random = sizes - self.crop, random or torch_seeded()
         return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
 
     def _decoded(self, file: Array, shape: list[int], scratch: Array) -> Array:

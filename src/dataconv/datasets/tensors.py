@@ -19,6 +19,11 @@ def to_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def torch_seeded() -> np.random.Generator:
+    """Random numbers that follow torch's seed, which a DataLoader sets anew in each worker."""
+    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+
+
 def pad(samples: Sequence[torch.Tensor], value: float) -> torch.Tensor:
     """The samples stacked, each filled up at the end of every axis to the largest."""
     shape = [max(lengths) for lengths in zip(*(sample.shape for sample in samples), strict=True)]

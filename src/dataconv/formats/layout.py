@@ -47,6 +47,11 @@ class Placement:
     unit: int = 1
     shapes: Array | None = None
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a whole file in which the fields take turns. Others follow a header."""
+        return self.start == 0
+
     def spans(self, rows: slice = slice(None)) -> tuple[Array, Array]:
         """Each sample's first byte, counted from `start`, and its number of bytes."""
         assert self.begins is not None and self.ends is not None

@@ -67,26 +67,26 @@ class MappedField:
             pairs = zip(bases, places, strict=True)
             self._addresses = np.concatenate([base + p.spans()[0] for base, p in pairs]).take
         if self._shape is None:
-            self._sizes = np.concatenate([place.spans()[1] for place in places])
-            self._shapes = np.empty((shard_starts[-1], 0), np.int64)
+            self.sizes = np.concatenate([place.spans()[1] for place in places])
+            self.shapes = np.empty((shard_starts[-1], 0), np.int64)
             if field.shape:
-                self._shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
+                self.shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
 
     def gather(self, rows: Array) -> Column:
         addresses = self._addresses(rows)
         if self._shape is not None:
             values = self._space.gather_equal(addresses, self._size)
             return np.ndarray((len(rows), *self._shape), self._dtype, values)
-        sizes = self._sizes[rows]
+        sizes = self.sizes[rows]
         values = self._space.gather(addresses, sizes).view(self._dtype)
         offsets = offsets_of(sizes // self._dtype.itemsize)
-        return Ragged(values, offsets, self._shapes[rows], self._field.encoding)
+        return Ragged(values, offsets, self.shapes[rows], self._field.encoding)
 
     def pieces(self, rows: Array) -> tuple[list[Array], Array]:
         if self._shape is not None:
             sizes, shapes = np.full(len(rows), self._size), np.tile(self._shape, (len(rows), 1))
         else:
-            sizes, shapes = self._sizes[rows], self._shapes[rows]
+            sizes, shapes = self.sizes[rows], self.shapes[rows]
         views = self._space.views(self._addresses(rows), sizes)
         return [view.view(self._dtype) for view in views], shapes
 

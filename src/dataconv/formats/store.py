@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataconv.core import system
-from dataconv.core.columns import Batch, Column, concatenate, offsets_of
+from dataconv.core.columns import Batch, Column, Ragged, concatenate, offsets_of
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import RESTORE, FileEntry, Manifest, read_manifest
@@ -22,6 +22,9 @@ from dataconv.formats.ranges import read_rows
 
 class Store:
     """Opening checks every size, header and offset, so that no later read can leave its file."""
+
+    # Two readers slow each other on a hard disk.
+    readers = 1
 
     def __init__(self, folder: Path, opened_as: Manifest | None = None) -> None:
         self.manifest = read_manifest(folder)
@@ -51,14 +54,14 @@ class Store:
     def gather(self, name: str, rows: Array) -> Column:
         """A fresh copy of one field's samples. Negative rows count from the end."""
         try:
-            return (self._mapped.get(name) or self._map_field(name)).gather(rows)
+            return self._field(name).gather(rows)
         except IndexError:
             raise self._outside(rows) from None
 
     def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
         """Each sample's flat values, read-only and not copied, and the samples' shapes."""
         try:
-            return (self._mapped.get(name) or self._map_field(name)).pieces(rows)
+            return self._field(name).pieces(rows)
         except IndexError:
             raise self._outside(rows) from None
 
@@ -66,10 +69,11 @@ class Store:
         outside = rows[(rows < -len(self)) | (rows >= len(self))]
         return IndexError(f"index {outside[0]} is outside the {len(self)} samples")
 
-    def _map_field(self, name: str) -> MappedField:
-        places = [shard[name] for shard in self.placements]
-        field = self.manifest.fields[name]
-        self._mapped[name] = MappedField(self._space, field, places, self.shard_starts)
+    def _field(self, name: str) -> MappedField:
+        if name not in self._mapped:
+            places = [shard[name] for shard in self.placements]
+            field = self.manifest.fields[name]
+            self._mapped[name] = MappedField(self._space, field, places, self.shard_starts)
         return self._mapped[name]
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Batch:
@@ -83,6 +87,33 @@ class Store:
             batches.append(read_rows(self.placements[shard], fields, rows, self._read_through))
             start = min(stop, end)
         return {name: concatenate([batch[name] for batch in batches]) for name in names}
+
+    def sizes(self, name: str, rows: Array | None) -> Array | int:
+        """The bytes that each sample takes in memory; one number if all take the same."""
+        field = self.manifest.fields[name]
+        if field.dense:
+            return field.sample_bytes
+        sizes: Array = self._field(name).sizes + 8 * (1 + len(field.shape))
+        return sizes if rows is None else sizes[rows]
+
+    def allocate(self, name: str, rows: Array) -> Column:
+        """A column for these samples that has everything but their values."""
+        field = self.manifest.fields[name]
+        dtype = field.stored_dtype
+        if field.dense:
+            return np.empty((len(rows), *field.fixed_shape), dtype)
+        offsets = offsets_of(self._field(name).sizes[rows] // dtype.itemsize)
+        shapes = self._field(name).shapes[rows]
+        return Ragged(np.empty(offsets[-1], dtype), offsets, shapes, field.encoding)
+
+    def is_apart(self, name: str) -> bool:
+        """Whether a field can be read without reading through the others."""
+        return not self.placements[0][name].is_shared
+
+    def bytes_on_disk(self, names: Sequence[str]) -> float:
+        """How many bytes reading these fields takes for an average sample."""
+        places = (shard[name] for shard in self.placements for name in names)
+        return max(1, sum({(p.file, p.start, p.size): p.size for p in places}.values()) / len(self))
 
     def _read_through(self, file: str, start: int, size: int) -> Array:
         path, data = self.folder / file, np.empty(size, np.uint8)

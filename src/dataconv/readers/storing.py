@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,7 +16,15 @@ from dataconv.core.options import Options
 
 IMAGES_SEEN = 16
 _SMALL = 128 * 128
+_PHOTO_SIDE = 256
 _ENOUGH_PIXELS = 30_000_000
+
+
+def holds_photos(files: Iterable[bytes]) -> bool:
+    """Whether these are images that are larger than a model usually takes."""
+    with suppress(BadSample):
+        return all(min(decode(data, set()).shape[:2]) > _PHOTO_SIDE for data in files)
+    return False
 
 
 def choose_store(files: Iterable[bytes], options: Options, notes: Notes) -> str:

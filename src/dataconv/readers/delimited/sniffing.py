@@ -16,6 +16,7 @@ from dataconv.readers.delimited.syntax import Syntax, is_number
 
 _CANDIDATES = ("\t", ";", ",", "|", SPACES)
 _CELLS_JUDGED = 50
+_MARKED_JUDGED = 2000
 _UNSPLIT = re.compile(r"[\t;,|]|^[-+.\deE]*\d +[-+.]?\d[-+.\deE ]*$")
 
 H = TypeVar("H", bound=Hashable)
@@ -86,6 +87,11 @@ def sniff_decimal(syntax: Syntax, rows: Sequence[Sequence[str]], options: Option
     if syntax.delimiter == "," and options.delimiter is None:
         _refuse_one_column_of_decimals(rows)
     marked = {cell for row in rows for cell in row if "," in cell or "." in cell}
+    if len(marked) > _MARKED_JUDGED:
+        commas = sorted(cell for cell in marked if "," in cell)
+        kinds = commas, sorted(marked.difference(commas))
+        step = len(marked) // _MARKED_JUDGED
+        marked = {cell for own in kinds for cell in (*own[::step], *own[-50:])}
     point, comma = (
         {cell for cell in marked if Syntax(decimal=mark, grouped=True).spelled(cell)}
         for mark in ".,"
@@ -109,6 +115,8 @@ def sniff_decimal(syntax: Syntax, rows: Sequence[Sequence[str]], options: Option
 
 
 def _refuse_one_column_of_decimals(rows: Sequence[Sequence[str]]) -> None:
+    if any(len(row) > 2 and all(map(is_number, row)) for row in rows):
+        return
     numeric = [row for row in rows if row and all(map(is_number, row))]
     lines = [",".join(row) for row in numeric]
     if all(re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", line) for line in lines):

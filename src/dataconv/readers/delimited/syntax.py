@@ -23,6 +23,7 @@ INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 COMMENT = re.compile(r"(?:^|(?<=\s))#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!).*", re.MULTILINE)
 TOTAL = re.compile(r"(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
 _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
 
 
@@ -81,6 +82,8 @@ class Syntax:
 
     def spelled(self, cell: str) -> str | None:
         """A number as Python spells it, or None if the cell holds something else."""
+        if self.decimal == "." and _PLAIN.fullmatch(cell):
+            return cell
         if _number_pattern(self.decimal, self.grouped).fullmatch(cell):
             if self.decimal == ",":
                 return cell.replace(".", "").replace(",", ".").translate(_RESPELLED)
@@ -132,6 +135,8 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number with either decimal mark."""
+    if _PLAIN.fullmatch(cell):
+        return True
     return any(_number_pattern(decimal, True).fullmatch(cell) for decimal in ".,")
 
 

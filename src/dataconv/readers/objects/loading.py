@@ -51,7 +51,7 @@ def load_objects(file: IO[bytes], trust: bool) -> Iterator[Any]:
 
 def _load_pickles(file: IO[bytes], trust: bool) -> Iterator[Any]:
     watch = MemoryWatch(file)
-    buffered = io.BufferedReader(watch, 1 << 16)
+    buffered = io.BufferedReader(watch, 1 << 14)
     while buffered.peek(1):
         watch.in_object = 0
         loaded = load_pickle(buffered, torch_files.TENSORS, trust)

@@ -43,6 +43,8 @@ _MOST_IN_A_BATCH = 16_384
 
 def members_of(record: Any, depth: int = 0) -> dict[str, Any]:
     """A record's members by name or position. Anything else is the one member `x`."""
+    if type(record) is tuple and len(record) == 2:
+        return {"0": record[0], "1": record[1]}
     if isinstance(record, np.ndarray) and record.dtype.hasobject and record.ndim < 2:
         record = record.tolist()
     if isinstance(record, Mapping) and not isinstance(record.get("bytes"), bytes):

@@ -12,6 +12,7 @@ import pickle
 import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -31,12 +32,18 @@ class Refused(BadSample):
     """The pickle names something that only --trust admits."""
 
 
+@lru_cache(maxsize=256)
+def _plain_dtype(code: str | bytes, order: Any) -> DType:
+    if not re.fullmatch(r"[<>|=]?[biufcOSUVMm]\d{0,9}", code := _text(code)):
+        raise TypeError(f"the dtype {code:.20} is unknown")
+    dtype: DType = np.dtype(code + "[ns]" * (code[-2:] in ("M8", "m8")))
+    return dtype if _text(order) in "<=|" else dtype.newbyteorder(">")
+
+
 class _DType:
     def __init__(self, code: str | bytes, *flags: object) -> None:
-        code = _text(code)
-        if not re.fullmatch(r"[<>|=]?[biufcOSUVMm]\d{0,9}", code):
-            raise TypeError(f"the dtype {code:.20} is unknown")
-        self.real: DType = np.dtype(code + "[ns]" * (code[-2:] in ("M8", "m8")))
+        self.real = _plain_dtype(code, "=")
+        self.code = code
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         order, inner, names, fields, size = state[1:6]
@@ -47,12 +54,12 @@ class _DType:
         elif inner:
             self.real = np.dtype((inner[0].real, inner[1]))
         else:
-            self.real = self.real.newbyteorder(_text(order))  # type: ignore[arg-type]
+            self.real = _plain_dtype(self.code, order)
         if self.real.hasobject and self.real.kind != "O":
             raise _refusal("a NumPy record with objects in it")
 
 
-class _Array(np.ndarray[Any, Any]):
+class LoadedArray(np.ndarray[Any, Any]):
     def __setstate__(self, state: Any) -> None:
         shape, dtype, in_columns, data = state[-4:]
         count = math.prod(shape)
@@ -104,7 +111,7 @@ _ADMITTED: Names = {
     "collections.OrderedDict": OrderedDict,
     "collections.defaultdict": lambda factory=None: defaultdict(),
     "collections.deque": lambda items=(), most=None: [*items[:]],
-    "numpy._core.multiarray._reconstruct": lambda *placeholders: _Array(0),
+    "numpy._core.multiarray._reconstruct": lambda *placeholders: LoadedArray(0),
     "numpy._core.multiarray.scalar": _scalar,
     "numpy._core.numeric._frombuffer": _from_buffer,
     "numpy.dtype": _DType,

@@ -14,6 +14,7 @@ from dataconv.core.errors import BadSample
 from dataconv.core.images.decoding import kind_of, pixels_of
 from dataconv.core.wording import quoted, show_shape
 from dataconv.readers.objects.lazy import FileArray, require_memory
+from dataconv.readers.objects.unpickling import LoadedArray
 
 DEEPEST = 32
 _STORABLE = frozenset(DTYPES.values())
@@ -48,6 +49,10 @@ def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Val
     """Raises BadSample. An array may share its memory with the thing."""
     if type(thing) is np.ndarray and thing.dtype in _STORABLE:
         return thing
+    if type(thing) is float or (type(thing) is int and abs(thing) < 2**63):
+        return np.array(thing)
+    if type(thing) is LoadedArray and thing.dtype in _STORABLE:
+        return thing.view(np.ndarray)
     if isinstance(thing, str):
         return str(thing)
     if isinstance(thing, Mapping) and isinstance(thing.get("bytes"), bytes):

@@ -30,7 +30,7 @@ from dataconv.readers.table.blocks import INNER_BREAK, Stream
 
 MOST_COLUMNS = 1_000_000
 _HEAD = 1 << 20
-_CELLS_SEEN = 100_000
+_CELLS_SEEN = 50_000
 _ROWS_SEEN = 2000
 
 Line = tuple[int, str]
@@ -65,7 +65,7 @@ def detect_dialect(file: IO[bytes], options: Options, notes: Notes) -> Dialect:
     width = commonest(len(syntax.split(row)) for _, row in _spread(plain, 50)[::-1])
     if width > MOST_COLUMNS:
         raise BadSample(f"expected at most {MOST_COLUMNS:,} columns, found {width:,}", plain[0][0])
-    count = min(_ROWS_SEEN, max(10, _CELLS_SEEN // width))
+    count = min(_ROWS_SEEN, max(30, _CELLS_SEEN // width))
     rows = [syntax.split(row) for _, row in _spread(plain[1:], count) or plain]
     rows = [row for row in rows if len(row) == width] or [syntax.split(plain[-1][1])]
     top, names = _find_top(lines, syntax, rows, options, notes)

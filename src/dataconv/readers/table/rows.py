@@ -39,6 +39,14 @@ class RowParser:
     dtype: DType
 
     def parse(self, block: Block, data: bytes) -> Iterator[Found]:
+        is_plain = (
+            data.isascii() and 0 not in data and self.dialect.syntax.quote.encode() not in data
+        )
+        if is_plain and not block.is_last:
+            lines = block.line + np.arange(blocks.count_lines(data))
+            if (found := self._in_bulk(data, lines)) is not None:
+                yield from found
+                return
         try:
             text, encoding = decode(data, self.dialect.encoding)
         except BadSample as bad:

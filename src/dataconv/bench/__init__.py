@@ -1,0 +1,1 @@
+"""`dataconv bench`: what a disk, a source and a converted dataset can do."""

@@ -1,0 +1,1 @@
+"""Why a training loop is slow."""

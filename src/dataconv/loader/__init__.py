@@ -1,0 +1,1 @@
+"""The Loader: shuffled batches at the speed of sequential reads."""

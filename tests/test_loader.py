@@ -1,0 +1,335 @@
+import gc
+import json
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from helpers import noise, picture, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader, Subset, random_split
+
+import dataconv
+from dataconv import DataconvError, Loader, transforms
+from dataconv.loader.order import Order, divide
+
+COUNT = 1000
+MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
+
+
+def numbered(to="shards", ragged=False, count=COUNT, classes=2, **reading):
+    """Sample n is filled with n, and the labels are sorted."""
+    x = [np.full((1 + n % 5 if ragged else 4, 8), n, np.float32) for n in range(count)]
+    y = np.arange(count) * classes // count
+    size = "1MB" if to == "webdataset" else "40kB"
+    return dataconv.open(dataconv.convert((x, y), "out", to=to, shard_size=size), **reading)
+
+
+def numbers(batches):
+    return [int(n) for batch in batches for n in batch[0][:, 0, 0]]
+
+
+def same(one, other):
+    pairs = (pair for a, b in zip(one, other, strict=True) for pair in zip(a, b, strict=True))
+    return all(torch.equal(a, b) if torch.is_tensor(a) else list(a) == list(b) for a, b in pairs)
+
+
+@MEMORIES
+@pytest.mark.parametrize("ragged", [False, True])
+def test_unshuffled_batches_are_a_dataloaders(to, ragged, memory):
+    data = numbered(to, ragged, fields=("x", "y", "key", "x_length")[: 3 + ragged], pad_value=-1)
+    loader = Loader(data, 33, memory=memory)
+    assert len(loader) == 31 and loader.dataset is data
+    assert same(loader, DataLoader(data, 33))
+
+
+@MEMORIES
+@pytest.mark.parametrize("ragged", [False, True])
+def test_each_epoch_has_every_sample_once_in_a_new_order(to, ragged, memory):
+    loader = Loader(numbered(to, ragged), 64, shuffle=True, memory=memory)
+    first, second = list(loader), list(loader)
+    assert sorted(numbers(first)) == sorted(numbers(second)) == list(range(COUNT))
+    assert numbers(first) != numbers(second) and [len(x) for x, _ in first] == [64] * 15 + [40]
+    assert all(
+        torch.equal(y, x[:, 0, 0].long() * 2 // COUNT) and x.is_contiguous() for x, y in first
+    )
+    assert all(0.25 < y.float().mean() < 0.75 for _, y in first)
+    loader.sampler.set_epoch(0)
+    assert same(loader, first)
+    assert numbers(Loader(loader.dataset, 64, True, seed=1, memory=memory)) != numbers(first)
+
+
+@settings(max_examples=300)
+@given(
+    count=st.integers(1, 400),
+    batch_size=st.integers(1, 40),
+    world_size=st.integers(1, 7),
+    window=st.integers(1, 3000),
+    shuffle=st.booleans(),
+    mode=st.sampled_from(["even", "exact", "drop_last"]),
+)
+def test_ranks_share_out_the_samples(count, batch_size, world_size, window, shuffle, mode):
+    settings = count, batch_size, shuffle, 0, mode == "drop_last", mode == "exact", world_size
+    order = Order(*settings, *divide(count, 4, window, world_size))
+    ranks = [rank for rank in range(world_size) if order.samples(rank)]
+    streamed = [
+        [n for plan in order.plan(3, rank) for n in plan.positions()[plan.turns()]]
+        for rank in ranks
+    ]
+    for shares in (streamed, [order.resident_turns(3, rank) for rank in ranks]):
+        assert all(len(own) >= order.samples(r) for r, own in zip(ranks, shares, strict=True))
+        seen = [n for r, own in zip(ranks, shares, strict=True) for n in own[: order.samples(r)]]
+        assert len(set(seen)) == (len(seen) if mode == "drop_last" else count)
+        assert len(seen) <= count + (world_size - 1) * (mode == "even")
+    assert mode == "exact" or len({order.batches(rank) for rank in range(world_size)}) == 1
+
+
+@pytest.mark.parametrize("memory", ["1GB", "20kB", "300"])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_subsets(to, memory, drop_last):
+    data = numbered(to, count=300)
+    part = random_split(data, [200, 100], torch.Generator().manual_seed(0))[0]
+    for subset in (part, Subset(part, [5, 5, -1, 3] * 5), Subset(data, range(50, 200))):
+        options = {"batch_size": 16, "drop_last": drop_last}
+        assert same(Loader(subset, memory=memory, **options), DataLoader(subset, **options))
+        shuffled = numbers(Loader(subset, 16, shuffle=True, memory=memory))
+        assert sorted(shuffled) == sorted(numbers(DataLoader(subset, 16)))
+    assert list(Loader(Subset(data, []), 4)) == []
+
+
+@MEMORIES
+def test_changing_a_batch_changes_no_other(memory):
+    loader, kept = Loader(numbered(), 10, memory=memory), []
+    for x, _ in loader:
+        kept.append([x.add_(1)])
+    assert numbers(kept) == list(range(1, COUNT + 1)) and numbers(loader) == list(range(COUNT))
+
+
+class Doubled(dataconv.ShardDataset):
+    def __getitem__(self, index):
+        x, y = super().__getitem__(index)
+        return 2 * x, y
+
+
+class Windows(dataconv.ShardDataset):
+    def __len__(self):
+        return super().__len__() - 1
+
+    def __getitem__(self, index):
+        return super().__getitem__(index)[0], super().__getitem__(index + 1)[0]
+
+
+@MEMORIES
+def test_transforms_and_subclasses_are_honoured(memory):
+    data = numbered(transform=torch.neg, target_transform=lambda y: y + 5, dtype=torch.float64)
+    for own in (data, Doubled("out"), Windows("out")):
+        assert same(Loader(own, 50, memory=memory), DataLoader(own, 50))
+    assert numbers(Loader(data, 50, memory=memory, batch_transform=torch.abs)) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("store", ["raw", "original"])
+@pytest.mark.parametrize("memory", ["1GB", "200kB"])
+def test_images(to, store, memory):
+    write({f"{n % 2}/{n}.jpg": picture(noise(70 + n, 90, seed=n), "JPEG") for n in range(60)})
+    path = dataconv.convert("src", "out", to=to, store=store)
+    for data in (dataconv.open(path, crop=64), dataconv.open(path)):
+        assert same(Loader(data, 7, memory=memory), DataLoader(data, 7))
+    data = dataconv.open(path, crop=64, random_crop=True)
+    options = {"memory": memory, "batch_transform": transforms.RandomHorizontalFlip()}
+    loader, resumed = Loader(data, 7, True, **options), Loader(data, 7, True, **options)
+    batches = iter(loader)
+    next(batches), next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert same(resumed, batches)
+
+
+@MEMORIES
+@pytest.mark.parametrize("taken", [0, 1, 7, 20, 21])
+def test_a_saved_state_continues_exactly(memory, taken):
+    data = numbered(ragged=True)
+    loader, resumed = (Loader(data, 48, shuffle=True, memory=memory) for _ in range(2))
+    list(loader)
+    batches = iter(loader)
+    list(islice(batches, taken))
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    resumed.set_epoch(1 + taken // 21)
+    assert same(resumed, list(batches) or loader) and same(resumed, loader)
+
+
+def test_a_state_from_elsewhere_is_refused():
+    data = numbered()
+    state = Loader(data, 10, True).state_dict()
+    others = {
+        "dataset": Loader(Subset(data, range(COUNT)[::-1]), 10, True),
+        "world size": Loader(data, 10, True, rank=0, world_size=2),
+        "memory": Loader(data, 10, True, memory="20kB"),
+        "seed": Loader(data, 10, True, seed=1),
+    }
+    for cause, loader in others.items():
+        with pytest.raises(DataconvError, match=cause):
+            loader.load_state_dict(state)
+    with pytest.raises(DataconvError, match="scheme"):
+        Loader(data, 10, True).load_state_dict(state | {"scheme": "0"})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts a process's bytes as Linux does")
+def test_a_rank_and_a_resumed_epoch_read_only_what_they_need():
+    x = np.zeros((4000, 2500), np.float32)
+    data = dataconv.open(dataconv.convert((x, np.arange(4000) % 2), "out"))
+
+    def share_read(loader):
+        before = psutil.Process().io_counters().read_chars
+        list(loader)
+        return (psutil.Process().io_counters().read_chars - before) / x.nbytes
+
+    assert share_read(Loader(data, 50, True, memory="4MB", rank=1, world_size=4)) < 0.35
+    loader = Loader(data, 50, True, memory="4MB")
+    loader.load_state_dict(loader.state_dict() | {"batch": 72})
+    assert share_read(loader) < 0.25
+    loader = Loader(data, 50, True)
+    assert share_read(loader) > 0.99 and share_read(loader) < 0.01
+
+
+@MEMORIES
+@pytest.mark.parametrize("ragged", [False, True])
+def test_leaving_early_leaves_nothing_behind(memory, ragged):
+    loader = Loader(numbered(ragged=ragged), 10, True, memory=memory)
+    gc.collect()
+    before = set(threading.enumerate())
+    for _ in loader:
+        break
+    with pytest.raises(ZeroDivisionError):
+        for _ in loader:
+            raise ZeroDivisionError
+    next(iter(loader))
+    assert set(threading.enumerate()) <= before
+    assert not [file for file in psutil.Process().open_files() if "shard-" in file.path]
+    assert len(pickle.loads(pickle.dumps(loader))) == 100
+    list(loader)
+    del loader
+    assert set(threading.enumerate()) <= before
+
+
+@MEMORIES
+@pytest.mark.parametrize("transform", [None, torch.neg])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody cut a mapped file")
+def test_a_read_error_names_the_file(memory, transform):
+    loader = Loader(numbered(transform=transform), 10, True, memory=memory)
+    os.truncate("out/shard-00002.safetensors", 20_000)
+    with pytest.raises(DataconvError, match=r"shard-00002\.safetensors was cut short"):
+        list(loader)
+
+
+def test_an_order_that_defeats_the_window_warns(recwarn):
+    data = numbered(count=6000, classes=200)
+    next(iter(Loader(data, 10, True)))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="convert --shuffle"):
+        next(iter(Loader(data, 10, True, memory="100kB")))
+
+
+RANKS = """
+import json, torch, dataconv, lightning
+from torch import distributed
+from torch.utils.data import Subset
+
+data, seen = dataconv.open("out"), {}
+early = dataconv.Loader(data, 32, True, memory="20kB")
+distributed.init_process_group("gloo")
+loaders = {
+    "streamed": early,
+    "resident": dataconv.Loader(data, 32, True),
+    "exact": dataconv.Loader(data, 32, exact=True, memory="20kB"),
+    "one sample": dataconv.Loader(Subset(data, [7]), 32, True),
+}
+for name, loader in loaders.items():
+    seen[name] = []
+    for x, _ in loader:
+        seen[name] += x[:, 0, 0].int().tolist()
+        if name != "exact":
+            distributed.barrier()
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(8, 1)
+    def training_step(self, batch):
+        seen.setdefault(f"epoch {self.current_epoch}", []).extend(batch[0][:, 0, 0].int().tolist())
+        return self.layer(batch[0]).mean()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.001)
+
+quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet)
+rank = distributed.get_rank()
+trainer.fit(Model(), dataconv.Loader(data, 32, True, memory="20kB"))
+json.dump(seen, open(f"{rank}.json", "w"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_real_ranks_under_torchrun_and_lightning(free_port):
+    numbered(count=COUNT + 1)
+    Path("ranks.py").write_text(RANKS)
+    launch = "torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, "-m", *launch.split(), str(free_port), "ranks.py"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
+    assert result.returncode == 0, result.stderr
+    one, two = (json.loads(Path(f"{rank}.json").read_text()) for rank in range(2))
+    for name in ("streamed", "resident", "epoch 0", "epoch 1"):
+        assert len(one[name]) == len(two[name]) == 501
+        assert set(one[name] + two[name]) == set(range(COUNT + 1))
+    assert one["exact"] + two["exact"] == list(range(COUNT + 1))
+    assert one["one sample"] == two["one sample"] == [7]
+    assert set(one["epoch 0"]) != set(one["epoch 1"])
+
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@cuda
+@MEMORIES
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("keep_on_device", [False, True])
+def test_cuda_batches_are_the_cpus(memory, ragged, keep_on_device):
+    data = numbered(ragged=ragged)
+    with torch.device("cuda"):
+        batches = list(
+            Loader(data, 33, True, memory=memory, device="cuda", keep_on_device=keep_on_device)
+        )
+    assert all(x.is_cuda and y.is_cuda for x, y in batches)
+    assert same([(x.cpu(), y.cpu()) for x, y in batches], Loader(data, 33, True, memory=memory))
+
+
+@cuda
+@pytest.mark.parametrize("busy_cycles", [0, 20_000_000])
+def test_cuda_copies_do_not_race_with_the_model(busy_cycles):
+    """Read at once, a batch may not have arrived; read late, its memory may have been reused."""
+    x = np.arange(60, dtype=np.float32).repeat(3_000_000).reshape(60, -1)
+    data, ends = dataconv.open(dataconv.convert(x, "out")), []
+    for (batch,) in Loader(data, 1, device="cuda", keep_on_device=False):
+        torch.cuda._sleep(busy_cycles)
+        ends.append(torch.stack([batch.min(), batch.max()]))
+    assert torch.stack(ends).tolist() == [[n, n] for n in range(60)]
+
+
+@cuda
+def test_cuda_memory_is_given_back():
+    data, before = numbered(), torch.cuda.memory_allocated()
+    streaming = Loader(data, 10, device="cuda", keep_on_device=False)
+    next(iter(streaming)), next(iter(Loader(data, 10, device="cuda")))
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_another_device():
+    x, y = next(iter(Loader(numbered(), 10, device="meta")))
+    assert x.is_meta and y.is_meta and x.shape == (10, 4, 8)

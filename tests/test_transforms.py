@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms import v2
+
+import dataconv
+from dataconv import Loader, transforms
+
+IMAGES = torch.randint(0, 256, (16, 3, 20, 25), generator=torch.Generator().manual_seed(0)).byte()
+SAME = IMAGES[:1].repeat(16, 1, 1, 1)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    torch.manual_seed(0)
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("Pad", 2),
+        ("Pad", (1, 2)),
+        ("Pad", (1, 2, 3, 4)),
+        ("CenterCrop", 11),
+        ("CenterCrop", (23, 8)),
+    ],
+)
+def test_fixed_transforms_are_torchvisions(device, name, argument):
+    ours = getattr(transforms, name)(argument)(IMAGES.to(device))
+    assert torch.equal(ours.cpu(), getattr(v2, name)(argument)(IMAGES))
+
+
+def test_normalize(device):
+    figures = [0.4, 0.5, 0.6], [0.2, 0.3, 0.1]
+    ours = transforms.Normalize(*figures)(IMAGES.to(device))
+    assert torch.allclose(ours.cpu(), v2.Normalize(*figures)(IMAGES / 255), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "x", [IMAGES // torch.tensor([1, 2, 4]).byte().view(3, 1, 1), IMAGES[:, 0] + 7.0]
+)
+def test_normalize_takes_the_stored_statistics(device, x):
+    data = dataconv.open(dataconv.convert(x, "out"))
+    (batch,) = next(iter(Loader(data, 16, device=device, batch_transform=transforms.Normalize())))
+    axes = (0, 2, 3) if x.ndim == 4 else None
+    assert batch.mean(axes).abs().max() < 1e-4 and (batch.std(axes) - 1).abs().max() < 1e-3
+
+
+def test_random_crop_and_flip_differ_by_sample(device):
+    crops = transforms.RandomCrop((18, 20), padding=2)(SAME.to(device)).cpu()
+    padded = v2.Pad(2)(SAME[0])
+    possible = [
+        padded[:, top : top + 18, left : left + 20] for top in range(7) for left in range(10)
+    ]
+    places = [[torch.equal(crop, other) for other in possible].index(True) for crop in crops]
+    assert len(set(places)) > 8 and crops.is_contiguous()
+    flips = transforms.RandomHorizontalFlip()(SAME.to(device)).cpu()
+    mirrored = [torch.equal(image, SAME[0].flip(-1)) for image in flips]
+    assert 2 < sum(mirrored) < 14 and sum(mirrored) + (flips == SAME).flatten(1).all(1).sum() == 16
+
+
+def test_random_resized_crop_has_the_asked_area_and_proportions(device):
+    grid = torch.stack(torch.meshgrid(torch.arange(100.0), torch.arange(200.0), indexing="ij"))
+    crop = transforms.RandomResizedCrop(50, scale=(0.1, 0.3), ratio=(1, 2))
+    crops = crop(grid.repeat(64, 1, 1, 1).to(device)).cpu()
+    height, width = ((crops[:, :, -1, -1] - crops[:, :, 0, 0]) * 50 / 49).T
+    area, ratio = height * width / 20_000, width / height
+    assert 0.098 < area.min() < 0.15 < 0.25 < area.max() < 0.302
+    assert 0.98 < ratio.min() < ratio.max() < 2.02
+    assert crop(IMAGES.to(device)).dtype == torch.uint8
+
+
+def test_randomness_follows_the_seed_epoch_rank_and_batch():
+    data = dataconv.open(dataconv.convert(SAME, "out"))
+    change = transforms.Compose([transforms.RandomCrop(10), transforms.RandomHorizontalFlip()])
+
+    def batches(seed=0, epoch=0, rank=0):
+        loader = Loader(data, 4, seed=seed, batch_transform=change, rank=rank, world_size=2)
+        loader.set_epoch(epoch)
+        return [np.asarray(x).tobytes() for (x,) in loader]
+
+    assert batches() == batches()
+    assert len({*batches(), *batches(seed=1), *batches(epoch=1), *batches(rank=1)}) == 8
