@@ -61,9 +61,11 @@ def measure(args, name, action, workload):
         measure(args, writer, "convert", stored)
     python = sys.executable if name in OURS else args.python
     command = [python, RUN, name, action, workload, source.absolute(), out.absolute()]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | OFFLINE)
-    if result.returncode:
-        print(f"{NAMES[name]} failed at {workload}: {result.stderr[-600:]}", file=sys.stderr)
+    options = {"capture_output": True, "text": True, "env": os.environ | OFFLINE, "check": True}
+    try:
+        result = subprocess.run(command, timeout=args.timeout, **options)
+    except subprocess.SubprocessError as error:
+        print(f"{NAMES[name]} failed at {workload}: {error} {error.stderr}"[-900:], file=sys.stderr)
         return float("nan")
     figure = float(result.stdout.split()[-1])
     return int(source.name.rpartition("-")[2]) / figure if action == "convert" else figure
@@ -82,7 +84,7 @@ def as_table(results):
 
 
 if __name__ == "__main__":
-    args = harness.arguments(__doc__, python=sys.executable, rows="", only="")
+    args = harness.arguments(__doc__, python=sys.executable, rows="", only="", timeout=900)
     results, runs = {}, {}
     for title, (action, workload, names) in ROWS.items():
         if args.rows in title:

@@ -57,7 +57,7 @@ def photos(parent, count=4000):
             path = folder / f"class{number * 10 // count}" / f"{number}.jpg"
             path.parent.mkdir(exist_ok=True)
             scenes[number % 16].crop((left, top, left + size[0], top + size[1])).save(
-                path, quality=93
+                path, quality=96
             )
 
     return made_once(parent / f"photos-{count}", make)

@@ -17,7 +17,7 @@ import dataconv
 from dataconv import DataconvError
 from dataconv.converter import prefetch
 from dataconv.converter.staging import StageTask
-from dataconv.converter.workspace import Workspace
+from dataconv.converter.workspace import LocalWorkspace
 from dataconv.core.options import Options
 from dataconv.readers.listing import list_files, parse_roots
 from dataconv.readers.protocol import Part
@@ -85,9 +85,9 @@ def test_repeating_a_finished_command():
     tab_folder()
     before = snapshot(dataconv.convert("src", "out").path)
     again = dataconv.convert("src", "out", workers=1)
-    assert again.unchanged and not again.notices
+    assert not again.written and not again.notices
     os.utime("src/3.txt", (1, 1))
-    assert dataconv.convert("src", "out").unchanged
+    assert not dataconv.convert("src", "out").written
     with pytest.raises(DataconvError, match="--overwrite"):
         dataconv.convert("src", "out", to="memmap")
     write({"3.txt": Path("src/3.txt").read_text().replace("label\t0", "label\t1")})
@@ -121,7 +121,7 @@ def test_an_old_dataset_that_was_moved_aside_comes_back():
     dataconv.convert("src", "out")
     write({"dataconv.lock": ""}, "out.partial")
     os.rename("out", "out.partial/old")
-    assert dataconv.convert("src", "out").unchanged
+    assert not dataconv.convert("src", "out").written
 
 
 def test_the_source_is_never_written_to(monkeypatch):
@@ -136,7 +136,7 @@ def test_the_source_is_never_written_to(monkeypatch):
 
 def test_a_second_conversion_into_one_output_is_refused():
     tab_folder()
-    with Workspace(Path("out")).claimed(resume=True):
+    with LocalWorkspace(Path("out")).claimed(resume=True):
         result = run("convert", "src", "-o", "out")
     assert result.returncode == 1 and "Another conversion" in result.stderr
 

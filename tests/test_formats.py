@@ -187,3 +187,9 @@ def test_datasets_of_format_version_1_still_open(to, kind):
     assert read_all(path, "x", "y", "key") == [xs, [0, 1], keys]
     assert dataconv.open(path).classes == ["cat", "dög"]
     assert cli("verify", path).exit_code == 0
+
+
+def test_images_of_format_version_1_still_open(to):
+    path = RELEASED / "v1" / f"images.{to}"
+    assert read_all(path) == [[[[[0, 3]], [[1, 4]], [[2, 5]]], [[[9], [9]]] * 3], [0, 1]]
+    assert cli("verify", path).exit_code == 0

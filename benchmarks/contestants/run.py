@@ -8,25 +8,30 @@ import importlib
 import sys
 import time
 
-SECONDS = 2.0
+SECONDS = 3.0
 
 
 def consume(x):
     """Touch every 4 kB of the batch, so that no loader can hand over bytes that it never read."""
     values = x.numpy() if hasattr(x, "numpy") else x
-    return len(values) + 0 * int(values.reshape(-1)[:: 4096 // values.itemsize].sum() > 0)
+    values.reshape(-1)[:: 4096 // values.itemsize].copy()
+    return len(values)
+
+
+def epochs(loader):
+    while True:
+        yield from loader
 
 
 def rate(loader):
-    """Samples a second over whole epochs, or part of one, after a start that isn't counted."""
-    for _ in zip(range(3), loader, strict=False):
-        pass
-    count, start = 0, time.perf_counter()
-    while time.perf_counter() - start < SECONDS:
-        for batch in loader:
+    """Samples a second, epoch after epoch, once workers have started and code has compiled."""
+    batches = epochs(loader)
+    next(batches)
+    for seconds in (SECONDS / 4, SECONDS):
+        count, start = 0, time.perf_counter()
+        while time.perf_counter() - start < seconds:
+            batch = next(batches)
             count += consume(batch["x"] if hasattr(batch, "keys") else batch[0])
-            if time.perf_counter() - start > 2 * SECONDS:
-                break
     return count / (time.perf_counter() - start)
 
 

@@ -1,3 +1,4 @@
+import shutil
 from multiprocessing import Pool
 
 from sources import BATCH, WORKERS, Tab
@@ -22,7 +23,9 @@ def convert(workload, source, out):
 
 
 def loaders(workload, source, out):
+    # Two StreamingDatasets in one process can't share a folder, so each gets a copy.
     clean_stale_shared_memory()
-    data = StreamingDataset(local=out, shuffle=True, batch_size=BATCH[workload])
     for workers in (0, WORKERS):
-        yield DataLoader(data, BATCH[workload], num_workers=workers, persistent_workers=workers > 0)
+        local = shutil.copytree(out, f"{out}-{workers}", dirs_exist_ok=True)
+        data = StreamingDataset(local=local, shuffle=True, batch_size=BATCH[workload])
+        yield DataLoader(data, BATCH[workload], num_workers=workers)

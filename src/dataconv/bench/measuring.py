@@ -63,7 +63,7 @@ def _measure(path: Path, seconds: float, starting: Callable[[str], None]) -> Res
             measure_disk(result, scratch, own, left() * (0.45 if folder or found else 0.9))
         starting(f"{path}: reading its samples")
         if folder:
-            measure_dataset(result, folder, left())
+            measure_dataset(result, Path(str(folder)), left())
         elif found:
             with _noted(result):
                 measure_source(result, *found, left())

@@ -124,7 +124,7 @@ def _trial(
     own *= min(30, int(_TRIAL_BYTES // packing.output_size(own, schema, format)) + 1)
     folder.mkdir()
     packed = Packed()
-    for task in packing.plan_shards(own, schema, format, 2**40, folder):
+    for task in packing.plan_shards(own, schema, packing.Plan(format, 2**40, folder, folder)):
         packed.add(packing.pack(task))
     manifest = packed.manifest(format, task.shard.fields, None)
     (folder / MANIFEST).write_bytes(manifest.to_bytes())

@@ -16,10 +16,13 @@ from dataconv.cli.terminal import debug_option, reporting
 @click.command(no_args_is_help=True)
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @option("--to", metavar="FORMAT", help="shards (the default), memmap or webdataset.")
-@option("-o", "--out", metavar="FOLDER", help="Where to write. Default: ./SOURCE.FORMAT")
+@option("-o", "--out", metavar="FOLDER", help="A folder or s3://... Default: ./SOURCE.FORMAT")
 @option("--dry-run", is_flag=True, help="Show what would be written, and write nothing.")
 @option("--skip-bad", is_flag=True, help="Leave bad samples out, and list them in skipped.jsonl.")
 @option("--overwrite", is_flag=True, help="Replace the output once the new one is whole.")
+@option("--append", is_flag=True, help="Add the new samples to existing shards or tars.")
+@option("--shuffle", is_flag=True, help="Mix the samples once, however many they are.")
+@option("--seed", type=int, metavar="N", help="The seed for --shuffle. Default: 0")
 @option("--from", "reader", metavar="READER", help="The reader to use, instead of detecting it.")
 @option("--include", metavar="GLOB", multiple=True, help="Read only these files.")
 @option("--exclude", metavar="GLOB", multiple=True, help="Leave these files out.")
@@ -49,6 +52,7 @@ from dataconv.cli.terminal import debug_option, reporting
 @option("--store", metavar="HOW", help="Images as raw pixels, as jpeg, or as their original.")
 @option("--quality", type=int, metavar="Q", help="For --store jpeg: 1 to 100. Default: 95")
 @option("--workers", type=int, metavar="N", help="Processes. Default: the usable processors.")
+@option("--scheduler", metavar="ADDRESS", help="Convert on a Dask cluster.")
 @option("--shard-size", metavar="SIZE", help="The size of a shard or tar. Default: 256MB")
 @debug_option
 def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:

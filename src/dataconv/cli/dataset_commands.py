@@ -5,34 +5,40 @@ from __future__ import annotations
 import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from dataconv.cli.terminal import debug_option, reporting
 from dataconv.core.errors import DataconvError
 
-_dataset = click.argument("dataset", type=click.Path(path_type=Path))
+if TYPE_CHECKING:
+    from dataconv.core.remote import Location
+
+_dataset = click.argument("dataset")
 
 
-def _folders(dataset: Path) -> dict[str, Path]:
+def _folders(dataset: str) -> dict[str, Location]:
     from dataconv.core.manifest import dataset_folders
+    from dataconv.core.remote import locate
 
-    return dataset_folders(dataset) or {"": dataset}
+    return dataset_folders(locate(dataset)) or {"": locate(dataset)}
 
 
 @click.command()
 @_dataset
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @debug_option
-def info(dataset: Path, as_json: bool) -> None:
+def info(dataset: str, as_json: bool) -> None:
     """Show a dataset's count, fields, classes, statistics and size."""
     with reporting():
         from dataconv.cli import summary
+        from dataconv.core.remote import locate
         from dataconv.formats.store import Store
 
         manifests = {split: Store(folder).manifest for split, folder in _folders(dataset).items()}
         if not as_json:
-            click.echo(summary.of_datasets(dataset, manifests))
+            click.echo(summary.of_datasets(locate(dataset), manifests))
             return
         facts = {split: summary.as_json(manifest) for split, manifest in manifests.items()}
         count = sum(manifest.count for manifest in manifests.values())
@@ -44,14 +50,14 @@ def info(dataset: Path, as_json: bool) -> None:
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="Default: ./DATASET.png")
 @click.option("--count", type=click.IntRange(1, 400), default=24, help="Samples to show.")
 @debug_option
-def preview(dataset: Path, out: Path | None, count: int) -> None:
+def preview(dataset: str, out: Path | None, count: int) -> None:
     """Draw some samples with their labels, and the class counts."""
     with reporting():
         from dataconv.cli.preview import draw_preview
         from dataconv.formats.store import Store
 
         folder = next(iter(_folders(dataset).values()))
-        out = out or Path(f"{dataset.resolve().name}.png")
+        out = out or Path(f"{Path(dataset).resolve().name}.png")
         draw_preview(Store(folder), str(folder), count, out)
         click.echo(f"Drew {folder} into {out}.")
 
@@ -59,7 +65,7 @@ def preview(dataset: Path, out: Path | None, count: int) -> None:
 @click.command()
 @_dataset
 @debug_option
-def verify(dataset: Path) -> None:
+def verify(dataset: str) -> None:
     """Check every byte of a dataset, and name each damaged file."""
     with reporting():
         from tqdm import tqdm

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import replace
-from pathlib import Path
 
 from dataconv.core.manifest import Field, Manifest
+from dataconv.core.remote import Location
 from dataconv.formats import FORMATS
 
 _MOST_CLASSES = 1000
@@ -16,7 +16,7 @@ _CROP = 224
 _WIDEST_SPREAD = 10
 
 
-def training_snippet(path: Path, manifest: Manifest) -> str:
+def training_snippet(path: Location, manifest: Manifest) -> str:
     x, y = manifest.fields["x"], manifest.fields.get("y")
     dataset_class = FORMATS[manifest.format].dataset_class
     cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,23 @@ from dataconv.converter.report import Report, Trial
 from dataconv.core import columns
 from dataconv.core.dtypes import computable
 from dataconv.core.manifest import Field, Manifest
+from dataconv.core.remote import Location
 from dataconv.core.wording import counted, show_shape, show_size, some
 
 
 def of_conversion(report: Report, seconds: float) -> str:
     if report.trial is not None:
         return _of_trial(report, report.trial)
-    headline = f"Converted {counted(report.count, 'sample')} in {seconds:.1f} s."
-    if report.unchanged:
+    verb = "Converted" if report.written == report.count else "Appended"
+    headline = f"{verb} {counted(report.written, 'sample')} in {seconds:.1f} s."
+    if not report.written:
         headline = "Nothing to do: the dataset is up to date."
     split, manifest = next(iter(report.manifests.items()))
     snippet = training_snippet(report.path / split, manifest)
     return f"{headline}\n\n{of_datasets(report.path, report.manifests)}\n\n{snippet}"
 
 
-def of_datasets(path: Path, manifests: dict[str, Manifest]) -> str:
+def of_datasets(path: Location, manifests: dict[str, Manifest]) -> str:
     blocks = []
     for split, manifest in manifests.items():
         size = f"{show_size(manifest.size)} in {counted(len(manifest.files), 'file')}"

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from dataconv.converter import packing
 from dataconv.converter.gathering import Gathering
 from dataconv.converter.measuring import Packed, measure
 from dataconv.converter.report import Report, Trial, report_missing
+from dataconv.core.remote import Location
 
 _PARTS = 3
 _SAMPLES_SHOWN = 3
 
 
-def dry_run(gathering: Gathering, path: Path) -> Report:
+def dry_run(gathering: Gathering, path: Location) -> Report:
     notes, format = gathering.source.notes, gathering.source.options.to
     whole = True
     with closing(gathering.stage(gathering.source.scratch, None, 1)) as steps:

@@ -7,15 +7,16 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 from dataconv import __version__
 from dataconv.converter import prefetch
+from dataconv.converter.appending import Base
 from dataconv.converter.schema import Schema, decide_schema, is_images
 from dataconv.converter.shapes import Pattern, decide_image_size, decide_shape, drop_misfits, fits
 from dataconv.converter.staging import StagedPart, StageTask, Stamp, stage
 from dataconv.converter.survey import ColumnSurvey, Piece, Survey
 from dataconv.core.errors import BadSample, DataconvError
+from dataconv.core.remote import Location
 from dataconv.core.tasks import has_several, run_in_order
 from dataconv.core.wording import counted, some
 from dataconv.readers.protocol import Part, Reader, Source
@@ -29,6 +30,7 @@ class Gathering:
 
     reader: Reader
     source: Source
+    base: Base | None = None
     pieces: list[Piece] = field(default_factory=list)
     survey: Survey = field(default_factory=dict)
     skipped: dict[str, list[BadSample]] = field(default_factory=dict)
@@ -43,16 +45,17 @@ class Gathering:
     _last_paths: list[str] = field(default_factory=list)
 
     def stage(
-        self, folder: Path, executor: Executor | None, workers: int, window: int = 0
+        self, folder: Location, executor: Executor | None, workers: int, window: int = 0
     ) -> Generator[tuple[float, int]]:
         """Stage the parts, and yield each one's share of the source and number of samples."""
         context = _versions()
         parts = enumerate(self.reader.parts(self.source))
         tasks: Iterator[StageTask] = (
-            StageTask(self.reader, part, number, folder, context) for number, part in parts
+            StageTask(self._prepared(), part, number, folder, context) for number, part in parts
         )
         if executor is not None:
-            self.used_workers, tasks = has_several(tasks)
+            several, tasks = has_several(tasks)
+            self.used_workers = several or bool(self.source.options.scheduler)
         if window:
             tasks = prefetch.prefetched(tasks, window)
         handed_out: deque[Part] = deque()
@@ -70,6 +73,12 @@ class Gathering:
             getattr(tasks, "close", lambda: None)()
         if self._stamped != len(files := self.source.files):
             self.stamp = Stamp.of(files, files.paths)
+
+    def _prepared(self) -> Reader:
+        """Some readers learn only with their first part that they have images."""
+        if self.base is not None:
+            self.base.prepare(self.reader)
+        return self.reader
 
     def _add(self, part: Part, staged: StagedPart) -> tuple[float, int]:
         self._skip(part.split, staged.bad)
@@ -139,10 +148,17 @@ class Gathering:
         for text, count in (+self.tallies).items():
             text = text.replace("{}", f"{count:,}")
             notes.notice(f"{text[0].upper()}{text[1:]}.")
+        if self.base is not None:
+            self.base.check_splits({piece.split for piece in self.pieces})
+            return self.base.schema(self.survey, self.reader, options, notes)
         return decide_schema(self.survey, patterns, self.reader, options, notes)
 
     def _pattern(self, name: str) -> Pattern:
         options, shapes = self.source.options, self.survey[name].shapes
+        if self.base is not None and (known := self.base.fields.get(name)):
+            if name == "y" and not known.shape and shapes.keys() <= {(), (1,)}:
+                return next(iter(shapes))
+            return (None, *known.shape[1:]) if known.is_image else known.shape
         ragged = options.ragged or bool(self.reader.fields) or name not in ("x", "y")
         if name == "x" and is_images(self.reader, options):
             return decide_image_size(shapes, ragged or bool(options.resize))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from dataconv.core.manifest import dataset_folders, read_manifest
 from dataconv.core.natural import natural_key
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
+from dataconv.core.remote import locate
 from dataconv.core.wording import counted, some
 from dataconv.readers.delimited.encoding import decode
 
@@ -109,7 +109,7 @@ def renumber(column: Column, numbers: dict[Any, int]) -> Array:
 
 def read_classes(given: str) -> list[str]:
     """Class names in order, from a text file with a name a line or from another dataset."""
-    path = Path(given)
+    path = locate(given)
     if folders := dataset_folders(path):
         manifests = map(read_manifest, folders.values())
         if classes := next(filter(None, (manifest.classes for manifest in manifests)), None):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,10 +15,11 @@ from dataconv.converter.measuring import Packed, measure
 from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import load_batch
 from dataconv.converter.survey import Piece
-from dataconv.core import columns
+from dataconv.core import columns, system
 from dataconv.core.columns import Batch
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import Field, FileEntry, file_checksum
+from dataconv.core.remote import Location, place
 from dataconv.core.tasks import run_in_order
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Shard
@@ -28,9 +29,18 @@ Stretch = tuple[Piece, int, int]
 
 
 @dataclass(frozen=True)
-class PackTask:
+class Plan:
+    """How shards are written, and where: with no `folder` they are only measured."""
+
     format: str
-    folder: Path
+    shard_size: int
+    folder: Location | None
+    scratch: Location
+
+
+@dataclass(frozen=True)
+class PackTask:
+    plan: Plan
     split: str
     shard: Shard
     stretches: list[Stretch]
@@ -63,15 +73,15 @@ def output_size(pieces: Sequence[Piece], schema: Schema, format: str) -> float:
 
 
 def plan_shards(
-    pieces: Sequence[Piece], schema: Schema, format: str, shard_size: int, folder: Path
+    pieces: Sequence[Piece], schema: Schema, plan: Plan, first_number: int = 0, first: int = 0
 ) -> Iterator[PackTask]:
+    """`first` is the number of the first sample, and `first_number` that of the first shard."""
     fields = fields_of(pieces, schema)
-    sizes = [sample_size(piece, schema, format) for piece in pieces]
-    limit = shard_size if FORMATS[format].sharded else math.inf
-    first = 0
-    for number, stretches in enumerate(_fill(pieces, sizes, limit)):
+    sizes = [sample_size(piece, schema, plan.format) for piece in pieces]
+    limit = plan.shard_size if FORMATS[plan.format].sharded else math.inf
+    for number, stretches in enumerate(_fill(pieces, sizes, limit), first_number):
         shard = Shard(number, first, sum(stop - start for _, start, stop in stretches), fields)
-        yield PackTask(format, folder, pieces[0].split, shard, stretches, schema)
+        yield PackTask(plan, pieces[0].split, shard, stretches, schema)
         first += shard.count
 
 
@@ -94,7 +104,8 @@ def finished_batch(piece: Piece, start: int, stop: int, schema: Schema) -> Batch
     batch = load_batch(piece.path)
     if piece.dropped:
         batch = columns.take_batch(batch, np.delete(np.arange(piece.count), piece.dropped))
-    return schema.finish(columns.take_batch(batch, slice(start, stop)))
+    batch = columns.take_batch(batch, slice(start, stop))
+    return batch if piece.finished else schema.finish(batch)
 
 
 def pack(task: PackTask) -> Packed:
@@ -109,18 +120,20 @@ def pack(task: PackTask) -> Packed:
             packed.add(measured)
             yield batch
 
-    # There may be only one shard, so its writing is shared out too.
-    with ThreadPoolExecutor(2, "dataconv-pack") as threads:
-        for name in FORMATS[task.format].write(task.folder, shard, batches()):
-            path = task.folder / name
-            flushed = threads.submit(flush_to_disk, path)
+    # The task may be running elsewhere too, so it writes in a folder of its own.
+    plan = task.plan
+    beside = plan.scratch if isinstance(plan.scratch, Path) else None
+    with (
+        tempfile.TemporaryDirectory(prefix="writing-", dir=beside) as folder,
+        # There may be only one shard, so its writing is shared out too.
+        ThreadPoolExecutor(2, "dataconv-pack") as threads,
+    ):
+        for name in FORMATS[plan.format].write(Path(folder), shard, batches()):
+            path = Path(folder, name)
+            flushed = threads.submit(system.flush_to_disk, path)
             size, checksum = path.stat().st_size, file_checksum(path)
             packed.files.append(FileEntry(name, shard.number, shard.count, size, checksum))
             flushed.result()
+            if plan.folder is not None:
+                place(path, plan.folder / name)
     return packed
-
-
-def flush_to_disk(path: Path) -> None:
-    """Otherwise a power cut could leave a finished dataset whose files are hollow."""
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())

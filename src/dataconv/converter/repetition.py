@@ -2,7 +2,7 @@
 
 The manifest must be the same for any copy of a source, so it records the options, paths and sizes
 but no times. A digest of the times goes into the manifest's own modification time, below the
-second. Where that is lost (on a copy, or on FAT), the source is converted again and compared.
+second. Where that is lost (a copy, FAT, a bucket), the source is converted again and compared.
 """
 
 from __future__ import annotations
@@ -10,17 +10,16 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from dataconv.converter.staging import Stamp
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import MANIFEST, Manifest, dataset_folders
 from dataconv.core.options import Options
+from dataconv.core.remote import Location
 from dataconv.formats.store import Store
 from dataconv.readers.protocol import Source
-
-_TICKS = 10**7  # NTFS keeps times to 100 ns.
 
 
 def recipe_of(source: Source, stamp: Stamp, splits: Iterable[str]) -> str:
@@ -39,27 +38,24 @@ def side_digest(source: Source) -> int:
     """A digest of the times of what a conversion may read besides the samples."""
     digest = Stamp.of(source.others, source.others.paths[:1000]).digest
     for given in filter(None, (source.options.label_file, source.options.classes)):
-        for path in (Path(given), *(f / MANIFEST for f in dataset_folders(Path(given)).values())):
+        for path in (Path(given), Path(given, MANIFEST), *Path(given).glob(f"*/{MANIFEST}")):
             if path.is_file():
                 digest += hash((path.stat().st_size, path.stat().st_mtime_ns))
     return digest
 
 
-def mark(folder: Path, digest: int) -> None:
-    for dataset in dataset_folders(folder).values():
-        seconds = int((dataset / MANIFEST).stat().st_mtime) - 1
-        time = seconds * 10**9 + digest % _TICKS * 100
-        os.utime(dataset / MANIFEST, ns=(time, time))
-
-
-def is_marked(folder: Path, digest: int) -> bool:
-    times = [(path / MANIFEST).stat().st_mtime_ns for path in dataset_folders(folder).values()]
-    return all(time % 10**9 == digest % _TICKS * 100 for time in times)
-
-
-def whole_datasets(folder: Path) -> dict[str, Manifest]:
+def whole_datasets(folder: Location) -> dict[str, Manifest]:
     """The manifests of an output, by split; none if any of them fails to open."""
     try:
         return {split: Store(path).manifest for split, path in dataset_folders(folder).items()}
     except DataconvError:
         return {}
+
+
+def hold_the_same(one: dict[str, Manifest], other: dict[str, Manifest]) -> bool:
+    """In a bucket, equal shards may have other numbers."""
+
+    def content(manifest: Manifest) -> object:
+        return replace(manifest, files=[]), [(file.size, file.checksum) for file in manifest.files]
+
+    return one.keys() == other.keys() and all(content(one[s]) == content(other[s]) for s in one)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from dataconv.core.columns import Batch
 from dataconv.core.manifest import Manifest
 from dataconv.core.notes import Notes
+from dataconv.core.remote import Location
 from dataconv.core.wording import counted
 
 
@@ -18,11 +18,11 @@ class Report:
     `path`, `count`, `skipped`, `splits`, `guesses` and `notices` are public.
     """
 
-    path: Path
+    path: Location
     guesses: list[str]
     notices: list[str]
     manifests: dict[str, Manifest] = field(repr=False)
-    unchanged: bool = field(default=False, repr=False)
+    written: int = field(default=0, repr=False)
     trial: Trial | None = field(default=None, repr=False)
 
     def __fspath__(self) -> str:
@@ -37,7 +37,7 @@ class Report:
         return sum(manifest.skipped for manifest in self.manifests.values())
 
     @property
-    def splits(self) -> dict[str, Path]:
+    def splits(self) -> dict[str, Location]:
         """The folder of each split, if there are splits."""
         return {split: self.path / split for split in self.manifests if split}
 

@@ -82,7 +82,7 @@ def decide_schema(
             if encoding == TEXT or shape == (1,):
                 encoding, shape = RAW, ()
         if name == "x" and is_images(reader, options):
-            shape = (_count_channels(column, options, notes), *shape[1:])
+            shape = (count_channels(column, options, notes), *shape[1:])
         fields[name] = Field(dtype or _common_dtype(name, column, notes), shape, encoding)
 
     x, known = fields["x"], reader.fields.get("x", fields["x"])
@@ -114,7 +114,7 @@ def _labelling(
     return decide_labels(column, shape, reader.classes, options, notes)
 
 
-def _count_channels(column: ColumnSurvey, options: Options, notes: Notes) -> int:
+def count_channels(column: ColumnSurvey, options: Options, notes: Notes) -> int:
     if len(column.dtypes) > 1:
         raise DataconvError(
             f"Expected images of one depth, found {_dtypes_in(column)}, whose whites differ. "
@@ -125,8 +125,8 @@ def _count_channels(column: ColumnSurvey, options: Options, notes: Notes) -> int
         return 3 if options.mode == "rgb" else 1
     if grey:
         notes.notice(
-            f"{counted(grey, 'grey image')} among {column.shapes.total() - grey:,} in colour get "
-            "three equal channels. For one channel throughout, give --mode gray."
+            f"Giving three equal channels to {counted(grey, 'grey image')}, as there are also "
+            f"{column.shapes.total() - grey:,} in colour. For one channel, give --mode gray."
         )
     return 3
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dataconv.core.columns import Batch, Ragged
+from dataconv.core.remote import Location, Url, write_whole
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
-def save_batch(path: Path, batch: Batch) -> None:
-    arrays = {}
+def save_batch(path: Location, batch: Batch) -> None:
+    arrays: dict[str, Any] = {}
     for name, column in batch.items():
         if isinstance(column, Ragged):
             arrays[f"{name}/{column.encoding}"] = column.values
@@ -21,12 +23,13 @@ def save_batch(path: Path, batch: Batch) -> None:
             arrays[f"shapes of {name}"] = column.shapes
         else:
             arrays[f"{name}/"] = column
-    np.savez(path, **arrays)  # type: ignore[arg-type]
+    write_whole(path, lambda file: np.savez(file, **arrays))
 
 
-def load_batch(path: Path) -> Batch:
+def load_batch(path: Location) -> Batch:
     batch: Batch = {}
-    with np.load(path, allow_pickle=False) as arrays:
+    file = io.BytesIO(path.read_bytes()) if isinstance(path, Url) else path
+    with np.load(file, allow_pickle=False) as arrays:
         for entry in arrays.files:
             name, slash, encoding = entry.partition("/")
             if encoding:

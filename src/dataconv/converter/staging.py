@@ -10,7 +10,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from dataconv.converter.conforming import conform
 from dataconv.converter.scratch import UNREADABLE, load_batch, save_batch
@@ -18,6 +17,7 @@ from dataconv.converter.survey import Piece, Survey, summarise
 from dataconv.core.columns import Batch, length_of
 from dataconv.core.errors import BadSample
 from dataconv.core.files import Files
+from dataconv.core.remote import Location, write_whole
 from dataconv.readers.protocol import Found, Part, Reader, Tally
 
 
@@ -48,15 +48,15 @@ class StageTask:
     reader: Reader
     part: Part
     number: int
-    folder: Path
+    folder: Location
     context: str
 
     @property
-    def record(self) -> Path:
+    def record(self) -> Location:
         """Written last: the part is staged if and only if this exists."""
         return self.folder / f"{self.number}.json"
 
-    def batch_path(self, number: int) -> Path:
+    def batch_path(self, number: int) -> Location:
         return self.folder / f"{self.number}-{number}.npz"
 
 
@@ -73,7 +73,7 @@ class StagedPart:
 def stage(task: StageTask) -> StagedPart:
     """Bad samples are always recorded and never raised, so --skip-bad changes no staged part."""
     files = task.part.files
-    staged = StagedPart(redone=task.record.exists())
+    staged = StagedPart(redone=task.record.is_file())
     # Many small files are stamped as they are read. A large one might change meanwhile.
     stamp_first = staged.redone or len(files) == 1
     if stamp_first:
@@ -81,7 +81,7 @@ def stage(task: StageTask) -> StagedPart:
     if staged.redone:
         if (earlier := _reuse(task, staged.stamp)) is not None:
             return earlier
-        task.record.unlink()
+        task.record.unlink(missing_ok=True)
     for found in _read(task):
         if isinstance(found, BadSample):
             staged.bad.append(found)
@@ -104,7 +104,7 @@ def stage(task: StageTask) -> StagedPart:
     }
     # A file that can't be opened may become readable with no change to its size or time.
     if not any(bad.problem.startswith("it can't be read") for bad in staged.bad):
-        task.record.write_text(json.dumps(record))
+        write_whole(task.record, lambda file: file.write(json.dumps(record).encode()))
     return staged
 
 
@@ -129,7 +129,7 @@ def _read(task: StageTask) -> Iterator[Found]:
 
 def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:
     try:
-        record = json.loads(task.record.read_text())
+        record = json.loads(task.record.read_bytes())
         if record["fingerprint"] != _fingerprint(task, stamp):
             return None
         staged = StagedPart(stamp, reused=True, tallies=Counter(record["tallies"]))
@@ -148,7 +148,7 @@ def _fingerprint(task: StageTask, stamp: Stamp) -> str:
     pickler = pickle.Pickler(buffer, pickle.HIGHEST_PROTOCOL)
     # Without its memo, a pickle depends on values and not on which objects are shared.
     pickler.fast = True
-    where = part.files.paths and part.files.tree.local(part.files.paths[0])
+    where = part.files.paths and part.files.tree.location(part.files.paths[0])
     pickler.dump(
         (task.context, task.reader, where, part.files.paths, part.split, part.detail, stamp)
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from dataconv.core import columns
 from dataconv.core.columns import TEXT, Batch, Column, Ragged
 from dataconv.core.dtypes import DType, computable
+from dataconv.core.remote import Location
 from dataconv.readers.protocol import CATEGORY
 
 MOST_CLASSES = 1_000_000
@@ -57,14 +57,18 @@ class ColumnSurvey:
 
 @dataclass(frozen=True)
 class Piece:
-    """One staged batch. `shapes` has None for a column whose samples differ."""
+    """One staged batch. `shapes` has None for a column whose samples differ.
 
-    path: Path
+    A `finished` one has had the schema applied.
+    """
+
+    path: Location
     split: str
     count: int
     sizes: dict[str, int]
     shapes: dict[str, Shape | None]
     dropped: tuple[int, ...] = ()
+    finished: bool = False
 
     @property
     def kept(self) -> int:
@@ -74,7 +78,7 @@ class Piece:
 Survey = dict[str, ColumnSurvey]
 
 
-def summarise(path: Path, split: str, batch: Batch) -> tuple[Piece, Survey]:
+def summarise(path: Location, split: str, batch: Batch) -> tuple[Piece, Survey]:
     stored = {name: column for name, column in batch.items() if not name.startswith("_")}
     survey = {name: ColumnSurvey.of(column, name == "y") for name, column in stored.items()}
     shapes = {

@@ -51,12 +51,13 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         try:
-            send(results, _run(waiting.get()))
+            send(results, run_call(waiting.get()))
         except OSError:
             os._exit(0)
 
 
-def _run(call: bytes) -> bytes:
+def run_call(call: bytes) -> bytes:
+    """A pickled call's result and error, pickled."""
     try:
         function, args, kwargs = pickle.loads(call)
         return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)

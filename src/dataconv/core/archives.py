@@ -14,11 +14,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from dataconv.core.compression import check_growth, unpacked
 from dataconv.core.errors import BadSample
 from dataconv.core.files import Folder, Tree, is_clutter
+from dataconv.core.ranged import RangedFile
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 SUFFIXES = (".zip", *TAR_SUFFIXES)
@@ -91,7 +92,7 @@ class Archive(Tree):
 
 def open_member(file: IO[bytes], member: Member, owns: bool = False) -> IO[bytes]:
     if member.method == _IN_TAR:
-        return io.BufferedReader(_Window(file, member.start, member.size, owns))
+        return io.BufferedReader(_window(file, member.start, member.size, owns))
     check_growth(member.packed_size, member.size)
     file.seek(member.start)
     if len(header := file.read(30)) < 30 or not header.startswith(b"PK\3\4"):
@@ -101,7 +102,7 @@ def open_member(file: IO[bytes], member: Member, owns: bool = False) -> IO[bytes
     info.compress_type, info.CRC = member.method, member.crc
     info.compress_size, info.file_size = member.packed_size, member.size
     # A ZipFile would read the whole list of members again in each worker.
-    packed = _Window(file, start, member.packed_size, owns)
+    packed = _window(file, start, member.packed_size, owns)
     try:
         return _ZipMember(packed, "r", info, None, True)  # type: ignore[return-value]
     except NotImplementedError:
@@ -116,33 +117,14 @@ class _ZipMember(zipfile.ZipExtFile):
             raise BadSample(f"the zip is damaged ({error}). Download or copy it again") from error
 
 
-class _Window(io.RawIOBase):
+def _window(file: IO[bytes], start: int, size: int, owns: bool) -> RangedFile:
     """A stretch of a file as a file of its own. Several may share one file."""
 
-    def __init__(self, file: IO[bytes], start: int, size: int, owns: bool) -> None:
-        self.file, self.start, self.size, self.owns, self.position = file, start, size, owns, 0
+    def read_range(offset: int, count: int) -> bytes:
+        file.seek(start + offset)
+        return file.read(count)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = max(0, offset + (0, self.position, self.size)[whence])
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        self.file.seek(self.start + self.position)
-        data = self.file.read(max(0, min(len(buffer), self.size - self.position)))
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
-
-    def close(self) -> None:
-        if self.owns:
-            self.file.close()
-        super().close()
+    return RangedFile(read_range, size, file.close if owns else lambda: None)
 
 
 def zip_members(file: IO[bytes]) -> Iterator[tuple[str, Member]]:

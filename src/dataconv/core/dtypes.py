@@ -36,6 +36,15 @@ def is_whole(dtype: DType) -> bool:
     return dtype.kind in "biu"
 
 
+def holds_exactly(dtype: DType, other: DType) -> bool:
+    """Whether every value of `other` is one of `dtype`."""
+    if BFLOAT16 in (dtype, other):
+        return dtype == other or (other == BFLOAT16 and holds_exactly(dtype, DTYPES["float32"]))
+    return bool(np.can_cast(other, dtype)) and not (
+        dtype.kind == "f" != other.kind and other.itemsize == 8
+    )
+
+
 def computable(values: Array) -> Array:
     """The same numbers in a dtype that NumPy can compute with."""
     if values.dtype != BFLOAT16:

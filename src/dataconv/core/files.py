@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import IO
+from typing import IO, ClassVar
 
 import numpy as np
 
@@ -45,6 +45,9 @@ def suffix_of(path: str) -> str:
 class Tree(ABC):
     """Files by relative path, with forward slashes. It can be pickled."""
 
+    # How many files are worth reading at once.
+    readers: ClassVar[int] = 1
+
     @abstractmethod
     def show(self, path: str) -> str:
         """The file as a message should name it."""
@@ -64,6 +67,10 @@ class Tree(ABC):
     def local(self, path: str) -> str | None:
         """The path that the operating system knows the file by, if any."""
         return None
+
+    def location(self, path: str) -> str | None:
+        """The file's own path or URL, if it has one."""
+        return self.local(path)
 
     def narrowed(self, paths: Sequence[str]) -> Tree:
         """A tree with at least these files that is cheap to send to a worker."""
@@ -163,6 +170,14 @@ class Mounts(Tree):
     def local(self, path: str) -> str | None:
         tree, rest = self._find(path)
         return tree.local(rest)
+
+    def location(self, path: str) -> str | None:
+        tree, rest = self._find(path)
+        return tree.location(rest)
+
+    @property
+    def readers(self) -> int:  # type: ignore[override]
+        return max((tree.readers for tree in self.trees.values()), default=1)
 
     def narrowed(self, paths: Sequence[str]) -> Tree:
         trees = {}

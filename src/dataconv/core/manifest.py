@@ -14,6 +14,7 @@ from dataconv.core.columns import ENCODINGS, IMAGE, RAW, TEXT
 from dataconv.core.dtypes import DTYPES, DType
 from dataconv.core.errors import DataconvError
 from dataconv.core.natural import natural_key
+from dataconv.core.remote import Location, locate
 
 FORMAT_VERSION = 1
 FORMAT_NAMES = ("shards", "memmap", "webdataset")
@@ -103,10 +104,10 @@ def _checksum(data: bytes) -> str:
     return f"{zlib.crc32(data):08x}"
 
 
-def file_checksum(path: Path) -> str:
+def file_checksum(path: Location) -> str:
     crc = 0
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(1 << 20):
+    with path.open("rb") as file:
+        while block := file.read(1 << 20 if isinstance(path, Path) else 1 << 24):
             crc = zlib.crc32(block, crc)
     return f"{crc:08x}"
 
@@ -117,7 +118,7 @@ def is_intact(data: bytes) -> bool:
     return data.startswith(signature)
 
 
-def dataset_folders(folder: Path) -> dict[str, Path]:
+def dataset_folders(folder: Location) -> dict[str, Location]:
     """The datasets in an output, by split. One without splits has the name ''."""
     if (folder / MANIFEST).is_file():
         return {"": folder}
@@ -129,11 +130,14 @@ def split_order(name: str) -> tuple[int, str]:
     return {"train": 0, "test": 2}.get(name, 1), natural_key(name)
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Location) -> Manifest:
     path = folder / MANIFEST
-    if not path.is_file():
-        raise DataconvError(_explain_absence(folder))
-    return parse_manifest(path.read_bytes(), str(path))
+    try:
+        if not path.is_file():
+            raise DataconvError(_explain_absence(folder))
+        return parse_manifest(path.read_bytes(), str(path))
+    except OSError as error:
+        raise DataconvError(f"{path} can't be read: {error.strerror or error}.") from error
 
 
 def parse_manifest(data: bytes, where: str) -> Manifest:
@@ -148,19 +152,21 @@ def parse_manifest(data: bytes, where: str) -> Manifest:
         _require(version >= 1, f"expected a format_version from 1, found {version}")
         manifest = _parse(entries)
         # A copy that was only reformatted, or given further entries, still says the same.
-        same_meaning = json.loads(manifest.to_bytes())["checksum"] == entries["checksum"]
-        _require(is_intact(data) or same_meaning, "its content does not match its checksum")
+        is_right = (
+            is_intact(data) or json.loads(manifest.to_bytes())["checksum"] == entries["checksum"]
+        )
+        _require(is_right, "its content does not match its checksum")
     except (KeyError, ValueError, RecursionError) as error:
         problem = f"the entry {error} is missing" if isinstance(error, KeyError) else error
         raise DataconvError(f"{where} is damaged: {problem}. {RESTORE}") from error
     return manifest
 
 
-def _explain_absence(folder: Path) -> str:
+def _explain_absence(folder: Location) -> str:
     if splits := dataset_folders(folder):
         choices = ", ".join(repr(path.as_posix()) for path in splits.values())
         return f"{folder} holds the splits {', '.join(splits)}. Open one of them: {choices}."
-    if Path(f"{folder}.partial").is_dir() or folder.suffix == ".partial":
+    if locate(f"{folder}.partial").is_dir() or folder.name.endswith(".partial"):
         return f"The conversion into {folder} is unfinished. Run the same command to resume it."
     if not folder.exists():
         return f"{folder} does not exist (the current folder is {Path.cwd()}). Check the path."
@@ -186,6 +192,9 @@ def _parse(entries: dict[str, Any]) -> Manifest:
         _typed(entries["recipe"], str, "recipe"),
     )
     _require({"x", "key"} <= fields.keys(), "expected the fields x and key")
+    _require(len({f.path for f in manifest.files}) == len(manifest.files), "it lists a file twice")
+    for names in (manifest.classes, *(own.columns for own in manifest.fields.values())):
+        _require(all(isinstance(name, str) for name in names or ()), "a name is no string")
     total = sum(files[0].count for files in manifest.shards())
     _require(total == manifest.count > 0, f"count is {manifest.count}, but the files hold {total}")
     return manifest

@@ -60,7 +60,12 @@ class Options:
     store: str | None = None
     quality: int | None = None
 
+    shuffle: bool = False
+    seed: int = 0
+
     skip_bad: bool = False
+    append: bool = False
+    scheduler: str | None = None
     overwrite: bool = False
     workers: int | None = None
     shard_size: int = 256_000_000
@@ -87,6 +92,10 @@ class Options:
             raise UsageError("--label-regex excludes --label-from none. Give one.")
         if self.delimiter is not None and self.delimiter == self.decimal:
             raise UsageError("--delimiter and --decimal must differ.")
+        if self.append and self.overwrite:
+            raise UsageError("--append excludes --overwrite. Give one.")
+        if self.append and self.to == "memmap":
+            raise UsageError("A memmap can't grow. For --append, convert --to shards.")
         if self.store == "original" and (self.resize or self.crop):
             raise UsageError("--store original excludes --resize and --crop. Give --store jpeg.")
         if self.quality and (self.quality > 100 or self.store in ("raw", "original")):
@@ -98,7 +107,7 @@ class Options:
 
     def for_result(self) -> Options:
         """Without the options that only say how to get to the result."""
-        return replace(self, skip_bad=False, overwrite=False, workers=None, dry_run=False)
+        return replace(self, **{name: getattr(Options, name) for name in _MEANS})
 
     def for_reading(self) -> Options:
         """Without the options that matter only once everything has been read."""
@@ -112,7 +121,8 @@ TEXT_OPTIONS = frozenset({"delimiter", "decimal", "header", "row_names", "skip_r
 LABEL_OPTIONS = frozenset({"label", "label_from", "label_regex", "label_file"})
 # The converter applies all other options, whatever the reader.
 READERS_OWN = TEXT_OPTIONS | LABEL_OPTIONS | {"features", "drop", "each"}
-_PACKING_ONLY = ("to", "shard_size", "ragged", "reindex_labels", "classes", "include", "exclude")
+_MEANS = ("skip_bad", "append", "overwrite", "workers", "scheduler", "dry_run")
+_PACKING_ONLY = "to shard_size ragged reindex_labels classes include exclude shuffle seed".split()
 
 
 def flag(name: str) -> str:
@@ -213,6 +223,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "mode": _choice("rgb", "gray"),
     "store": _choice("raw", "jpeg", "original"),
     "quality": _at_least(1),
+    "seed": _at_least(0),
     "workers": _at_least(1),
     "shard_size": parse_size,
 }

@@ -12,6 +12,8 @@ from dataconv.core.dtypes import Array, computable
 
 # Small enough for the float64 copy to stay in the processor's cache.
 _CHUNK = 1 << 16
+# float32 holds the sum of this many squares of bytes exactly.
+_EXACT_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,12 @@ def channel_sums(pixels: Array) -> Array:
     """A row for `Moments.of_sums` for red, green and blue, from 8-bit (height, width, channels)."""
     height, width, channels = pixels.shape
     # Down the columns first, where NumPy works on whole rows at once.
-    rows, wide = pixels.reshape(height, -1), np.uint32 if height <= _CHUNK else np.int64
-    squares = np.square(rows, dtype=np.uint16).sum(axis=0, dtype=wide)
-    figures = rows.min(axis=0), rows.max(axis=0), rows.sum(axis=0, dtype=wide), squares
-    low, high, total, squared = (
-        np.array(figures, np.int64).reshape(4, width, channels).swapaxes(1, 2).copy()
-    )
+    rows, figures = pixels.reshape(height, -1), np.zeros((4, width * channels), np.int64)
+    figures[:2] = rows.min(axis=0), rows.max(axis=0)
+    for start in range(0, height, _EXACT_ROWS):
+        some = rows[start : start + _EXACT_ROWS].astype(np.float32)
+        figures[2] += (np.ones(len(some), np.float32) @ some).astype(np.int64)
+        figures[3] += np.einsum("ij,ij->j", some, some).astype(np.int64)
+    low, high, total, squared = figures.reshape(4, width, channels).swapaxes(1, 2).copy()
     sums = [[height * width] * channels, low.min(1), high.max(1), total.sum(1), squared.sum(1)]
     return np.broadcast_to(np.array(sums).T, (3, 5))

@@ -77,6 +77,18 @@ def start_reading(path: str, size: int) -> None:
         os.close(descriptor)
 
 
+def expect_reading(file: IO[bytes], start: int, size: int) -> None:
+    """Have the system read just this range, rather than guess at what follows it."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Otherwise a power cut could leave a finished dataset whose files are hollow."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
 def map_file(file: IO[bytes], size: int) -> Array:
     """A read-only view of a file's bytes, which lasts after the file is closed."""
     if sys.platform == "win32":

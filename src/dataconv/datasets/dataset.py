@@ -6,7 +6,6 @@ import operator
 import os
 import struct
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -19,6 +18,7 @@ from dataconv.core.errors import BadSample, DataconvError, UsageError
 from dataconv.core.images.editing import square
 from dataconv.core.manifest import Field, read_manifest
 from dataconv.core.options import parse_image_size
+from dataconv.core.remote import locate
 from dataconv.core.wording import counted, show_shape
 from dataconv.datasets.collation import FinishedBatch, Sample, collate_samples
 from dataconv.datasets.images import ImageReading, to_pil
@@ -36,7 +36,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
     """The samples of a converted dataset, as tuples of tensors.
 
     Args:
-        path: the folder that `dataconv convert` wrote.
+        path: the folder or URL that `dataconv convert` wrote.
         fields: what a sample holds, in order. By default `x`, and `y` if there are labels.
             `key` is the sample's source file, and `x_length` the length of a ragged `x`.
         dtype: what `x` is cast to on reading.
@@ -65,7 +65,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         fast_decode: bool = False,
         pil: bool = False,
     ) -> None:
-        self._store = Store(Path(path).expanduser())
+        self._store = Store(locate(path))
         manifest = self._store.manifest
         if manifest.format != self.format:
             raise DataconvError(
@@ -153,6 +153,10 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             self._images or self._has_transforms() or self._overrides_getitem()
         )
 
+    def _only_decodes(self) -> bool:
+        """Whether a batch is images, made by no code of the user's."""
+        return bool(self._images) and not (self._has_transforms() or self._overrides_getitem())
+
     def _is_random(self) -> bool:
         return self._images is not None and self._images.random_crop
 
@@ -234,7 +238,7 @@ class TarDataset(ConvertedDataset):
 def open(path: str | os.PathLike[str], **options: Any) -> ConvertedDataset:
     """Open a converted dataset of any format. The options are those of `ShardDataset`."""
     classes = {kind.format: kind for kind in (ShardDataset, MemmapDataset, TarDataset)}
-    return classes[read_manifest(Path(path).expanduser()).format](path, **options)
+    return classes[read_manifest(locate(path)).format](path, **options)
 
 
 def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any]:

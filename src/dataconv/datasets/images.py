@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +18,13 @@ from dataconv.core import system
 from dataconv.core.columns import IMAGE
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
-from dataconv.core.images.decoding import decode, jpeg_orientation
+from dataconv.core.images.decoding import decode, jpeg_orientation, jpeg_top
 from dataconv.core.images.editing import Size, centre, overlap
 from dataconv.core.manifest import Field
 from dataconv.datasets.tensors import torch_seeded
 
+# How many batches are read side by side, sharing the processors with this thread's.
+BATCHES_AT_ONCE = ContextVar("dataconv batches at once", default=1)
 _MOST_THREADS = 16
 # Less work than this takes no longer than starting a thread, or is mostly Python's.
 _PIXELS_A_THREAD = 400_000
@@ -39,26 +43,27 @@ class ImageReading:
         """The images stacked, or as a list if they differ in size. Raises BadSample."""
         sizes = shapes[:, 1:]
         size = self.crop or (None if None in field.shape else field.shape[1:])
-        dtype = field.stored_dtype
+        dtype, corners = field.stored_dtype, self._corners(sizes, random)
+        if self.crop and field.encoding != IMAGE and (sizes >= self.crop).all():
+            return _cropped_at_once(pieces, shapes, corners, self.crop)
         images: Any = (
             np.empty((len(pieces), field.shape[0], *size), dtype)
             if size
             else [np.empty(shape, dtype) for shape in shapes.tolist()]
         )
-        corners = self._corners(sizes, random).tolist()
-        all_shapes, jobs = shapes.tolist(), iter(range(len(pieces)))
+        all_shapes, all_corners, jobs = shapes.tolist(), corners.tolist(), iter(range(len(pieces)))
         # One spare pixel, since `_planes` reads a little past the last.
         room = 4 * int(sizes.prod(axis=1).max()) + 4
 
         def work() -> None:
             scratch = np.empty(room * (field.encoding == IMAGE), np.uint8)
             for row in jobs:
-                shape, (top, left), target = all_shapes[row], corners[row], images[row]
+                shape, (top, left), target = all_shapes[row], all_corners[row], images[row]
+                _, height, width = target.shape
                 if field.encoding == IMAGE:
-                    image = self._decoded(pieces[row], shape, scratch)
+                    image = self._decoded(pieces[row], shape, top + height, scratch)
                 else:
                     image = pieces[row].reshape(shape)
-                _, height, width = target.shape
                 if top < 0 or left < 0 or top + height > shape[1] or left + width > shape[2]:
                     rows, to_rows = overlap(top, shape[1], height)
                     cells, to_cells = overlap(left, shape[2], width)
@@ -82,25 +87,46 @@ class ImageReading:
         spare, random = sizes - self.crop, random or torch_seeded()
         return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
 
-    def _decoded(self, file: Array, shape: list[int], scratch: Array) -> Array:
-        """Channels first. The low bytes of the values are the pixels."""
+    def _decoded(self, file: Array, shape: list[int], rows: int, scratch: Array) -> Array:
+        """At least the top `rows`, channels first. The low bytes of the values are the pixels."""
         channels, height, width = shape
-        if file[:1].tobytes() == b"\xff" and jpeg_orientation(file.data) in (None, 1):
-            try:
-                colours = "RGBX" if channels == 3 else "GRAY"
+        if file[0] == 0xFF and jpeg_orientation(file.data) in (None, 1):
+            # A last row's exact colours depend on the two rows below it.
+            rows += 0 if self.fast_decode else 2
+            top = jpeg_top(file.data, rows) if rows < height else None
+            colours = "RGBX" if channels == 3 else "GRAY"
+            # Slightly flawed files take the way that the conversion took.
+            with suppress(ValueError):
                 pixels: Array = simplejpeg.decode_jpeg(
-                    file.data, colours, self.fast_decode, buffer=scratch
+                    top or file.data, colours, self.fast_decode, buffer=scratch, strict=not top
                 )
-                if pixels.shape[:2] == (height, width):
+                if pixels.shape[:2] == (rows if top else height, width):
                     return (
-                        _planes(scratch, height, width) if channels == 3 else pixels[None, ..., 0]
+                        _planes(scratch, len(pixels), width)
+                        if channels == 3
+                        else pixels[None, ..., 0]
                     )
-            except ValueError:
-                pass  # Slightly flawed files take the way that the conversion took.
         image = decode(file.tobytes()).transpose(2, 0, 1)
         if image.shape[1:] != (height, width) or len(image) > channels:
             raise BadSample(f"expected an image of shape {tuple(shape)}, found {image.shape}")
         return image
+
+
+def _cropped_at_once(pieces: list[Array], shapes: Array, corners: Array, size: Size) -> Array:
+    """One gather of all the crops' rows, for which NumPy lets other threads run throughout."""
+    dtype, (height, width) = pieces[0].dtype, size
+    starts = np.array([piece.__array_interface__["data"][0] for piece in pieces])
+    lowest, run = int(starts.min()), width * dtype.itemsize
+    span = int(starts.max()) - lowest + pieces[starts.argmax()].nbytes
+    # Between the images this has holes, which must not be read.
+    runs = np.ndarray(
+        span - run + 1, f"V{run}", np.asarray(system.Memory(lowest, span)), strides=(1,)
+    )
+    rows = corners[:, :1] + np.arange(shapes[0, 0]) * shapes[:, 1:2]
+    firsts = (starts - lowest)[:, None] + (rows * shapes[:, 2:] + corners[:, 1:]) * dtype.itemsize
+    steps = np.arange(height) * shapes[:, 2:] * dtype.itemsize
+    gathered: Array = runs[firsts[:, :, None] + steps[:, None]]
+    return gathered.view(dtype).reshape(len(pieces), -1, height, width)
 
 
 def _planes(rgbx: Array, height: int, width: int) -> Array:
@@ -111,7 +137,8 @@ def _planes(rgbx: Array, height: int, width: int) -> Array:
 def _on_threads(work: Callable[[], None], wanted: int) -> None:
     """The threads last for one batch, so that none is left behind or lost in a fork."""
     worker = get_worker_info()
-    allowed = min(_MOST_THREADS, system.usable_cpus() // (worker.num_workers if worker else 1))
+    sharers = worker.num_workers if worker else BATCHES_AT_ONCE.get()
+    allowed = min(_MOST_THREADS, system.usable_cpus() // sharers)
     faults: list[BaseException] = []
 
     def guarded() -> None:

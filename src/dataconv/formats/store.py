@@ -2,48 +2,44 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dataconv.core import system
 from dataconv.core.columns import Batch, Column, Ragged, concatenate, offsets_of
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import RESTORE, FileEntry, Manifest, read_manifest
+from dataconv.core.remote import Location
 from dataconv.formats import FORMATS
+from dataconv.formats.access import access_to
+from dataconv.formats.indexing import FieldIndex
 from dataconv.formats.layout import LayoutError, Placement
-from dataconv.formats.mapping import MappedField, MappedFiles
 from dataconv.formats.ranges import read_rows
 
 
 class Store:
     """Opening checks every size, header and offset, so that no later read can leave its file."""
 
-    # Two readers slow each other on a hard disk.
-    readers = 1
-
-    def __init__(self, folder: Path, opened_as: Manifest | None = None) -> None:
+    def __init__(self, folder: Location, opened_as: Manifest | None = None) -> None:
         self.manifest = read_manifest(folder)
         if opened_as is not None:
             if not set(opened_as.files) <= set(self.manifest.files):
                 raise DataconvError(f"{folder} was replaced after it was opened. Open it again.")
             self.manifest = opened_as
-        self.folder = folder.absolute()
-        self._maps = {file.path: _map(folder, file) for file in self.manifest.files}
-        self._opened = {name: os.stat(os.path.join(folder, name)) for name in self._maps}
-        self._space = MappedFiles(self._maps)
+        self.folder = folder.absolute() if isinstance(folder, Path) else folder
+        self._access = access_to(folder, self.manifest.files)
+        self.readers = self._access.readers
         shards = self.manifest.shards()
         self.shard_starts = offsets_of([files[0].count for files in shards])
         try:
-            self.placements = [self._locate(files) for files in shards]
+            self.placements = self._access.map(self._locate, shards)
         except LayoutError as error:
             file, problem = error.args
             raise DataconvError(f"{folder / file} is damaged: {problem}. {RESTORE}") from None
-        self._mapped: dict[str, MappedField] = {}
+        self._indexes: dict[str, FieldIndex] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder, self.manifest)
@@ -69,12 +65,12 @@ class Store:
         outside = rows[(rows < -len(self)) | (rows >= len(self))]
         return IndexError(f"index {outside[0]} is outside the {len(self)} samples")
 
-    def _field(self, name: str) -> MappedField:
-        if name not in self._mapped:
+    def _field(self, name: str) -> FieldIndex:
+        if name not in self._indexes:
             places = [shard[name] for shard in self.placements]
             field = self.manifest.fields[name]
-            self._mapped[name] = MappedField(self._space, field, places, self.shard_starts)
-        return self._mapped[name]
+            self._indexes[name] = FieldIndex(self._access, field, places, self.shard_starts)
+        return self._indexes[name]
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Batch:
         """A run of samples, in large reads that leave nothing mapped."""
@@ -84,7 +80,7 @@ class Store:
             shard = int(self.shard_starts.searchsorted(start, "right")) - 1
             first, end = self.shard_starts[shard : shard + 2].tolist()
             rows = slice(start - first, min(stop, end) - first)
-            batches.append(read_rows(self.placements[shard], fields, rows, self._read_through))
+            batches.append(read_rows(self.placements[shard], fields, rows, self._access.read))
             start = min(stop, end)
         return {name: concatenate([batch[name] for batch in batches]) for name in names}
 
@@ -115,49 +111,13 @@ class Store:
         places = (shard[name] for shard in self.placements for name in names)
         return max(1, sum({(p.file, p.start, p.size): p.size for p in places}.values()) / len(self))
 
-    def _read_through(self, file: str, start: int, size: int) -> Array:
-        path, data = self.folder / file, np.empty(size, np.uint8)
-        try:
-            with path.open("rb") as handle:
-                if not os.path.samestat(os.fstat(handle.fileno()), self._opened[file]):
-                    raise DataconvError(f"{path} was replaced after it was opened. Open it again.")
-                handle.seek(start)
-                if handle.readinto(data.data) < size:
-                    raise DataconvError(f"{path} was cut short after it was opened. {RESTORE}")
-        except OSError as error:
-            raise DataconvError(f"{path} can't be read: {error.strerror or error}.") from error
-        return data
-
-    def _read(self, file: str, start: int, size: int) -> Array:
-        return self._maps[file][start : start + size]
-
     def _locate(self, files: list[FileEntry]) -> dict[str, Placement]:
         if files[0].count == 0:
             raise LayoutError(files[0].path, "the manifest gives it no samples")
         fields = self.manifest.fields
-        placements = FORMATS[self.manifest.format].locate(files, fields, self._read)
+        placements = FORMATS[self.manifest.format].locate(files, fields, self._access.peek)
         for name, placement in placements.items():
             if not placement.is_sound(fields[name]):
                 paths = ", ".join(file.path for file in files)
                 raise LayoutError(placement.file, f"the offsets of {name} in {paths} are wrong")
         return placements
-
-
-def size_problem(folder: Path, file: FileEntry, found: int | None) -> str | None:
-    if found is None:
-        return f"{folder / file.path} is missing"
-    if found != file.size or found == 0:
-        state = "cut short" if found < file.size else "damaged"
-        return f"{folder / file.path} is {state}: expected {file.size:,} bytes, found {found:,}"
-    return None
-
-
-def _map(folder: Path, file: FileEntry) -> Array:
-    try:
-        with open(os.path.join(folder, file.path), "rb", buffering=0) as handle:
-            problem = size_problem(folder, file, os.fstat(handle.fileno()).st_size)
-            if problem is None:
-                return system.map_file(handle, file.size)
-    except FileNotFoundError:
-        problem = size_problem(folder, file, None)
-    raise DataconvError(f"{problem}. {RESTORE}")

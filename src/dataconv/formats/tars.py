@@ -18,7 +18,7 @@ from dataconv.core import columns
 from dataconv.core.columns import IMAGE, TEXT, Batch, Column, Ragged
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field, FileEntry
-from dataconv.formats.flat import bytes_of, place_flat
+from dataconv.formats.flat import bytes_of, flatten, place_flat
 from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
 from dataconv.formats.memmap import npy_header
 from dataconv.formats.shards import read_safetensors_header, write_safetensors
@@ -41,7 +41,9 @@ class Tars:
     def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
         names = [f"shard-{shard.number:05d}.{suffix}" for suffix in ("tar", "index")]
         with (folder / names[0]).open("wb") as tar:
-            write_safetensors(folder / names[1], _write_members(tar, shard, batches), shard.count)
+            write_safetensors(
+                folder / names[1], flatten(_write_members(tar, shard, batches)), shard.count
+            )
             tar.write(bytes(2 * _BLOCK + -(tar.tell() + 2 * _BLOCK) % tarfile.RECORDSIZE))
         return names
 
@@ -54,7 +56,7 @@ class Tars:
         find = read_safetensors_header(index, read)
         placements = {}
         for name, field in fields.items():
-            if _is_class_number(name, field):
+            if _is_copied(name, field):
                 placements[name] = place_flat(name, field, tar.count, find, read)
                 continue
             spans = find(f"{name}.spans").table((tar.count, 2), read)
@@ -73,8 +75,13 @@ def _overhead(field: Field) -> int:
 
 
 def _is_class_number(name: str, field: Field) -> bool:
-    """Such a label is text in the tar, as WebDataset users expect, so the index has a copy."""
+    """Such a label is text in the tar, as WebDataset users expect."""
     return name == "y" and field.dtype == "int64" and field.shape == ()
+
+
+def _is_copied(name: str, field: Field) -> bool:
+    """The index has these fields too, so that they can be read without the whole tar."""
+    return name == "key" or _is_class_number(name, field)
 
 
 @dataclass(frozen=True)
@@ -118,16 +125,15 @@ class _Members:
         )
 
 
-def _write_members(
-    tar: IO[bytes], shard: Shard, batches: Iterable[Batch]
-) -> Iterator[tuple[str, Array]]:
-    """Write the samples, and yield the index's arrays as they become known."""
+def _write_members(tar: IO[bytes], shard: Shard, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Write the samples, and yield the index's columns as they become known."""
     first = shard.first
     for batch in _in_small_batches(batches):
         members = {name: _Members.of(name, shard.fields[name], batch[name]) for name in batch}
         sizes = np.stack([member.sizes for member in members.values()], axis=1)
         offsets = columns.offsets_of((_BLOCK + sizes + -sizes % _BLOCK).ravel())
         output = np.zeros(offsets[-1], np.uint8)
+        index: Batch = {}
         for place, (name, member) in enumerate(members.items()):
             starts = offsets[place : -1 : len(members)]
             ends = starts + _BLOCK + sizes[:, place]
@@ -137,12 +143,13 @@ def _write_members(
                 _scatter(output, starts + _BLOCK, member.prefixes)
             _scatter(output, begins, member.payloads)
             column = batch[name]
-            if _is_class_number(name, shard.fields[name]):
-                yield name, columns.values_of(column)
-            else:
-                yield f"{name}.spans", np.stack([begins, ends], axis=1) + tar.tell()
+            if _is_copied(name, shard.fields[name]):
+                index[name] = column
+                continue
+            index[f"{name}.spans"] = np.stack([begins, ends], axis=1) + tar.tell()
             if isinstance(column, Ragged) and column.shapes.shape[1]:
-                yield f"{name}.shapes", column.shapes
+                index[f"{name}.shapes"] = column.shapes
+        yield index
         tar.write(output.data)
         first += len(sizes)
 

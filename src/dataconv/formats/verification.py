@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from dataconv.core.errors import DataconvError
 from dataconv.core.manifest import MANIFEST, Manifest, file_checksum, is_intact
-from dataconv.formats.store import Store, size_problem
+from dataconv.core.remote import Location, Url
+from dataconv.formats.access import size_problem
+from dataconv.formats.store import Store
 
 
-def find_damage(folder: Path, manifest: Manifest, advance: Callable[[int], object]) -> list[str]:
+def find_damage(
+    folder: Location, manifest: Manifest, advance: Callable[[int], object]
+) -> list[str]:
     """A line for each damaged file. `advance` is told the bytes checked."""
     damage = list(_damaged_files(folder, manifest, advance))
     if not damage:
@@ -22,19 +25,23 @@ def find_damage(folder: Path, manifest: Manifest, advance: Callable[[int], objec
 
 
 def _damaged_files(
-    folder: Path, manifest: Manifest, advance: Callable[[int], object]
+    folder: Location, manifest: Manifest, advance: Callable[[int], object]
 ) -> Iterator[str]:
     if not is_intact((folder / MANIFEST).read_bytes()):
         yield f"{folder / MANIFEST} was changed: its bytes don't match its checksum"
     for file in manifest.files:
         path = folder / file.path
         try:
-            if problem := size_problem(
-                folder, file, path.stat().st_size if path.exists() else None
-            ):
+            if problem := size_problem(folder, file, _size_of(path)):
                 yield problem
             elif (found := file_checksum(path)) != file.checksum:
                 yield f"{path} is damaged: expected the checksum {file.checksum}, found {found}"
         except OSError as error:
             yield f"{path} can't be read: {error.strerror}"
         advance(file.size)
+
+
+def _size_of(path: Location) -> int | None:
+    if isinstance(path, Url):
+        return stamp[0] if (stamp := path.stamp()) else None
+    return path.stat().st_size if path.exists() else None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,9 @@ from torch.utils.data import default_collate
 
 from dataconv.core import columns
 from dataconv.core.dtypes import Array
+from dataconv.core.tasks import run_in_order
 from dataconv.datasets.dataset import ConvertedDataset
+from dataconv.datasets.images import BATCHES_AT_ONCE
 from dataconv.datasets.tensors import to_tensor
 from dataconv.loader.background import ahead
 from dataconv.loader.feed import Stretch
@@ -49,12 +53,17 @@ class Batching:
 
         def chunks(stop: threading.Event) -> Generator[tuple[Any, Any]]:
             number, step = self.first, count * self.batch_size
-            with closing(stretches(stop)) as made:
+            # While one batch of images is in Python's hands, the other keeps the processors busy.
+            threads = ThreadPoolExecutor(2, "dataconv-decode", BATCHES_AT_ONCE.set, (2,))
+            with closing(stretches(stop)) as made, threads:
                 for stretch in made:
-                    for start in range(0, len(stretch.turns), step):
-                        yield transfer.send(self._make(stretch, slice(start, start + step), number))
-                        number += 1
-                    del stretch
+                    starts = range(0, len(stretch.turns), step)
+                    jobs = enumerate((slice(start, start + step) for start in starts), number)
+                    used = threads if self.data._only_decodes() else None
+                    with closing(run_in_order(used, partial(self._make, stretch), jobs, 3)) as done:
+                        yield from map(transfer.send, done)
+                    number += len(starts)
+                    del stretch, done
 
         # Handing a batch from thread to thread would cost more than gathering a small one.
         is_light = on_cpu and self.data._is_plain() and batch_bytes <= 4 * _CHUNK_BYTES
@@ -67,8 +76,8 @@ class Batching:
             sent = chunk = None  # type: ignore[assignment]
             source.close()  # type: ignore[attr-defined]
 
-    def _make(self, stretch: Stretch, places: slice, number: int) -> Any:
-        data, turns = self.data, stretch.turns[places]
+    def _make(self, stretch: Stretch, job: tuple[int, slice]) -> Any:
+        data, number, turns = self.data, job[0], stretch.turns[job[1]]
         if data._overrides_getitem():
             return default_collate([data[row] for row in stretch.rows[turns].tolist()])
         random = np.random.default_rng((*self.seed, number, 0)) if data._is_random() else None

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from dataconv.core.errors import DataconvError
 from dataconv.core.files import Files, name_of
 from dataconv.core.manifest import MANIFEST, Manifest, read_manifest
 from dataconv.core.options import Options
+from dataconv.core.remote import Location, locate
 from dataconv.core.wording import some
 from dataconv.formats.store import Store
 from dataconv.formats.verification import find_damage
@@ -57,7 +56,7 @@ class ConvertedReader(Reader):
         elif x.is_image:
             self.store = options.store or ("jpeg" if options.quality else "raw")
 
-    def _adopt(self, folder: Path, manifest: Manifest) -> None:
+    def _adopt(self, folder: Location, manifest: Manifest) -> None:
         for name, field in manifest.fields.items():
             known = self.fields.setdefault(name, field)
             pairs = (known.categories, field.categories), (known.columns, field.columns)
@@ -89,7 +88,7 @@ class ConvertedReader(Reader):
 
     def read(self, part: Part) -> Iterator[Found]:
         folder = self.folders[part.files.paths[0]]
-        store = _opened(folder, os.stat(folder / MANIFEST).st_mtime_ns)
+        store = _opened(folder, part.files.stamp(part.files.paths[0]))
         names = [name for name in store.manifest.fields if name in self.fields]
         yield store.read(names, part.detail.start, part.detail.stop)
 
@@ -104,12 +103,12 @@ def _manifests(files: Files) -> list[str]:
     return [path for path in found if b'"format_version"' in files.head(path, 200)]
 
 
-def _folder(files: Files, path: str) -> Path:
-    if (local := files.tree.local(path)) is None:
+def _folder(files: Files, path: str) -> Location:
+    if (local := files.tree.location(path)) is None:
         raise DataconvError(f"{files.tree.show(path)}: a dataset can't be read packed. Unpack it.")
-    return Path(local).parent
+    return locate(local).parent
 
 
 @lru_cache(maxsize=1)
-def _opened(folder: Path, changed: int) -> Store:
+def _opened(folder: Location, stamp: tuple[int, int]) -> Store:
     return Store(folder)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import posixpath
 import re
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +19,7 @@ from dataconv.core.errors import DataconvError, UsageError
 from dataconv.core.files import Files, Folder, Mounts, Tree
 from dataconv.core.natural import natural_order
 from dataconv.core.options import Options
+from dataconv.core.remote import Bucket, Location, Url, locate
 from dataconv.core.wording import counted
 from dataconv.readers.unpacking import with_archives_opened
 
@@ -30,13 +33,13 @@ _SPLIT_NAME = r"[A-Za-z][\w-]*"
 class Root:
     """One path of a source, and the split that the user named for it."""
 
-    path: Path
+    path: Location
     split: str = ""
 
 
 def parse_roots(source: Paths) -> list[Root]:
     if isinstance(source, Mapping):
-        roots = [Root(Path(path).expanduser(), split) for split, path in source.items()]
+        roots = [Root(locate(path), split) for split, path in source.items()]
     else:
         roots = [_root(p) for p in ([source] if isinstance(source, str | os.PathLike) else source)]
     if not roots:
@@ -54,8 +57,8 @@ def parse_roots(source: Paths) -> list[Root]:
 def _root(path: PathLike) -> Root:
     named = re.fullmatch(f"({_SPLIT_NAME})=(.+)", os.fspath(path))
     if named and not os.path.exists(path):
-        return Root(Path(named[2]).expanduser(), named[1])
-    return Root(Path(path).expanduser())
+        return Root(locate(named[2]), named[1])
+    return Root(locate(path))
 
 
 def list_files(roots: list[Root], options: Options, scratch: Path) -> Files:
@@ -83,23 +86,42 @@ def list_files(roots: list[Root], options: Options, scratch: Path) -> Files:
     return chosen.pick(natural_order(chosen.paths))
 
 
-def _walk(given: list[Path], prefix: str, trees: dict[str, Tree]) -> Iterator[tuple[str, int]]:
+def common_folder(paths: Sequence[Location]) -> Location | None:
+    """The longest path that all of these begin with. They are absolute."""
+    urls = [path for path in paths if isinstance(path, Url)]
+    if not urls:
+        with suppress(ValueError):
+            return Path(os.path.commonpath(list(map(str, paths))))
+    elif len(urls) == len(paths) and len({url.protocol for url in urls}) == 1:
+        if shared := posixpath.commonpath([url.path for url in urls]):
+            return Url(urls[0].protocol, shared)
+    return None
+
+
+def _walk(given: list[Location], prefix: str, trees: dict[str, Tree]) -> Iterator[tuple[str, int]]:
     """The files under some paths, relative to the deepest folder that holds them all."""
-    absolute = [Path(os.path.abspath(path)) for path in given]
-    folders = [path if path.is_dir() else path.parent for path in absolute]
-    try:
-        top = Path(os.path.commonpath(folders))
-    except ValueError:
-        raise UsageError("Sources on different drives need a split each: train=PATH.") from None
-    shown = top.relative_to(Path.cwd()) if top.is_relative_to(Path.cwd()) else top
-    trees[prefix] = folder = Folder(str(top), str(shown))
-    whole = set(absolute)
-    for path in dict.fromkeys(absolute):
-        if whole.intersection(path.parents):
+    absolute = (path if isinstance(path, Url) else Path(os.path.abspath(path)) for path in given)
+    are_folders = {path: path.is_dir() for path in absolute}
+    top = common_folder(
+        [path if is_folder else path.parent for path, is_folder in are_folders.items()]
+    )
+    if top is None:
+        raise UsageError("Sources on different drives need a split each: train=PATH.")
+    tree: Folder | Bucket
+    if isinstance(top, Url):
+        tree = Bucket(top, {})
+    else:
+        tree = Folder(
+            str(top), str(top.relative_to(Path.cwd()) if top.is_relative_to(Path.cwd()) else top)
+        )
+    trees[prefix] = tree
+    relatives = {p.as_posix()[len(top.as_posix()) :].strip("/"): f for p, f in are_folders.items()}
+    for relative, is_folder in relatives.items():
+        names = relative.split("/") if relative else []
+        if any("/".join(names[:depth]) in relatives for depth in range(len(names))):
             continue
-        relative = path.relative_to(top).as_posix()
-        if path.is_dir():
-            for name, position in folder.walk("" if path == top else f"{relative}/"):
+        if is_folder:
+            for name, position in tree.walk(relative and f"{relative}/"):
                 yield prefix + name, position
         else:
             yield prefix + relative, 0

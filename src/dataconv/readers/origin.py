@@ -33,7 +33,9 @@ class Origin:
         roots = parse_roots(thing)
         return cls(some(root.path for root in roots), roots)
 
-    def open(self, options: Options, notes: Notes, scratch: Path) -> tuple[Reader, Source]:
+    def open(
+        self, options: Options, notes: Notes, scratch: Path, wants_labels: bool
+    ) -> tuple[Reader, Source]:
         reader: type[Reader] = PythonReader
         if self.roots:
             files = list_files(self.roots, options, scratch)
@@ -42,4 +44,5 @@ class Origin:
             refuse_unknown_options(reader, "a Python object as the source", options)
             files = Files(Mounts({}), [], np.empty(0, np.uint64))
             source = Source(self.name, files, files, options, notes, scratch, self.thing)
+        source.wants_labels = wants_labels
         return reader(source), source

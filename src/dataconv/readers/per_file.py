@@ -6,6 +6,8 @@ import io
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
 from dataconv.core.files import Files
 from dataconv.core.options import LABEL_OPTIONS, Options
+from dataconv.core.tasks import run_in_order
 from dataconv.core.wording import show_size
 from dataconv.readers.labels.finding import Label, find_labels, without_label_tables
 from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
@@ -65,19 +68,26 @@ class PerFileReader(Reader):
 
     def read(self, part: Part) -> Iterator[Found]:
         files, loaded, size = part.files, [], 0
-        for path, label in zip(files.paths, part.detail or itertools.repeat(None), strict=False):
+
+        def fetch(path: str) -> bytes | BadSample:
             try:
-                if isinstance(label, BadSample):
-                    raise label
-                data = self.load(files, path)
+                return self.load(files, path)
             except BadSample as bad:
-                yield bad.within(path)
-                continue
-            loaded.append((path, label, data))
-            size += len(data)
-            if size >= 4 * PART_BYTES:
-                yield from self.read_files(files, loaded)
-                loaded, size = [], 0
+                return bad
+
+        readers = files.tree.readers
+        with ThreadPoolExecutor(readers) if readers > 1 else nullcontext() as threads:
+            contents = run_in_order(threads, fetch, files.paths, 2 * readers)
+            labels = part.detail or itertools.repeat(None)
+            for path, label, data in zip(files.paths, labels, contents, strict=False):
+                if isinstance(label, BadSample) or isinstance(data, BadSample):
+                    yield (label if isinstance(label, BadSample) else data).within(path)  # type: ignore[union-attr]
+                    continue
+                loaded.append((path, label, data))
+                size += len(data)
+                if size >= 4 * PART_BYTES:
+                    yield from self.read_files(files, loaded)
+                    loaded, size = [], 0
         if loaded:
             yield from self.read_files(files, loaded)
 

@@ -32,6 +32,7 @@ class Source:
     """The files that a reader claimed, and the `others` that lie beside them.
 
     A Python object as the source is `thing`, and has no files. `scratch` is a folder to work in.
+    `wants_labels` says that the samples join labelled ones, so that one folder may be a class.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Source:
     notes: Notes
     scratch: Path
     thing: Any = None
+    wants_labels: bool = False
     used_others: set[str] = field(default_factory=set)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from functools import cache
+import threading
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -81,13 +82,14 @@ def resized(pixels: Array, size: Size) -> Array:
 
     kind = PixelType.U8x3 if channels == 3 else PixelType.U8
     target = ImageData(width, height, kind)
-    resizer, options = _resizer()
+    resizer, options = _resizer(threading.get_ident())
     resizer.resize(ImageData(*pixels.shape[1::-1], kind, pixels.tobytes()), target, options)
     return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)
 
 
-@cache
-def _resizer() -> tuple[Any, Any]:
+@lru_cache(maxsize=64)
+def _resizer(thread: int) -> tuple[Any, Any]:
+    """Each thread has its own, as a resizer keeps its working memory."""
     from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
 
     return Resizer(), ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))

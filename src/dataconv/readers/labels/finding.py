@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dataconv.core.errors import BadSample, DataconvError, UsageError
 from dataconv.core.files import Files, name_of, stem_of
@@ -71,6 +72,9 @@ def find_labels(source: Source, splits: Sequence[str]) -> list[Label] | None:
         return labels
     if options.label is not None:
         raise UsageError("--label names a column of a label file. Give --label-file too.")
+    if source.wants_labels and all("/" in source.files.key(p) for p in source.files.paths):
+        in_folders = replace(source, options=replace(options, label_from="folder"))
+        return _from_folders(in_folders, splits)
     source.notes.guess("the samples have no labels", "--label-from, --label-regex, --label-file")
     return None
 

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from dataconv.core import remote
 from dataconv.core.compression import unpacked
 from dataconv.core.errors import BadSample, DataconvError, UsageError, naming
 from dataconv.core.files import Folder, Tree, name_of, stem_of
@@ -29,6 +30,8 @@ _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(
 
 def locate(source: Source, given: str) -> tuple[Tree, str]:
     """The label file, which is a path of its own or one within the source."""
+    if isinstance(url := remote.locate(given), remote.Url) and url.is_file():
+        return remote.Bucket(url.parent, {}), url.name
     if os.path.isfile(given):
         folder, name = os.path.split(given)
         return Folder(os.path.abspath(folder), folder), name

@@ -104,7 +104,12 @@ class PythonReader(Reader):
         size = sum(getattr(value, "nbytes", 0) for value in members_of(examples[0]).values())
         step = max(1, min(max(_MOST_IN_A_PART, len(data) // 1000), 2 * PART_BYTES // (size + 64)))
         workers, copy = source.options.workers, None
-        if (workers or system.usable_cpus()) > 1 and (workers or seconds > _WORTH_WORKERS_SECONDS):
+        is_local = not source.options.scheduler
+        if (
+            is_local
+            and (workers or system.usable_cpus()) > 1
+            and (workers or seconds > _WORTH_WORKERS_SECONDS)
+        ):
             copy = _copied(data, source.scratch / f"dataset-{split}", source.notes)
         for first in range(0, len(data), step):
             numbers = range(first, min(len(data), first + step))

@@ -22,7 +22,7 @@ from dataconv.readers.delimited.syntax import Syntax
 LONGEST_ROW = 32_000_000
 # Stands for a line end within quotes, so that a row is a line.
 INNER_BREAK = "\x01"
-_BLOCK = 8 << 20
+_BLOCK = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,12 @@ class Stream:
         self.is_the_file = self._plain is file and not wide and not self._only_returns
 
     def read(self, size: int) -> bytes:
+        if self.is_the_file:
+            # Ending with a line spares two copies of the block.
+            start = self._plain.tell()
+            self._plain.seek(start + size)
+            size += len(self._plain.readline(1 << 16))
+            self._plain.seek(start)
         data = self._plain.read(size)
         if self._decoder is not None:
             try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataconv.core.errors import BadSample
-from dataconv.core.files import Files
+from dataconv.core.files import Files, stem_of
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
 from dataconv.readers.delimited.encoding import decode
@@ -37,7 +37,8 @@ def are_tables(files: Files, options: Options) -> bool:
         return False
     if found and found.layout.label == "named" and not names and found.layout.row_names:
         return False
-    if len(files) == 1 or named_as_collections(files):
+    is_numbered = stem_of(key := files.key(probes[0])).isdigit() and ("/" in key or options.append)
+    if (len(files) == 1 and not is_numbered) or named_as_collections(files):
         return True
     # x, y and z are axes.
     labelled = not names.isdisjoint(LABEL_NAMES[:3] if "x" in names else LABEL_NAMES)

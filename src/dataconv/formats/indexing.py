@@ -1,4 +1,4 @@
-"""Many mapped files as one address space, so that a batch from all of them is one NumPy gather."""
+"""One field's samples in all shards, by their numbers."""
 
 from __future__ import annotations
 
@@ -6,55 +6,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dataconv.core.columns import Column, Ragged, join_spans, offsets_of
+from dataconv.core.columns import Column, Ragged, offsets_of
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field
-from dataconv.core.system import Memory
+from dataconv.formats.access import Access
 from dataconv.formats.layout import Placement
 
-# NumPy multiplies an array's length by its item size, and addresses take up to 48 bits.
-_LARGEST_ITEM = 1 << 14
 # A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
 _MOST_TABULATED = 1_000_000
 
 
-class MappedFiles:
-    """The space has holes between the files: only addresses inside a file may be read.
-
-    The array of all of it therefore never leaves this class.
-    """
-
-    def __init__(self, maps: dict[str, Array]) -> None:
-        addresses = {name: data.__array_interface__["data"][0] for name, data in maps.items()}
-        lowest = min(addresses.values())
-        self.addresses: dict[str, int] = {name: at - lowest for name, at in addresses.items()}
-        size = max(self.addresses[name] + len(data) for name, data in maps.items())
-        self._bytes = np.asarray(Memory(lowest, size, maps))
-        self._items: dict[int, Array] = {}
-
-    def gather_equal(self, addresses: Array, size: int) -> Array:
-        """A fresh array of `size` bytes from each address."""
-        if not 0 < size <= _LARGEST_ITEM:
-            return self.gather(addresses, np.full(len(addresses), size))
-        if size not in self._items:
-            length = len(self._bytes) - size + 1
-            self._items[size] = np.ndarray(length, f"V{size}", self._bytes, strides=(1,))
-        return self._items[size][addresses]
-
-    def views(self, addresses: Array, sizes: Array) -> list[Array]:
-        """The bytes themselves, read-only."""
-        bounds = zip(addresses.tolist(), (addresses + sizes).tolist(), strict=True)
-        return [self._bytes[start:stop] for start, stop in bounds]
-
-    def gather(self, addresses: Array, sizes: Array) -> Array:
-        return join_spans(self._bytes, addresses, sizes)
-
-
-class MappedField:
-    """One field's samples in all shards, by their numbers."""
-
+class FieldIndex:
     def __init__(
-        self, space: MappedFiles, field: Field, places: list[Placement], shard_starts: Array
+        self, space: Access, field: Field, places: list[Placement], shard_starts: Array
     ) -> None:
         self._space, self._field = space, field
         self._dtype, self._size = field.stored_dtype, field.sample_bytes
@@ -75,7 +39,7 @@ class MappedField:
     def gather(self, rows: Array) -> Column:
         addresses = self._addresses(rows)
         if self._shape is not None:
-            values = self._space.gather_equal(addresses, self._size)
+            values = self._space.gather(addresses, self._size)
             return np.ndarray((len(rows), *self._shape), self._dtype, values)
         sizes = self.sizes[rows]
         values = self._space.gather(addresses, sizes).view(self._dtype)

@@ -1,0 +1,124 @@
+"""Kills at random moments, and full disks. Every run must end with an undisturbed one's bytes.
+
+--small-disk is a folder on a file system of about 100 MB that may be filled up.
+"""
+
+import itertools
+import json
+import random
+import shutil
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import harness
+import workloads
+
+from dataconv import DataconvError
+from dataconv.core.manifest import read_manifest
+from dataconv.formats.verification import find_damage
+
+CASES = [
+    (to, way)
+    for way in ("convert", "append", "overwrite")
+    for to in ("shards", "webdataset", "memmap")
+    if (to, way) != ("memmap", "append")
+]
+
+
+def snapshot(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def state_of(out):
+    """The manifest of a dataset that is whole; None if there is no dataset."""
+    if not out.exists():
+        return None
+    manifest = read_manifest(out)
+    if damage := find_damage(out, manifest, lambda size: None):
+        raise DataconvError(damage[0])
+    return manifest
+
+
+def started(command):
+    """The process, once it has said its first guess and so has begun to work."""
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, bufsize=0
+    )
+    process.stderr.read(1)
+    return process
+
+
+def fill(path):
+    with suppress(OSError), path.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+
+
+class Case:
+    def __init__(self, args, folder, to, way):
+        self.out, self.old = folder / "out", args.folder / f"old.{to}"
+        self.way, size = way, "100kB" if to == "shards" else "400kB"
+        flags = ["--to", to, "--shard-size", size, "--workers", "2"]
+        if not self.old.exists():
+            harness.convert(workloads.tab(args.folder, 100), self.old, *flags)
+        flags += [f"--{way}"] * (way != "convert")
+        source = workloads.tab(args.folder, args.count)
+        self.command = [*harness.DATACONV, "convert", source, "-o", self.out, *flags]
+        self.reset()
+        self.states = [state_of(self.out)]
+        with started(self.command) as process:
+            start = time.perf_counter()
+            process.communicate()
+        self.seconds, self.right = time.perf_counter() - start, snapshot(self.out)
+        self.states.append(state_of(self.out))
+
+    def reset(self):
+        harness.remove(self.out)
+        if self.way != "convert":
+            shutil.copytree(self.old, self.out)
+
+    def disturb(self, chance, fault):
+        """Whether the fault struck before the run had ended."""
+        with started(self.command) as process:
+            time.sleep(chance.uniform(0, self.seconds))
+            fault(process)
+            errors = process.communicate()[1].decode()
+        assert "Error" not in errors or "space" in errors, errors
+        assert state_of(self.out) in self.states, "the output is neither the old nor the new"
+        return process.returncode != 0
+
+    def finish(self):
+        subprocess.run(self.command, check=True, capture_output=True)
+        assert snapshot(self.out) == self.right, f"{self.command} ended with other bytes"
+        assert not Path(f"{self.out}.partial").exists()
+
+
+if __name__ == "__main__":
+    args = harness.arguments(__doc__, kills=200, count=5000, seed=0, small_disk="", fills=24)
+    chance, struck, cases = random.Random(args.seed), Counter(), {}
+
+    def case_for(folder, *kind):
+        if (folder, kind) not in cases:
+            cases[folder, kind] = Case(args, folder, *kind)
+        cases[folder, kind].reset()
+        return cases[folder, kind]
+
+    for kind in itertools.cycle(CASES):
+        if struck["kills"] >= args.kills:
+            break
+        case = case_for(args.folder, *kind)
+        # The later kills strike a run that is resuming.
+        for _ in range(chance.randint(1, 3)):
+            struck["kills"] += case.disturb(chance, lambda process: process.kill())
+        case.finish()
+    for kind in itertools.cycle(CASES if args.small_disk else ()):
+        if struck["full disks"] >= args.fills:
+            break
+        case, ballast = case_for(Path(args.small_disk), *kind), Path(args.small_disk, "ballast")
+        struck["full disks"] += case.disturb(chance, lambda process: fill(ballast))  # noqa: B023
+        ballast.unlink()
+        case.finish()
+    print(json.dumps(struck))

@@ -1,0 +1,159 @@
+"""--append: fitting new samples to a dataset that is there."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from dataconv.converter.categories import decide_categories
+from dataconv.converter.labelling import Labelling
+from dataconv.converter.schema import Schema, count_channels
+from dataconv.converter.survey import ColumnSurvey, Survey
+from dataconv.core.columns import RAW, TEXT
+from dataconv.core.dtypes import dtype_name, holds_exactly
+from dataconv.core.errors import DataconvError, UsageError
+from dataconv.core.manifest import Field, Manifest, dataset_folders, read_manifest
+from dataconv.core.natural import natural_key
+from dataconv.core.notes import Notes
+from dataconv.core.options import Options
+from dataconv.core.remote import Location
+from dataconv.core.wording import some
+from dataconv.formats import FORMATS
+from dataconv.formats.store import Store
+from dataconv.readers.protocol import Reader
+from dataconv.readers.selection import plain
+from dataconv.readers.splits import split_in
+
+
+@dataclass(frozen=True)
+class Base:
+    """The dataset to append to. `fields` and `classes` are those of all its splits together."""
+
+    out: Location
+    manifests: dict[str, Manifest]
+    fields: dict[str, Field]
+    classes: list[str] | None
+
+    @classmethod
+    def of(cls, out: Location, options: Options) -> Base | None:
+        manifests = {
+            split: Store(folder).manifest for split, folder in dataset_folders(out).items()
+        }
+        if not manifests:
+            return None
+        first = next(iter(manifests.values()))
+        if not FORMATS[first.format].sharded:
+            raise UsageError(
+                f"{out} is a memmap, which can't grow. Convert it once, and append to that: "
+                f'dataconv convert "{out}" --to shards'
+            )
+        if options.to not in (Options.to, first.format):
+            raise UsageError(f"--to {options.to}: {out} is in the format {first.format}.")
+        # A name that one split has taken a number for must get the same in the others.
+        family = [*manifests.values(), *(_siblings(out, first) if "" in manifests else ())]
+        fields = {name: field for own in manifests.values() for name, field in own.fields.items()}
+        known = [own.fields["x"].categories or {} for own in family]
+        categories = {name: max((c.get(name, []) for c in known), key=len) for name in known[0]}
+        fields["x"] = replace(fields["x"], categories=categories or None)
+        return cls(
+            out, manifests, fields, max((own.classes or [] for own in family), key=len) or None
+        )
+
+    @property
+    def format(self) -> str:
+        return next(iter(self.manifests.values())).format
+
+    def prepare(self, reader: Reader) -> None:
+        """Have images stored as those before them."""
+        if (x := self.fields["x"]).is_image and (reader.store or reader.options.changes_images):
+            encoded = reader.store if reader.store not in (None, "raw") else "original"
+            reader.store = "raw" if x.encoding == RAW else encoded
+
+    def check_splits(self, splits: set[str]) -> None:
+        if ("" in splits) != ("" in self.manifests):
+            raise DataconvError(
+                f"{self.out}: expected the source to have splits if and only if the dataset has. "
+                "Append one split at a time, as with -o OUT/train."
+            )
+
+    def schema(self, survey: Survey, reader: Reader, options: Options, notes: Notes) -> Schema:
+        fields = {name: replace(field, statistics=None) for name, field in self.fields.items()}
+        for name, column in survey.items():
+            if not name.startswith("_"):
+                self._check(name, column, options)
+        x, labelling = self.fields["x"], Labelling(None, self.classes)
+        if "y" in survey:
+            labelling = self._labelling(survey["y"], reader.classes, notes)
+        if (
+            x.is_image
+            and count_channels(survey["x"], options, Notes(quiet=True)) > x.fixed_shape[0]
+        ):
+            raise self._misfit("grey images", "colour", "Give --mode gray")
+        theirs = reader.column_names
+        if x.columns and theirs and list(map(plain, x.columns)) != list(map(plain, theirs)):
+            raise self._misfit(
+                f"the columns {some(x.columns, 8)}", some(theirs, 8), "Give --features"
+            )
+        categories = decide_categories(survey, x.columns, x.categories or {})
+        names = dict(categories.values()) or (
+            reader.fields.get("x", x).categories if reader.fields else None
+        )
+        old = x.categories or {}
+        if (names or {}).keys() != old.keys() or any(
+            names[n][: len(old[n])] != old[n] for n in old if names
+        ):
+            raise self._misfit(f"names in the columns ({some(old)})", f"({some(names or ())})")
+        fields["x"] = replace(fields["x"], categories=names)
+        return Schema(fields, labelling.classes, labelling.numbers, categories, x.is_image)
+
+    def _check(self, name: str, column: ColumnSurvey, options: Options) -> None:
+        if (field := self.fields.get(name)) is None:
+            raise self._misfit(f"the fields {', '.join(self.fields)}", f"also {name}")
+        if name == "y" and (TEXT in column.encodings or field.dtype == "float32" or column.whole):
+            return
+        if column.encodings != {field.encoding}:
+            raise self._misfit(f"{name} to be {field.encoding}", some(column.encodings))
+        for dtype in column.dtypes:
+            if field.encoding == RAW and not holds_exactly(field.stored_dtype, dtype):
+                advice = f"Give {'--label-dtype' if name == 'y' else '--dtype'} {field.dtype}"
+                raise self._misfit(f"{name} to be {field.dtype}", dtype_name(dtype), advice)
+
+    def _labelling(self, survey: ColumnSurvey, known: list[str] | None, notes: Notes) -> Labelling:
+        are_names, values = TEXT in survey.encodings, survey.distinct or set()
+        if not self.classes:
+            if are_names or known:
+                raise self._misfit("numbers as labels", "names", "Give --label-dtype int64")
+            return Labelling(None)
+        if survey.distinct is None:
+            raise self._misfit(f"classes such as {some(self.classes)}", "other numbers")
+        if known and not are_names and 0 <= min(values) <= max(values) < len(known):
+            names = {value: known[value] for value in values}
+        elif are_names or all(name.lstrip("-").isdigit() for name in self.classes):
+            names = {value: str(value) for value in values}
+        elif 0 <= min(values) <= max(values) < len(self.classes):
+            return Labelling(None, self.classes)
+        else:
+            raise self._misfit(
+                f"classes such as {some(self.classes)}", f"the labels {some(values)}"
+            )
+        if new := sorted(set(names.values()) - set(self.classes), key=natural_key):
+            notes.notice(f"New classes take the numbers from {len(self.classes)}: {some(new)}")
+        places = {name: place for place, name in enumerate([*self.classes, *new])}
+        return Labelling(None, list(places), {key: places[name] for key, name in names.items()})
+
+    def _misfit(self, expected: str, found: str, advice: str = "") -> DataconvError:
+        advice = f"{advice}, or convert" if advice else "Convert"
+        return DataconvError(
+            f"{self.out}: expected the new samples to have {expected} like the old, found {found}. "
+            f"{advice} all sources again together, with --overwrite."
+        )
+
+
+def _siblings(folder: Location, manifest: Manifest) -> list[Manifest]:
+    """The other splits of the conversion that made this one."""
+    found = []
+    for other in dataset_folders(folder.parent).values() if split_in(folder.name) else ():
+        with suppress(DataconvError, OSError):
+            if (own := read_manifest(other)).recipe == manifest.recipe:
+                found.append(own)
+    return found

@@ -1,0 +1,126 @@
+"""Step two, in the parent: from staged pieces to shards, and the manifests that list them."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+from dataconv.converter import packing, shuffling
+from dataconv.converter.appending import Base
+from dataconv.converter.duplicates import without_duplicates
+from dataconv.converter.gathering import Gathering
+from dataconv.converter.measuring import Packed
+from dataconv.converter.progress import progress_bar
+from dataconv.converter.report import report_missing
+from dataconv.converter.schema import Schema
+from dataconv.converter.survey import Piece
+from dataconv.converter.workspace import Workspace
+from dataconv.core.errors import DataconvError
+from dataconv.core.manifest import SKIPPED, Manifest, split_order
+from dataconv.core.tasks import run_in_order
+from dataconv.core.wording import counted
+from dataconv.formats.store import Store
+
+# Each packing task holds one shard in memory, and each shuffling task a pile, twice.
+_MEMORY_FOR_TASKS = 600_000_000
+
+
+@dataclass
+class Writing:
+    """With `keep` off, the shards are made only for their checksums."""
+
+    gathering: Gathering
+    schema: Schema
+    workspace: Workspace
+    executor: Executor | None
+    workers: int
+    progress: bool
+    keep: bool
+
+    def __post_init__(self) -> None:
+        self.options, self.notes = self.gathering.source.options, self.gathering.source.notes
+        self.base: Base | None = self.gathering.base
+        self.format = self.base.format if self.base else self.options.to
+        self.old = self.base.manifests if self.base else {}
+        self.added = 0
+
+    def run(self, recipe: str) -> tuple[dict[str, Manifest], dict[str, bytes]]:
+        """Each split's manifest, and the content of its list of skipped samples."""
+        everything, schema = self.gathering.pieces, self.schema
+        size = packing.output_size(everything, schema, self.format)
+        self.workspace.require_space(size * (1 + self.options.shuffle), "the output")
+        splits = sorted({*self.old, *(piece.split for piece in everything)}, key=split_order)
+        tasks = [task for split in splits for task in self._plan(split)]
+        packed = {s: Packed.of_manifest(self.old[s]) if s in self.old else Packed() for s in splits}
+        self.added = sum(task.shard.count for task in tasks)
+        with progress_bar("Writing", self.progress) as advance:
+            at_once = self._at_once(self.options.shard_size)
+            for task, result in zip(
+                tasks, run_in_order(self.executor, packing.pack, tasks, at_once), strict=True
+            ):
+                packed[task.split].add(result)
+                advance(task.shard.count / self.added, task.shard.count)
+
+        names = {s: m.fields for s, m in self.old.items()} | {
+            t.split: t.shard.fields for t in tasks
+        }
+        manifests, skipped = {}, {}
+        for split in splits:
+            fields = {name: schema.fields[name] for name in names[split]}
+            manifest = packed[split].manifest(
+                self.format, fields, schema.classes if "y" in fields else None
+            )
+            skipped[split] = self._skipped(split)
+            own = next(iter(self.old.values())).recipe if self.old else recipe
+            manifests[split] = replace(manifest, skipped=skipped[split].count(b"\n"), recipe=own)
+            report_missing(manifests[split], split, self.notes)
+        return manifests, skipped
+
+    def _at_once(self, task_bytes: int) -> int:
+        fitting = self.workers if self.options.scheduler else _MEMORY_FOR_TASKS // task_bytes
+        return max(1, min(2 * self.workers, fitting))
+
+    def _plan(self, split: str) -> Iterator[packing.PackTask]:
+        pieces = [piece for piece in self.gathering.pieces if piece.split == split]
+        number, first = self.workspace.first_number(split), 0
+        if pieces and (old := self.old.get(split)):
+            if (fields := packing.fields_of(pieces, self.schema)).keys() != old.fields.keys():
+                raise DataconvError(
+                    f"{self.workspace.out / split}: expected the new samples to have the fields "
+                    f"{', '.join(old.fields)}, found {', '.join(fields)}. If labels are missing, "
+                    "say where they are with --label-from or --label-file."
+                )
+            store = Store(self.workspace.out / split)
+            pieces = without_duplicates(pieces, store, self.schema, self.notes)
+            number, first = max(file.shard for file in old.files) + 1, old.count
+        if pieces and self.options.shuffle:
+            packing.fields_of(pieces, self.schema)
+            seed = self.options.seed, zlib.crc32(split.encode())
+            pieces = shuffling.shuffled(
+                pieces, seed, self.workspace.staged, self.schema, self._deal
+            )
+        if pieces:
+            folder = self.workspace.building(split) if self.keep else None
+            plan = packing.Plan(self.format, self.options.shard_size, folder, self.workspace.staged)
+            yield from packing.plan_shards(pieces, self.schema, plan, number, first)
+
+    def _deal(self, deals: list[shuffling.Deal]) -> Iterator[list[Piece | None]]:
+        at_once = self._at_once(3 * shuffling.PILE_BYTES)
+        with progress_bar("Shuffling", self.progress) as advance:
+            for piles in run_in_order(self.executor, shuffling.deal, deals, at_once):
+                advance(1 / len(deals), sum(piece.count for piece in piles if piece))
+                yield piles
+
+    def _skipped(self, split: str) -> bytes:
+        path, bad = self.workspace.out / split / SKIPPED, self.gathering.skipped.get(split, [])
+        earlier = path.read_bytes().splitlines(True) if split in self.old and path.is_file() else []
+        entries = ({"file": one.file, "line": one.line, "cause": one.problem} for one in bad)
+        lines, known = (json.dumps(entry).encode() + b"\n" for entry in entries), set(earlier)
+        if bad:
+            where = "/".join(filter(None, [self.workspace.out.name, split, SKIPPED]))
+            count = counted(len(bad), "bad sample")
+            self.notes.notice(f"Skipped {count}, listed in {where}. The first is {bad[0]}.")
+        return b"".join([*earlier, *(line for line in lines if line not in known)])

@@ -1,0 +1,179 @@
+import itertools
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import s3
+import s3fs
+from helpers import (
+    COMMAND,
+    cli,
+    converted,
+    read_all,
+    snapshot,
+    tab_folder,
+    tab_text,
+    unused_port,
+    write,
+)
+from torch.utils.data import DataLoader
+
+import dataconv
+from dataconv import DataconvError, Loader
+
+NAMES = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def proxy(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's weed on the PATH")
+    folder = tmp_path_factory.mktemp("s3")
+    with s3.serving(folder) as proxy, pytest.MonkeyPatch.context() as patch:
+        settings = s3.KEYS | {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.server_port}",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "NO_PROXY": "127.0.0.1",
+        }
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        proxy.files = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+        proxy.files.mkdir("bucket")
+        yield proxy
+
+
+@pytest.fixture
+def url(proxy):
+    proxy.faults = itertools.repeat(None)
+    return f"s3://bucket/{next(NAMES)}"
+
+
+def contents(proxy, url):
+    return {p.removeprefix(url[5:] + "/"): proxy.files.cat_file(p) for p in proxy.files.find(url)}
+
+
+def test_a_source_of_more_than_one_page_with_spoiled_requests(proxy, url):
+    write({f"{n % 2}/{n}.txt": f"{n} 0.5\n1 2\n" for n in range(1005)})
+    proxy.files.put("src/", f"{url}/src", recursive=True, batch_size=8)
+    proxy.faults = itertools.cycle(["drop", "cut", "short", *[None] * 200])
+    assert converted(f"{url}/src", "x", "y", "key") == converted("src", "x", "y", "key")
+    assert any("continuation-token" in path for _, path, *_ in proxy.log)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.npz"])
+def test_one_file_as_the_source(proxy, url, name):
+    Path("t.csv").write_text("a,label\n0.5,1\n1.5,0\n")
+    np.savez("t.npz", x=[[0.5], [1.5]], y=[1, 0])
+    proxy.files.put_file(name, f"{url}/{name}")
+    assert read_all(dataconv.convert(f"{url}/{name}")) == [[[0.5], [1.5]], [1, 0]]
+    assert Path("t.shards").is_dir()
+
+
+@pytest.mark.parametrize("to", ["shards", "webdataset"])
+def test_an_output_has_a_local_runs_bytes_and_can_grow_or_be_replaced(proxy, url, to):
+    tab_folder(ragged=True)
+    options = {"to": to, "shard_size": "1kB" if to == "shards" else "40kB"}
+    report = dataconv.convert("src", f"{url}/out", **options)
+    local = snapshot(dataconv.convert("src", "out", **options))
+    assert contents(proxy, url) == {f"out/{name}": data for name, data in local.items()}
+    assert read_all(report) == converted(f"{url}/out") == read_all("out")
+    assert (
+        cli("verify", report.path).exit_code == 0
+        and "30 samples" in cli("info", report.path).stdout
+    )
+    assert not dataconv.convert("src", f"{url}/out", **options).written
+    write({"30.txt": tab_text([[1, 2, 3]], 0)})
+    with pytest.raises(DataconvError, match="--overwrite"):
+        dataconv.convert("src", f"{url}/out", **options)
+    assert dataconv.convert("src", f"{url}/out", append=True).count == 31
+    dataconv.convert(np.ones((2, 1)), f"{url}/out", overwrite=True)
+    assert read_all(report) == [[[1], [1]]] and len(contents(proxy, url)) == 2
+
+
+def test_the_loader_streams_ranges_and_survives_spoiled_ones(proxy, url):
+    x = np.arange(2000, dtype=np.float32).repeat(500).reshape(2000, -1)
+    data = dataconv.open(dataconv.convert((x, np.arange(2000)), f"{url}/out", shard_size="1MB"))
+    local = dataconv.open(dataconv.convert((x, np.arange(2000)), "out"))
+    proxy.log.clear()
+    proxy.faults = itertools.cycle(["drop", "cut", "short", *[None] * 30])
+    for (x, y), (_, expected) in zip(
+        *(Loader(d, 100, True, memory="2MB") for d in (data, local)), strict=True
+    ):
+        assert y.tolist() == expected.tolist() == x[:, -1].tolist()
+    assert all(is_range and size < 200_000 for _, _, is_range, size in proxy.log)
+    assert next(iter(DataLoader(data, 4, num_workers=1)))[1].tolist() == [0, 1, 2, 3]
+    proxy.files.rm(f"{url}/out/shard-00001.safetensors")
+    with pytest.raises(DataconvError, match=r"shard-00001\.safetensors"):
+        list(Loader(data, 100))
+
+
+def test_a_living_conversions_lock_holds_and_a_dead_ones_does_not(proxy, url):
+    def lock(process):
+        holder = {"host": socket.gethostname(), "process": process, "time": time.time()}
+        proxy.files.pipe_file(f"{url}/out.partial/dataconv.lock", json.dumps(holder).encode())
+
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
+        lock(other.pid)
+        with pytest.raises(DataconvError, match="Another conversion"):
+            dataconv.convert(np.ones((2, 1)), f"{url}/out")
+        other.kill()
+    assert dataconv.convert(np.ones((2, 1)), f"{url}/out").count == 2
+    proxy.files.pipe_file(f"{url}/out/notes.md", b"mine")
+    with pytest.raises(DataconvError, match=r"notes\.md"):
+        dataconv.convert(np.ones((2, 1)), f"{url}/out", overwrite=True)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    port = unused_port()
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path]
+    with ExitStack() as stack:
+        processes = []
+        for command in (["scheduler", "--port", str(port)], worker, worker):
+            process = subprocess.Popen(
+                [*dask, *command, *loopback], cwd=Path.home(), stderr=subprocess.DEVNULL
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        s3.wait_for(port, processes[0])
+        yield address, processes[1]
+
+
+def test_a_cluster_gives_a_local_runs_bytes_though_a_worker_dies(cluster):
+    address, worker = cluster
+    text = tab_text([[0.5, 1.25, n] for n in range(200, 0, -1)], "{}")
+    write({f"{n}.txt": text.format(n % 7) for n in range(10_000)})
+    flags = ["--shard-size", "4MB", "--shuffle"]
+    assert cli("convert", "src", "-o", "local", *flags).exit_code == 0
+    command = [*COMMAND, "convert", "src", "-o", "out", "--scheduler", address, *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as client:
+        while not list(Path("out.partial").glob("staged/*.json")):
+            assert client.poll() is None, client.stderr.read()
+            time.sleep(0.01)
+        assert not psutil.Process(client.pid).children()
+        worker.kill()
+        assert client.wait(100) == 0, client.stderr.read()
+    assert snapshot("out") == snapshot("local")
+
+
+def test_a_cluster_over_a_bucket(proxy, url, cluster):
+    address = cluster[0]
+    tab_folder(folder="small")
+    proxy.files.put("small/", f"{url}/src", recursive=True)
+    report = dataconv.convert(f"{url}/src", f"{url}/out", scheduler=address)
+    assert read_all(report) == converted("small")
+    assert not any(contents(proxy, f"{url}/out.partial").values())
