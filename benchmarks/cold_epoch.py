@@ -50,11 +50,7 @@ def sequential_rate(path):
 def datasets(folder, sources, count):
     for to in ("memmap", "shards", "webdataset"):
         yield folder / f"tab-large.{to}", workloads.tab_arrays(sources, count), {"to": to}
-    photos = dataconv.convert(workloads.photos(sources), sources / "photos.256", resize=256).path
-    copies = [sources / f"photos-copies/{n}.shards" for n in range(8)]
-    for copy in copies:
-        dataconv.convert(photos, copy)
-    yield folder / "photos.shards", copies, {}
+    yield folder / "photos.shards", workloads.photos_repeated(sources), {"resize": 256}
 
 
 if __name__ == "__main__" and sys.argv[1] == "epoch":
@@ -75,6 +71,7 @@ elif __name__ == "__main__":
         for out, source, options in datasets(
             args.folder, Path(args.sources or args.folder), args.count
         )
+        if args.only in out.name or out.suffix == ".memmap"
     ]
     for report in (report for report in reports if args.only in report.path.name):
         manifest, runs = report.manifests[""], []

@@ -63,6 +63,18 @@ def photos(parent, count=4000):
     return made_once(parent / f"photos-{count}", make)
 
 
+def photos_repeated(parent, times=6):
+    """Links to each photo several times, for a dataset that is larger than the Loader's memory."""
+
+    def make(folder):
+        for photo in photos(parent).glob("*/*.jpg"):
+            (folder / photo.parent.name).mkdir(exist_ok=True)
+            for copy in range(times):
+                (folder / photo.parent.name / f"{copy}-{photo.name}").hardlink_to(photo)
+
+    return made_once(parent / f"photos-repeated-{times}", make)
+
+
 def gray(parent, count=25_000):
     """Grey 32x32 JPEGs in cat/ and dog/, with a CSV of name and label."""
 

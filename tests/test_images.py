@@ -281,3 +281,11 @@ def test_preview_draws_every_kind_of_sample(shape):
 
 def test_the_version_names_the_resizer():
     assert ("Pillow-SIMD" if ".post" in Image.__version__ else "cykooz") in cli("--version").stdout
+
+
+def test_a_part_of_a_batch_that_is_kept_is_never_overwritten():
+    x = np.arange(40, dtype=np.uint8).repeat(3 * 310 * 310).reshape(40, 3, 310, 310)
+    loader = dataconv.Loader(opened(x, {"crop": 300}), 4)
+    kept = [batch[1:, 0, 0, 0].numpy() for (batch,) in loader]
+    list(loader)
+    assert np.ravel(kept).tolist() == [n for n in range(40) if n % 4]

@@ -106,7 +106,7 @@ class CenterCrop:
 
     def __call__(self, x: Tensor) -> Tensor:
         (height, width), (rows, cells) = _size(self.size), x.shape[-2:]
-        top, left = centre(rows, height), centre(cells, width)
+        top, left = centre((rows, cells), (height, width)).tolist()
         return functional.pad(
             x, (-left, left + width - cells, -top, top + height - rows)
         ).contiguous()

@@ -55,7 +55,7 @@ def measure_dataset(result: Result, folder: Path, seconds: float) -> None:
     ]
     if (gain := rates["Loader, cold"] / rates["DataLoader, cold"]) > 2:
         result.advice = (
-            f"While the data isn't cached, dataconv.Loader reads it {gain:.0f} times as fast as a "
+            f"While the data isn't cached, dataconv.Loader reads it {gain:,.0f} times as fast as a "
             "DataLoader. That is every epoch if the dataset is larger than your memory."
         )
 

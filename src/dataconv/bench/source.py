@@ -34,6 +34,7 @@ from dataconv.readers.protocol import Reader, Source
 _TRIAL_BYTES = 8_000_000
 _LARGEST_PICKLE = 500_000_000
 _WORTH_IT = 1.5
+_OPENING_SEEKS = 2
 
 
 def measure_source(result: Result, reader: Reader, source: Source, seconds: float) -> None:
@@ -69,7 +70,10 @@ def measure_source(result: Result, reader: Reader, source: Source, seconds: floa
     block_rate = result.mb_s_by_block_size.get(BLOCK_SIZES[-1], result.sequential_mb_s) * 1e6
     for format in FORMATS:
         sample_bytes, rate = _trial(pieces, schema, format, source.scratch / format, seconds / 20)
-        parts = count * sample_bytes / block_rate, count / rate
+        parts = (
+            count * sample_bytes / block_rate + _OPENING_SEEKS / result.random_iops,
+            count / rate,
+        )
         result.epochs.append(Epoch(f"as {format}", count / sum(parts), sum(parts), *parts))
     _advise(result, now, result.epochs[1], source.options)
 

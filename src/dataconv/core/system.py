@@ -77,10 +77,20 @@ def start_reading(path: str, size: int) -> None:
         os.close(descriptor)
 
 
-def expect_reading(file: IO[bytes], start: int, size: int) -> None:
-    """Have the system read just this range, rather than guess at what follows it."""
+def read_no_further(file: IO[bytes]) -> None:
+    """Have the system read just what is asked for, and not guess at what follows it."""
     if sys.platform == "linux":
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def announce_read(path: Path, start: int, size: int) -> None:
+    """Have the system begin to read a range, where it can do so in the background."""
+    if sys.platform == "linux":
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            # Linux cuts a larger request short.
+            for first in range(start, start + size, step := 1 << 17):
+                length = min(step, start + size - first)
+                os.posix_fadvise(file.fileno(), first, length, os.POSIX_FADV_WILLNEED)
 
 
 def flush_to_disk(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from dataconv.core.errors import BadSample
 from dataconv.core.images.decoding import decode, jpeg_orientation, jpeg_top
 from dataconv.core.images.editing import Size, centre, overlap
 from dataconv.core.manifest import Field
+from dataconv.datasets.recycling import Recycler
 from dataconv.datasets.tensors import torch_seeded
 
 # How many batches are read side by side, sharing the processors with this thread's.
@@ -36,6 +38,7 @@ class ImageReading:
     crop: Size | None
     random_crop: bool
     fast_decode: bool
+    _spares: Recycler = dataclasses.field(default_factory=Recycler)
 
     def read(
         self, field: Field, pieces: list[Array], shapes: Array, random: np.random.Generator | None
@@ -44,10 +47,8 @@ class ImageReading:
         sizes = shapes[:, 1:]
         size = self.crop or (None if None in field.shape else field.shape[1:])
         dtype, corners = field.stored_dtype, self._corners(sizes, random)
-        if self.crop and field.encoding != IMAGE and (sizes >= self.crop).all():
-            return _cropped_at_once(pieces, shapes, corners, self.crop)
         images: Any = (
-            np.empty((len(pieces), field.shape[0], *size), dtype)
+            self._spares.empty((len(pieces), field.shape[0], *size), dtype)
             if size
             else [np.empty(shape, dtype) for shape in shapes.tolist()]
         )
@@ -80,10 +81,7 @@ class ImageReading:
         if self.crop is None:
             return np.zeros_like(sizes)
         if not self.random_crop:
-            known = {n: [centre(n, wanted) for wanted in self.crop] for n in set(sizes.flat)}
-            return np.array(
-                [(known[height][0], known[width][1]) for height, width in sizes.tolist()]
-            )
+            return centre(sizes, self.crop)
         spare, random = sizes - self.crop, random or torch_seeded()
         return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
 
@@ -110,23 +108,6 @@ class ImageReading:
         if image.shape[1:] != (height, width) or len(image) > channels:
             raise BadSample(f"expected an image of shape {tuple(shape)}, found {image.shape}")
         return image
-
-
-def _cropped_at_once(pieces: list[Array], shapes: Array, corners: Array, size: Size) -> Array:
-    """One gather of all the crops' rows, for which NumPy lets other threads run throughout."""
-    dtype, (height, width) = pieces[0].dtype, size
-    starts = np.array([piece.__array_interface__["data"][0] for piece in pieces])
-    lowest, run = int(starts.min()), width * dtype.itemsize
-    span = int(starts.max()) - lowest + pieces[starts.argmax()].nbytes
-    # Between the images this has holes, which must not be read.
-    runs = np.ndarray(
-        span - run + 1, f"V{run}", np.asarray(system.Memory(lowest, span)), strides=(1,)
-    )
-    rows = corners[:, :1] + np.arange(shapes[0, 0]) * shapes[:, 1:2]
-    firsts = (starts - lowest)[:, None] + (rows * shapes[:, 2:] + corners[:, 1:]) * dtype.itemsize
-    steps = np.arange(height) * shapes[:, 2:] * dtype.itemsize
-    gathered: Array = runs[firsts[:, :, None] + steps[:, None]]
-    return gathered.view(dtype).reshape(len(pieces), -1, height, width)
 
 
 def _planes(rgbx: Array, height: int, width: int) -> Array:

@@ -37,6 +37,9 @@ class Access(Protocol):
     def read(self, file: str, start: int, size: int) -> Array:
         """Bytes in one large read."""
 
+    def announce(self, file: str, start: int, size: int) -> None:
+        """Say that these bytes will be read next."""
+
     def views(self, addresses: Array, sizes: Array) -> list[Array]:
         """Runs of bytes, read-only."""
 
@@ -109,11 +112,14 @@ class MappedFiles:
         with _reading(path), path.open("rb") as handle:
             if not os.path.samestat(os.fstat(handle.fileno()), self._opened[file]):
                 raise DataconvError(f"{path} was replaced after it was opened. Open it again.")
-            system.expect_reading(handle, start, size)
+            system.read_no_further(handle)
             handle.seek(start)
             if handle.readinto(data.data) < size:
                 raise DataconvError(f"{path} was cut short after it was opened. {RESTORE}")
         return data
+
+    def announce(self, file: str, start: int, size: int) -> None:
+        system.announce_read(self._folder / file, start, size)
 
     def views(self, addresses: Array, sizes: Array) -> list[Array]:
         bounds = zip(addresses.tolist(), (addresses + sizes).tolist(), strict=True)
@@ -149,6 +155,9 @@ class RemoteFiles:
     def read(self, file: str, start: int, size: int) -> Array:
         with _reading(self._folder / file):
             return np.frombuffer((self._folder / file).read_range(start, size), np.uint8)
+
+    def announce(self, file: str, start: int, size: int) -> None:
+        pass
 
     def views(self, addresses: Array, sizes: Array) -> list[Array]:
         numbers = self._starts[1:-1].searchsorted(addresses, "right")

@@ -9,32 +9,44 @@ from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field
 from dataconv.formats.layout import Placement, ReadRange
 
-# Reading through a gap of this size costs less than a seek.
-_GAP = 1 << 18
+# Fields that lie this close are fetched in one read.
+_GAP = 1 << 15
 
 
-def read_rows(
-    placements: dict[str, Placement], fields: dict[str, Field], rows: slice, read: ReadRange
-) -> Batch:
-    """The fields' samples. A column may be a view of the bytes that `read` gave."""
-    spans = {name: _spans(placements[name], field, rows) for name, field in fields.items()}
-    extents = sorted(
-        (placements[name].file, int(starts.min()), int((starts + sizes).max()), name)
-        for name, (starts, sizes) in spans.items()
-    )
-    batch: Batch = {}
-    while extents:
-        file, first, last, _ = extents[0]
-        names = []
-        while extents and extents[0][0] == file and extents[0][1] <= last + _GAP:
-            _, _, end, name = extents.pop(0)
-            last = max(last, end)
-            names.append(name)
-        data = read(file, first, last - first)
-        for name in names:
-            starts, sizes = spans[name]
-            batch[name] = _column(data, starts - first, sizes, placements[name], fields[name], rows)
-    return {name: batch[name] for name in fields}
+class RowRange:
+    """Some fields of a run of one shard's samples. `extents` are the reads that fetch them."""
+
+    def __init__(
+        self, placements: dict[str, Placement], fields: dict[str, Field], rows: slice
+    ) -> None:
+        self._placements, self._fields, self._rows = placements, fields, rows
+        self._spans = {
+            name: _spans(placements[name], field, rows) for name, field in fields.items()
+        }
+        waiting = sorted(
+            (placements[name].file, int(starts.min()), int((starts + sizes).max()), name)
+            for name, (starts, sizes) in self._spans.items()
+        )
+        self.extents: dict[tuple[str, int, int], list[str]] = {}
+        while waiting:
+            file, first, last, _ = waiting[0]
+            names = []
+            while waiting and waiting[0][0] == file and waiting[0][1] <= last + _GAP:
+                _, _, end, name = waiting.pop(0)
+                last = max(last, end)
+                names.append(name)
+            self.extents[file, first, last - first] = names
+
+    def read(self, read: ReadRange) -> Batch:
+        """A column may be a view of the bytes that `read` gave."""
+        batch: Batch = {}
+        for (file, first, size), names in self.extents.items():
+            data = read(file, first, size)
+            for name in names:
+                starts, sizes = self._spans[name]
+                layout = self._placements[name], self._fields[name], self._rows
+                batch[name] = _column(data, starts - first, sizes, *layout)
+        return batch
 
 
 def _spans(placement: Placement, field: Field, rows: slice) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from dataconv.formats import FORMATS
 from dataconv.formats.access import access_to
 from dataconv.formats.indexing import FieldIndex
 from dataconv.formats.layout import LayoutError, Placement
-from dataconv.formats.ranges import read_rows
+from dataconv.formats.ranges import RowRange
 
 
 class Store:
@@ -74,15 +74,24 @@ class Store:
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Batch:
         """A run of samples, in large reads that leave nothing mapped."""
+        batches = [own.read(self._access.read) for own in self._ranges(names, start, stop)]
+        return {name: concatenate([batch[name] for batch in batches]) for name in names}
+
+    def announce(self, names: Sequence[str], start: int, stop: int) -> None:
+        """Say which run is read next, so that the disk need not wait for the request."""
+        for own in self._ranges(names, start, stop):
+            for extent in own.extents:
+                self._access.announce(*extent)
+
+    def _ranges(self, names: Sequence[str], start: int, stop: int) -> Iterator[RowRange]:
         fields = {name: self.manifest.fields[name] for name in names}
-        batches = []
         while start < stop:
             shard = int(self.shard_starts.searchsorted(start, "right")) - 1
             first, end = self.shard_starts[shard : shard + 2].tolist()
-            rows = slice(start - first, min(stop, end) - first)
-            batches.append(read_rows(self.placements[shard], fields, rows, self._access.read))
+            yield RowRange(
+                self.placements[shard], fields, slice(start - first, min(stop, end) - first)
+            )
             start = min(stop, end)
-        return {name: concatenate([batch[name] for batch in batches]) for name in names}
 
     def sizes(self, name: str, rows: Array | None) -> Array | int:
         """The bytes that each sample takes in memory; one number if all take the same."""

@@ -52,7 +52,7 @@ class Feed:
         # A second seek for each block would cost an eighth of a hard disk's speed.
         small = [n for n in names if totals[n] <= min(self.size, memory) / 16 and store.is_apart(n)]
         self._small = [] if self.fits else small
-        self._spare = max(_LEAST_SPARE, memory // 8)
+        self._spare = max(_LEAST_SPARE, memory // 12)
         self._window_bytes = max(1, (memory - sum(totals[name] for name in self._small)) // 2)
         self._sizes = 0 if self.fits else sum(sizes.values())
         self._resident: tuple[Window, Array, Array | None] | None = None

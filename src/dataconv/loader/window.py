@@ -67,13 +67,18 @@ def read_window(
         is_run = (np.diff(wanted) == 1).all()
         return places, found if is_run else columns.take_batch(found, wanted - wanted[0])
 
-    # The next read is under way while the last is copied, so the disk never rests.
-    at_once = store.readers + 1
+    # The next reads are announced while the last is copied, so the disk never rests.
+    at_once = store.readers + 2
     largest = min(_LARGEST_READ, spare_bytes // at_once)
-    reads = _reads(rows, store.bytes_on_disk(names), largest)
+
+    def reads() -> Iterator[tuple[int, int]]:
+        for first, last in _reads(rows, store.bytes_on_disk(names), largest):
+            store.announce(names, int(rows[first]), int(rows[last - 1]) + 1)
+            yield first, last
+
     with (
         ThreadPoolExecutor(store.readers, "dataconv-read") as threads,
-        closing(run_in_order(threads, read, reads, at_once)) as results,
+        closing(run_in_order(threads, read, reads(), at_once)) as results,
     ):
         for (first, last), found in results:
             if stop.is_set():

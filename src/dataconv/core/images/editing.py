@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import threading
+from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
@@ -33,9 +34,10 @@ def square(size: tuple[int, ...]) -> Size:
     return size[0], size[-1]
 
 
-def centre(length: int, wanted: int) -> int:
-    """Where a centre crop begins. It is negative where the picture is too small."""
-    return round((length - wanted) / 2) if length >= wanted else -((wanted - length) // 2)
+def centre(sizes: Array | Sequence[int], wanted: Size) -> Array:
+    """The top and left of centre crops. They are negative where a picture is too small."""
+    half = np.subtract(sizes, wanted) / 2
+    return np.where(half < 0, np.trunc(half), half.round()).astype(np.int64)
 
 
 def overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
@@ -46,10 +48,8 @@ def overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
 
 def centre_cropped(pixels: Array, size: Size) -> Array:
     """A picture that is too small gets a black border."""
-    (rows, to_rows), (cells, to_cells) = (
-        overlap(centre(length, wanted), length, wanted)
-        for length, wanted in zip(pixels.shape, size, strict=False)
-    )
+    corner = centre(pixels.shape[:2], size).tolist()
+    (rows, to_rows), (cells, to_cells) = map(overlap, corner, pixels.shape, size)
     cropped = np.zeros((*size, pixels.shape[2]), pixels.dtype)
     cropped[to_rows, to_cells] = pixels[rows, cells]
     return cropped
