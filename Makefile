@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+FOLDER ?= build/bench
+PEERS ?= .venv-peers
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/make_text_folder.py build/demo/txt-folder
@@ -10,12 +12,16 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/train.py build/demo/txt-folder.shards
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/installed-dev $(PEERS)/installed
+	$(BIN)/python benchmarks/peers.py "$(FOLDER)" --python $(PEERS)/bin/python
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
@@ -26,4 +32,15 @@ $(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
 
 $(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@
+
+# FFCV builds against OpenCV and TurboJPEG (Debian: libopencv-dev libturbojpeg0-dev).
+# mosaicml-streaming pins a transformers that datasets can't live with, and works with the newest.
+$(PEERS)/installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install torch torchvision setuptools wheel
+	$(PEERS)/bin/pip install --no-build-isolation ffcv
+	$(PEERS)/bin/pip install numba opencv-python-headless tensordict litdata webdataset
+	$(PEERS)/bin/pip install mosaicml-streaming
+	$(PEERS)/bin/pip install --upgrade datasets transformers
 	touch $@

@@ -1,7 +1,7 @@
 """Fuzz a parser: python benchmarks/fuzz.py TARGET FOLDER -max_total_time=600
 
 TARGET is text, table, idx, manifest or index. It needs atheris. Any exception but dataconv's own
-is a finding, and so is an input that takes ten seconds.
+is a finding, and so is an input that takes ten seconds. Name a finding's file to run it again.
 """
 
 import io
@@ -129,5 +129,7 @@ if __name__ == "__main__":
     for number, seed in enumerate(seeds.get(TARGET, TEXTS)):
         (corpus / f"seed{number}").write_bytes(seed)
     flags = ["-timeout=10", "-max_len=3000", f"-artifact_prefix={FOLDER}/"]
-    atheris.Setup([sys.argv[0], str(corpus), *flags, *sys.argv[3:]], guarded)
+    inputs = [name for name in sys.argv[3:] if not name.startswith("-")] or [str(corpus)]
+    given = [flag for flag in sys.argv[3:] if flag.startswith("-")]
+    atheris.Setup([sys.argv[0], *flags, *given, *inputs], guarded)
     atheris.Fuzz()

@@ -252,6 +252,8 @@ def test_a_label_file_and_columns_of_a_matrix():
     np.save("a.npy", X), np.save("b.npy", Y), np.save("m.npy", np.c_[X[:, 0], Y])
     assert converted("a.npy", label_file="b.npy") == EXPECTED
     assert converted("m.npy", label=-1) == [X[:, 0].tolist(), Y.tolist()]
+    np.save(write({"labels.csv": "label\n" + "\n".join(map(str, Y))}) / "data.npy", X)
+    assert converted("src") == EXPECTED
     np.save("b.npy", Y[:9])
     with pytest.raises(DataconvError, match="9 for 10 samples"):
         converted("a.npy", label_file="b.npy")

@@ -209,6 +209,13 @@ def test_parquet_with_lists():
     assert read_manifest(Path("out")).fields["x"].dtype == "float32"
 
 
+@pytest.mark.parametrize("reader", ["text", "table"])
+def test_a_line_of_rare_white_space_is_blank(reader):
+    text = "1.5 2\n\x0b\n3.5 4\n\x0c\n"
+    (x,) = converted(table(text), reader=reader, label_from="none")
+    assert np.ravel(x).tolist() == [1.5, 2, 3.5, 4]
+
+
 def test_limits_are_stated():
     with pytest.raises(DataconvError, match="row of at most 32"):
         dataconv.convert(table(gzip.compress(b"1," * 20_000_000, 1), "t.csv.gz"), "out")

@@ -75,9 +75,11 @@ class RemoteWorkspace(Workspace):
                     raise self._busy(f" (if it has died, for {_STALE_SECONDS} seconds)")
             lock.unlink()
         try:
-            lock.write_bytes(_holder(), "create")
+            lock.write_bytes(mine := _holder(), "create")
         except FileExistsError:
-            raise self._busy() from None
+            # A request that was tried again finds its own first try.
+            if lock.read_bytes() != mine:
+                raise self._busy() from None
 
     def discard_staged(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)

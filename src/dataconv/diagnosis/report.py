@@ -65,7 +65,7 @@ class Diagnosis:
                 f"A batch{size} takes {show_seconds(t.together)}: the loader alone "
                 f"{show_seconds(t.loader)}, the step alone {show_seconds(t.step)}.",
                 f"The loop waits for data {self.waiting:.0%} of the time, so the best loader would "
-                f"make it {self.speedup:.1f} times as fast.",
+                f"make it {self.speedup:,.1f} times as fast.",
                 larger,
                 f"Verdict: {self.verdict}.",
                 re.sub(r"(?<=[.`]) (?=[A-Z])", "\n", self.advice),

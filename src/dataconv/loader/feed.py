@@ -21,6 +21,7 @@ from dataconv.loader.window import Window, read_window
 _LEAST_SPARE = 1 << 16
 # The share of a window's samples that would have to change class for it to be a fair sample.
 _MOST_SKEW = 0.35
+_LABELS_JUDGED = 200_000
 
 
 @dataclass(frozen=True)
@@ -160,12 +161,14 @@ class Feed:
         checked, self._checked = self._checked, True
         if checked or self.fits or not order.shuffle or not self.store.manifest.class_counts:
             return
-        if (labels := self._small_fields().get("y")) is None:
-            if "y" not in self.names or not self.store.is_apart("y"):
-                return
-            labels = self.store.gather("y", self._rising[:: 1 + self.count // 100_000])
-        labels = columns.values_of(labels)
-        seen = labels[order.plan(0, 0)[0].positions() * len(labels) // self.count]
+        step = 1 + self.count // _LABELS_JUDGED
+        if "y" in self._small:
+            labels = columns.values_of(self._small_fields()["y"])[::step]
+        elif "y" in self.names and self.store.is_apart("y"):
+            labels = columns.values_of(self.store.gather("y", self._rising[::step]))
+        else:
+            return
+        seen = labels[order.plan(0, 0)[0].positions()[::step] // step]
         fair = labels[np.random.default_rng(0).integers(0, len(labels), len(seen))]
         classes, counts = np.unique(labels, return_counts=True)
         shares = [

@@ -45,6 +45,7 @@ class ConvertedReader(Reader):
         for place in select(options.drop, names, "--drop", source.name) if options.drop else ():
             if names[place] not in ("x", "key"):
                 del self.fields[names[place]]
+        self._stores: dict[str, Store] = {}
         x = self.fields["x"]
         self.column_names = x.columns
         if x.encoding == IMAGE:
@@ -55,6 +56,9 @@ class ConvertedReader(Reader):
             self.store = choose_store(files_seen, options, source.notes) if asked else "original"
         elif x.is_image:
             self.store = options.store or ("jpeg" if options.quality else "raw")
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_stores": {}}
 
     def _adopt(self, folder: Location, manifest: Manifest) -> None:
         for name, field in manifest.fields.items():
@@ -72,23 +76,23 @@ class ConvertedReader(Reader):
 
     def parts(self, source: Source) -> Iterator[Part]:
         files = source.files
-        stores = {path: Store(folder) for path, folder in self.folders.items()}
+        self._stores = stores = {path: Store(folder) for path, folder in self.folders.items()}
         total = sum(map(len, stores.values()))
         for path, store in stores.items():
             # New checksums would otherwise bless damaged values.
             if damage := find_damage(store.folder, store.manifest, lambda size: None):
                 raise DataconvError(f"{damage[0]}. Restore it from a copy.")
             top = path.removesuffix(MANIFEST)
-            own = files.where(lambda other: other.startswith(top))  # noqa: B023
+            own = files.pick([files.paths.index(path)])
             split = top.partition("/")[0] if files.named_splits else _split(top, len(stores))
             step = max(1, 4 * PART_BYTES * len(store) // store.manifest.size)
             for start in range(0, len(store), step):
                 rows = range(start, min(len(store), start + step))
-                yield Part(own.pick([own.paths.index(path)]), split, rows, len(rows) / total)
+                yield Part(own, split, rows, len(rows) / total)
 
     def read(self, part: Part) -> Iterator[Found]:
-        folder = self.folders[part.files.paths[0]]
-        store = _opened(folder, part.files.stamp(part.files.paths[0]))
+        path = part.files.paths[0]
+        store = self._stores.get(path) or _opened(self.folders[path], part.files.stamp(path))
         names = [name for name in store.manifest.fields if name in self.fields]
         yield store.read(names, part.detail.start, part.detail.stop)
 
@@ -111,4 +115,5 @@ def _folder(files: Files, path: str) -> Location:
 
 @lru_cache(maxsize=1)
 def _opened(folder: Location, stamp: tuple[int, int]) -> Store:
+    """For workers alone: in the user's process it would keep the files mapped for good."""
     return Store(folder)

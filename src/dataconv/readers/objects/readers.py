@@ -13,7 +13,7 @@ from dataconv.core.errors import BadSample, DataconvError, naming
 from dataconv.core.files import Files, name_of, stem_of
 from dataconv.core.options import Options
 from dataconv.core.wording import counted
-from dataconv.readers.labels.finding import find_labels
+from dataconv.readers.labels.finding import find_labels, is_label_file
 from dataconv.readers.labels.label_file import labels_in_order, locate
 from dataconv.readers.objects import dumps, loading, structure
 from dataconv.readers.objects.extraction import Extractor, Step, count_of, parts_of, with_labels
@@ -79,6 +79,9 @@ class ObjectReader(FileReader):
         labels = None
         if options.label_file:
             labels = labels_in_order(source, *locate(source, options.label_file))
+        elif len(beside := _label_files(source)) == 1 and not _is_bundle(files):
+            source.notes.guess(f"{beside[0]} is the label file", "--label-file, --label-from none")
+            labels = labels_in_order(source, source.others.tree, beside[0])
         reading = _Reading(extractor, source, labels)
         if _is_bundle(files):
             with ExitStack() as stack, naming(source.name):
@@ -182,9 +185,17 @@ class _Reading:
 
     def miscounted(self, found: str) -> DataconvError:
         return DataconvError(
-            f"{self.options.label_file}: expected a label for each sample of {self.source.name}, "
+            f"{self.source.name}: expected the label file to have a label for each sample, "
             f"found {found}. Check that the two belong together."
         )
+
+
+def _label_files(source: Source) -> list[str]:
+    """Those that lie beside plain arrays, which have no labels of their own."""
+    options, files = source.options, source.files
+    if options.label or options.label_from or len(files.ending_in((".npy",))) < len(files):
+        return []
+    return [path for path in source.others.paths if is_label_file(path, options)]
 
 
 def _data_files(files: Files) -> Files:

@@ -153,7 +153,7 @@ def numbered_lines(text: str, first: int) -> list[tuple[int, str]]:
     """The rows of joined text that aren't blank, each with the line where it begins."""
     rows = []
     for row in text.split("\n"):
-        if row.strip(" \t,;|\"'\xa0"):
+        if row.strip(" \t,;|\"'\xa0") and not row.isspace():
             rows.append((first, row))
         first += 1 + row.count(INNER_BREAK)
     return rows

@@ -4,31 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from dataconv.core import columns, compression
-from dataconv.core.columns import Batch
+from dataconv.core import compression
 from dataconv.core.dtypes import DTYPES
 from dataconv.core.errors import BadSample, DataconvError, UsageError, naming
 from dataconv.core.files import Files, name_of
 from dataconv.core.notes import Notes
 from dataconv.core.options import TEXT_OPTIONS, Options
 from dataconv.core.wording import counted, some
-from dataconv.readers.delimited.encoding import decode
 from dataconv.readers.labels.label_file import labels_in_order, locate, partner_files
 from dataconv.readers.labels.values import Label
-from dataconv.readers.objects.records import Roles, batches_of, choose_roles
-from dataconv.readers.per_file import label_column
-from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.objects.records import Roles, choose_roles
+from dataconv.readers.protocol import Found, Part, Reader, Source
 from dataconv.readers.selection import plain
 from dataconv.readers.splits import find_splits
-from dataconv.readers.table import blocks, choice, frames
+from dataconv.readers.table import blocks, choice, parquet
 from dataconv.readers.table.blocks import Block, Stream
 from dataconv.readers.table.dialect import Dialect, detect_dialect
+from dataconv.readers.table.outside_labels import labels_by_line, miscounted, with_labels
 from dataconv.readers.table.plan import Kind, Plan, Seen, plan_columns
 from dataconv.readers.table.rows import RowParser
 from dataconv.readers.text.reader import TextReader
@@ -45,13 +41,6 @@ class _TextPart:
     labels: dict[int, Label] | None
 
 
-@dataclass(frozen=True)
-class _RowGroup:
-    number: int
-    first_row: int
-    plan: Plan | Roles
-
-
 class TableReader(Reader):
     suffixes = tuple(
         plain + packed for plain in TextReader.suffixes for packed in ("", *compression.SUFFIXES)
@@ -60,8 +49,8 @@ class TableReader(Reader):
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
-        if parquet := files.ending_in(_PARQUET):
-            return parquet
+        if typed := files.ending_in(_PARQUET):
+            return typed
         text = super().claim(files, options)
         return text if text and choice.are_tables(text, options) else files.pick([])
 
@@ -109,16 +98,8 @@ class TableReader(Reader):
 
     def _survey_file(self, files: Files, path: str, notes: Notes) -> list[Seen]:
         if self.is_parquet:
-            import pyarrow as pa
-
-            with _parquet(files, path) as parquet:
-                flat = frames.is_flat(parquet.schema_arrow)
-                batch = next(parquet.iter_batches(50_000 if flat else 1), None)
-            if batch is None:
-                raise BadSample("expected rows, found none")
-            if flat:
-                return frames.survey_frame(pa.Table.from_batches([batch]))
-            record = batch.to_pylist()[0]
+            if isinstance(record := parquet.survey(files, path), list):
+                return record
             self.roles = self.roles or choose_roles(record, self.options, notes, path)
             self.store = self.roles.store(record, self.options, notes)
             return []
@@ -146,7 +127,9 @@ class TableReader(Reader):
             if path in self.label_files:
                 labels = iter(labels_in_order(source, source.files.tree, self.label_files[path]))
             details = (
-                self._row_groups(one) if self.is_parquet else self._blocks(one, source, labels)
+                parquet.row_groups(one, self.roles or partial(self._placed, one))
+                if self.is_parquet
+                else self._blocks(one, source, labels)
             )
             try:
                 for detail, size in details:
@@ -155,7 +138,7 @@ class TableReader(Reader):
                 yield Part(one, split, bad, 0)
             if labels and (path in self.label_files or number == len(files) - 1):
                 if spare := sum(1 for _ in labels):
-                    raise _miscounted(one, f"{counted(spare, 'label')} too many")
+                    raise miscounted(one, f"{counted(spare, 'label')} too many")
                 labels = None
 
     def _blocks(
@@ -170,7 +153,7 @@ class TableReader(Reader):
             file.seek(0)
             stream, done = Stream(file, self.options.encoding), 0
             for block, data in blocks.blocks_of(stream, dialect.syntax, dialect.first_line):
-                own = _labels_by_line(one, labels, block, data, dialect) if labels else None
+                own = labels_by_line(one, labels, block, data, dialect) if labels else None
                 position = block.start + block.size if stream.is_the_file else file.tell()
                 yield _TextPart(parser, block, own), position - done
                 done = position
@@ -224,20 +207,10 @@ class TableReader(Reader):
             plan.x_is_text,
         )
 
-    def _row_groups(self, one: Files) -> Iterator[tuple[_RowGroup, float]]:
-        with _parquet(one, one.paths[0]) as parquet:
-            names, metadata = parquet.schema_arrow.names, parquet.metadata
-        plan, first = self.roles or self._placed(one, names, len(names)), 0
-        for number in range(metadata.num_row_groups):
-            rows = metadata.row_group(number).num_rows
-            share = rows / max(1, metadata.num_rows)
-            yield _RowGroup(number, first, plan), share * one.stamp(one.paths[0])[0]
-            first += rows
-
     def read(self, part: Part) -> Iterator[Found]:
         files, detail = part.files, part.detail
-        if isinstance(detail, _RowGroup):
-            yield from _read_row_group(files, detail)
+        if isinstance(detail, parquet.RowGroup):
+            yield from parquet.read_row_group(files, detail)
             return
         if (data := detail.block.data) is None:
             with files.tree.open(files.paths[0]) as file:
@@ -245,7 +218,7 @@ class TableReader(Reader):
                 data = file.read(detail.block.size)
         for found in detail.parser.parse(detail.block, data):
             if isinstance(found, dict) and detail.labels is not None:
-                yield from _with_labels(found, detail.labels)
+                yield from with_labels(found, detail.labels)
             else:
                 yield found
 
@@ -269,72 +242,3 @@ def _refuse_twins(source: Source) -> None:
                 f"{source.name}: {twin} and {path} look like one table saved twice. "
                 f"Choose one, as with --include {name_of(twin)}."
             )
-
-
-@contextmanager
-def _parquet(files: Files, path: str) -> Iterator[Any]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        with files.tree.open(path) as file:
-            yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
-        raise BadSample(f"expected a whole Parquet file ({error})") from error
-
-
-def _read_row_group(files: Files, group: _RowGroup) -> Iterator[Found]:
-    key, first = files.key(files.paths[0]), group.first_row
-    with _parquet(files, files.paths[0]) as parquet:
-        metadata = parquet.metadata.row_group(group.number)
-        row_bytes = max(
-            metadata.total_byte_size // max(1, metadata.num_rows), 8 * metadata.num_columns
-        )
-        count = max(1, 4 * PART_BYTES // row_bytes)
-        for batch in parquet.iter_batches(count, [group.number], use_threads=False):
-            if isinstance(group.plan, Plan):
-                yield from frames.read_frame(batch, group.plan, key, first)
-            else:
-                records = ((f"{key}:{n}", row) for n, row in enumerate(_records(batch), first))
-                yield from batches_of(records, group.plan)
-            first += len(batch)
-
-
-def _records(batch: Any) -> Iterator[dict[str, Any]]:
-    """Rows as dicts. Lists of numbers keep their dtype, which Python's lists would lose."""
-    import pyarrow as pa
-
-    values = []
-    for column in batch.columns:
-        is_list = hasattr(column.type, "value_type") and not pa.types.is_dictionary(column.type)
-        values.append(column.to_numpy(zero_copy_only=False) if is_list else column.to_pylist())
-    return (dict(zip(batch.schema.names, row, strict=True)) for row in zip(*values, strict=True))
-
-
-def _labels_by_line(
-    one: Files, labels: Iterator[Label], block: Block, data: bytes, dialect: Dialect
-) -> dict[int, Label]:
-    text = blocks.joined_rows(decode(data, dialect.encoding)[0], dialect.syntax)
-    lines = [n for n, row in blocks.numbered_lines(text, block.line) if row[0] != "#"]
-    if len(own := dict(zip(lines, labels, strict=False))) < len(lines):
-        raise _miscounted(one, f"none for line {lines[len(own)]}")
-    return own
-
-
-def _miscounted(one: Files, found: str) -> DataconvError:
-    return DataconvError(
-        f"{one.tree.show(one.paths[0])}: expected the label file to have a label for each row, "
-        f"found {found}. Check that the two belong together, and --header."
-    )
-
-
-def _with_labels(batch: Batch, labels: dict[int, Label]) -> Iterator[Found]:
-    lines = [int(key.rpartition(":")[2]) for key in columns.strings_of(batch["key"])]
-    own = [labels.get(line, BadSample("it has no label")) for line in lines]
-    good = [row for row, label in enumerate(own) if not isinstance(label, BadSample)]
-    for line, label in zip(lines, own, strict=True):
-        if isinstance(label, BadSample):
-            yield BadSample(label.problem, line)
-    if good:
-        y = label_column([own[row] for row in good])
-        yield columns.take_batch(batch, np.array(good)) | {"y": y}

@@ -49,7 +49,7 @@ def is_data(line: str, syntax: Syntax) -> bool:
 
 
 def is_blank(line: str) -> bool:
-    return not line.strip(' \t,;"\xa0')
+    return not line.strip(' \t,;"\xa0') or line.isspace()
 
 
 @dataclass(frozen=True)
