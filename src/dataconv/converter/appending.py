@@ -84,27 +84,21 @@ class Base:
         x, labelling = self.fields["x"], Labelling(None, self.classes)
         if "y" in survey:
             labelling = self._labelling(survey["y"], reader.classes, notes)
-        if (
-            x.is_image
-            and count_channels(survey["x"], options, Notes(quiet=True)) > x.fixed_shape[0]
-        ):
+        channels = count_channels(survey["x"], options, Notes(quiet=True)) if x.is_image else 0
+        if channels and channels > x.fixed_shape[0]:
             raise self._misfit("grey images", "colour", "Give --mode gray")
-        theirs = reader.column_names
-        if x.columns and theirs and list(map(plain, x.columns)) != list(map(plain, theirs)):
-            raise self._misfit(
-                f"the columns {some(x.columns, 8)}", some(theirs, 8), "Give --features"
-            )
         categories = decide_categories(survey, x.columns, x.categories or {})
-        names = dict(categories.values()) or (
-            reader.fields.get("x", x).categories if reader.fields else None
-        )
-        old = x.categories or {}
-        if (names or {}).keys() != old.keys() or any(
-            names[n][: len(old[n])] != old[n] for n in old if names
-        ):
-            raise self._misfit(f"names in the columns ({some(old)})", f"({some(names or ())})")
-        fields["x"] = replace(fields["x"], categories=names)
+        names = dict(categories.values()) or (reader.fields and reader.fields["x"].categories) or {}
+        self._check_columns(reader.column_names, names)
+        fields["x"] = replace(fields["x"], categories=names or None)
         return Schema(fields, labelling.classes, labelling.numbers, categories, x.is_image)
+
+    def _check_columns(self, columns: list[str] | None, names: dict[str, list[str]]) -> None:
+        ours, old = self.fields["x"].columns, self.fields["x"].categories or {}
+        if ours and columns and list(map(plain, ours)) != list(map(plain, columns)):
+            raise self._misfit(f"the columns {some(ours, 8)}", some(columns, 8), "Give --features")
+        if names.keys() != old.keys() or any(names[n][: len(old[n])] != old[n] for n in old):
+            raise self._misfit(f"the same names in the columns ({some(old)})", f"({some(names)})")
 
     def _check(self, name: str, column: ColumnSurvey, options: Options) -> None:
         if (field := self.fields.get(name)) is None:
@@ -121,7 +115,7 @@ class Base:
     def _labelling(self, survey: ColumnSurvey, known: list[str] | None, notes: Notes) -> Labelling:
         are_names, values = TEXT in survey.encodings, survey.distinct or set()
         if not self.classes:
-            if are_names or known:
+            if are_names:
                 raise self._misfit("numbers as labels", "names", "Give --label-dtype int64")
             return Labelling(None)
         if survey.distinct is None:
