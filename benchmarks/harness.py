@@ -86,6 +86,14 @@ def show(title, rates, baseline, unit="samples/s"):
         print(f"  {name:42} {rate:>12,.0f} {unit}  {rate / rates[baseline]:7.2f}x", flush=True)
 
 
+def read_into_cache(folder):
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                while file.read(1 << 16):
+                    pass
+
+
 def make_cold(command):
     """Run the user's command that empties the caches of the drive under test."""
     if hasattr(os, "sync"):

@@ -3,12 +3,12 @@
 import json
 import os
 import platform
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
 import harness
+import numpy as np
 import workloads
 from chart import draw_rows
 
@@ -57,6 +57,7 @@ def measure(args, name, action, workload):
     if action == "convert":
         harness.remove(out)
         out.mkdir(parents=True)
+        harness.read_into_cache(source)
     elif not out.exists():
         measure(args, writer, "convert", stored)
     python = sys.executable if name in OURS else args.python
@@ -93,7 +94,7 @@ if __name__ == "__main__":
                 [measure(args, n, action, workload) for n in names] for _ in range(args.repeats)
             ]
             runs[title] = dict(zip(map(NAMES.get, names), zip(*rounds, strict=True), strict=True))
-            results[title] = {name: statistics.median(own) for name, own in runs[title].items()}
+            results[title] = {name: float(np.nanmedian(own)) for name, own in runs[title].items()}
             harness.show(title, results[title], "dataconv")
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
     (args.folder / "peers.json").write_text(

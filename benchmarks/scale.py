@@ -14,6 +14,7 @@ import dataconv
 
 def converting(title, sources, out, *flags):
     for count, source in sources.items():
+        harness.read_into_cache(source)
         seconds, peak = harness.convert(source, out, *flags)
         print(
             f"{title}, {count:,} samples: {seconds / count * 1e6:.1f} µs each, {peak / 1e6:.0f} MB",

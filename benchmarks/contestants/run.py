@@ -5,6 +5,7 @@ out)`, which yields a loader for each setting that its docs suggest. The best of
 """
 
 import importlib
+import os
 import sys
 import time
 
@@ -43,4 +44,6 @@ if __name__ == "__main__":
         contestant.convert(workload, source, out)
         print(f"\n{time.perf_counter() - start}")
     else:
-        print(f"\n{max(map(rate, contestant.loaders(workload, source, out)))}")
+        print(f"\n{max(map(rate, contestant.loaders(workload, source, out)))}", flush=True)
+        if name == "ffcv":
+            os._exit(0)  # Its threads sometimes abort Python's own exit.

@@ -26,6 +26,7 @@ from dataconv.formats.store import Store
 
 # Each packing task holds one shard in memory, and each shuffling task a pile, twice.
 _MEMORY_FOR_TASKS = 600_000_000
+_BYTES_A_LISTED_FILE = 200
 
 
 @dataclass
@@ -80,7 +81,8 @@ class Writing:
         return manifests, skipped
 
     def _at_once(self, task_bytes: int) -> int:
-        fitting = self.workers if self.options.scheduler else _MEMORY_FOR_TASKS // task_bytes
+        spare = _MEMORY_FOR_TASKS - _BYTES_A_LISTED_FILE * len(self.gathering.source.files)
+        fitting = self.workers if self.options.scheduler else spare // task_bytes
         return max(1, min(2 * self.workers, fitting))
 
     def _plan(self, split: str) -> Iterator[packing.PackTask]:
