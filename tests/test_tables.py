@@ -216,6 +216,13 @@ def test_a_line_of_rare_white_space_is_blank(reader):
     assert np.ravel(x).tolist() == [1.5, 2, 3.5, 4]
 
 
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_prose_with_commas_is_one_column_of_strings(delimiter):
+    texts = [f"this film was number {n}, truly; good" for n in range(20)]
+    pd.DataFrame({"text": texts, "label": ["a", "b"] * 10}).to_csv("t.csv", sep=delimiter, index=False)
+    assert converted("t.csv") == [texts, [0, 1] * 10]
+
+
 def test_limits_are_stated():
     with pytest.raises(DataconvError, match="row of at most 32"):
         dataconv.convert(table(gzip.compress(b"1," * 20_000_000, 1), "t.csv.gz"), "out")

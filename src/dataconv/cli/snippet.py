@@ -21,7 +21,8 @@ def training_snippet(path: Location, manifest: Manifest) -> str:
     dataset_class = FORMATS[manifest.format].dataset_class
     cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"
     if x.is_image and None in x.shape:
-        cast, x = f"{cast}, crop={_CROP}", replace(x, shape=(x.shape[0], _CROP, _CROP))
+        side = min(_CROP, *(length or _CROP for length in x.shape[1:]))
+        cast, x = f"{cast}, crop={side}", replace(x, shape=(x.shape[0], side, side))
     size = 64 if x.is_image else 256
     lines = [
         "# Paste this into Python to train on it:",

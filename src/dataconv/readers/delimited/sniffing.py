@@ -38,7 +38,15 @@ def sniff_delimiter(lines: Sequence[str], options: Options) -> Syntax:
         if delimiter != options.decimal
         and (delimiter == SPACES or any(delimiter in line for line in lines))
     ]
+    # What stands within quotes says nothing of the delimiter.
+    inside = re.compile(f"{quote}([^{quote}]*){quote}")
+    lines = [inside.sub(lambda cell: "0" if is_number(cell[1]) else "q", line) for line in lines]
     scores = {syntax: score for syntax in candidates if (score := _score(syntax, lines))}
+    words = [word for line in lines for word in line.split()[:_CELLS_JUDGED]]
+    if 2 * sum(map(is_number, words)) < len(words):
+        # Spaces in prose divide no cells where a delimiter does so evenly.
+        even = {own: s for own, s in scores.items() if own.delimiter != SPACES and s[2] > 0.9}
+        scores = even or scores
     # With one column, any delimiter that is not in the lines will do.
     return max(scores, key=scores.__getitem__, default=Syntax("\t", quote=quote))
 

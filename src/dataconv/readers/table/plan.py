@@ -151,8 +151,8 @@ def plan_columns(
         raise UsageError(f"The column {names[min(both)]} can't be in both --features and --label.")
     taken = {*labels, *dropped}
     features = [n for n in asked or range(len(seen)) if n not in taken]
-    x_is_text = len(asked) == 1 and seen[asked[0]].kind is Kind.TEXT
-    if not asked:
+    x_is_text = len(features) == 1 and seen[features[0]].kind is Kind.TEXT
+    if not asked and not x_is_text:
         features = _usable(seen, names, features, notes)
     if not features:
         raise BadSample(
