@@ -65,6 +65,8 @@ def decode(data: bytes, remarks: set[str] | None = None) -> Array:
             return _with_pillow(data, kind, set() if remarks is None else remarks)
     except (BadSample, MemoryError):
         raise
+    except ImportError as error:
+        raise BadSample(f"this build of Pillow can't decode it ({error})") from error
     except Exception as error:  # Pillow's decoders raise errors of a dozen kinds.
         cause = re.sub(r" <_io.BytesIO.*", "", str(error)) or type(error).__name__
         raise BadSample(f"the {kind} image is truncated or damaged ({cause})") from error
