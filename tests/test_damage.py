@@ -53,6 +53,8 @@ LIES = {
     "windows path": lambda m: with_first_file(m, path="C:\\secret"),
     "absurd count": lambda m: replace(with_first_file(m, count=10**15), count=10**15),
     "larger count": lambda m: replace(with_first_file(m, count=31), count=31),
+    "a list as a count": lambda m: replace(m, class_counts={"0": []}),
+    "text as a figure": lambda m: with_x(m, statistics=m.fields["x"].statistics | {"min": "a"}),
     "no files": lambda m: replace(m, files=[]),
     "a file twice": lambda m: replace(m, files=m.files * 2),
     "absurd shape": lambda m: with_x(m, shape=(2**60, 2**60)),

@@ -219,7 +219,9 @@ def test_a_line_of_rare_white_space_is_blank(reader):
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
 def test_prose_with_commas_is_one_column_of_strings(delimiter):
     texts = [f"this film was number {n}, truly; good" for n in range(20)]
-    pd.DataFrame({"text": texts, "label": ["a", "b"] * 10}).to_csv("t.csv", sep=delimiter, index=False)
+    pd.DataFrame({"text": texts, "label": ["a", "b"] * 10}).to_csv(
+        "t.csv", sep=delimiter, index=False
+    )
     assert converted("t.csv") == [texts, [0, 1] * 10]
 
 

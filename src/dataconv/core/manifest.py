@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import sys
 import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -193,8 +194,9 @@ def _parse(entries: dict[str, Any]) -> Manifest:
     )
     _require({"x", "key"} <= fields.keys(), "expected the fields x and key")
     _require(len({f.path for f in manifest.files}) == len(manifest.files), "it lists a file twice")
-    for names in (manifest.classes, *(own.columns for own in manifest.fields.values())):
-        _require(all(isinstance(name, str) for name in names or ()), "a name is no string")
+    _check_names(manifest.classes)
+    for label, count in (manifest.class_counts or {}).items():
+        _count(count, f"the count of the label {int(label)}")
     total = sum(files[0].count for files in manifest.shards())
     _require(total == manifest.count > 0, f"count is {manifest.count}, but the files hold {total}")
     return manifest
@@ -220,7 +222,28 @@ def _parse_field(name: str, entry: dict[str, Any]) -> Field:
     }
     _require(fitting[field.encoding], f"the dtype or shape of {name} doesn't fit its encoding")
     _require(math.prod(length or 1 for length in shape) < 2**48, f"{name} is absurdly large")
+    for names in (field.columns, *(field.categories or {}).values()):
+        _check_names(names)
+    if field.statistics is not None:
+        channels = _typed(field.statistics.get("channels", []), list, "channels")
+        _require(not field.is_image or len(shape) == 3, f"{name} has channels, but is no image")
+        for figures in (field.statistics, *channels):
+            _check_figures(_typed(figures, dict, "statistics"))
     return field
+
+
+def _check_names(names: Any) -> None:
+    for name in _optional(names, list, "names") or ():
+        _typed(name, str, "a name")
+
+
+def _check_figures(figures: dict[str, Any]) -> None:
+    for name in ("count", "missing", "infinite"):
+        _count(figures[name], name)
+    for name in ("min", "max", "mean", "std", "m2"):
+        value = figures[name]
+        is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
+        _require(value is None or is_number, f"expected {name} to be a number")
 
 
 def _parse_file(entry: dict[str, Any]) -> FileEntry:
