@@ -12,7 +12,8 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/train.py build/demo/txt-folder.shards
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not alone"
+	$(BIN)/python -m pytest -q -m alone tests/test_diagnosis.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

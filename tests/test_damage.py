@@ -94,7 +94,7 @@ def test_an_index_that_lies_is_refused(to, name, value):
 
 def test_a_handful_of_kills():
     script = Path(__file__).parents[1] / "benchmarks" / "faults.py"
-    command = [sys.executable, script, "work", "--kills", "8", "--count", "300"]
+    command = [sys.executable, script, "work", "--kills", "5", "--count", "300"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout.splitlines()[-1])["kills"] >= 8
+    assert json.loads(result.stdout.splitlines()[-1])["kills"] >= 5

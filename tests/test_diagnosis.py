@@ -42,18 +42,21 @@ def diagnosed(loader, step):
     ("delay", "verdict"), [(lambda: time.sleep(0.02), "disk"), (compute, "decode")]
 )
 @pytest.mark.parametrize("once", [False, True])
+@pytest.mark.alone
 def test_a_slow_loader(delay, verdict, once):
     report = diagnosed(iter(Slow(delay)) if once else Slow(delay), small_step)
     assert report.verdict == verdict and report.waiting > 0.8 and report.speedup > 5
     assert "dataconv convert" in str(report)
 
 
+@pytest.mark.alone
 def test_a_small_batch():
     report = diagnosed(Slow(), small_step)
     assert report.verdict == "small-batch" and "batch_size to 64" in report.advice
 
 
 @pytest.mark.parametrize("log", [lambda: time.sleep(0.02), compute])
+@pytest.mark.alone
 def test_a_slow_line_is_named(log):
     def step(batch):
         small_step(batch)
@@ -64,6 +67,7 @@ def test_a_slow_line_is_named(log):
     assert "test_diagnosis.py" in report.line and "`log()`" in report.line
 
 
+@pytest.mark.alone
 def test_real_work_is_no_fault(request):
     # On a busy machine, threads that wait for each other are a fixed cost.
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))

@@ -45,6 +45,13 @@ def usable_cpus() -> int:
     return max(1, min(count, -(-quota // period)))
 
 
+def seconds_queued(process: int) -> float:
+    """How long a process has been ready to run but had no processor, where the system tells."""
+    with suppress(OSError, ValueError, IndexError):
+        return int(Path(f"/proc/{process}/schedstat").read_text().split()[1]) / 1e9
+    return 0
+
+
 def free_memory() -> int:
     """The bytes that this process can still take without swapping, within a container's limit."""
     import psutil

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ from dataconv.diagnosis.report import Diagnosis, Timings, judge
 _FACTORS = (8, 2)
 _LEAST_CALLS = 2
 _MOST_CALLS = 2000
+_FEW_BATCHES = 20
 
 
 def diagnose(
@@ -78,13 +80,15 @@ class _Batches:
         self._count, self._waited, self._worked = 0, 0.0, 0.0
 
     def advance(self) -> bool:
-        start, used = time.perf_counter(), time.process_time()
+        # Only a loader that soon ends is judged by these, and they would slow a fast one.
+        clock = _own_seconds if self._count < _FEW_BATCHES else time.process_time
+        used, start = clock(), time.perf_counter()
         for _ in range(2):
             with suppress(StopIteration):
                 self.current = next(self._iterator)
                 self._count += 1
                 self._waited += time.perf_counter() - start
-                self._worked += time.process_time() - used
+                self._worked += clock() - used
                 return True
             self._iterator = iter(self._loader)
         return False
@@ -121,13 +125,18 @@ def _synchronise() -> None:
         torch.mps.synchronize()
 
 
+def _own_seconds() -> float:
+    """On a busy machine, waiting for a processor must not pass for waiting for a disk."""
+    return time.process_time() + system.seconds_queued(os.getpid())
+
+
 def _processor_seconds() -> float:
     me = psutil.Process()
     own = me.cpu_times()
-    total = time.process_time() + own.children_user + own.children_system
+    total = _own_seconds() + own.children_user + own.children_system
     for child in me.children(recursive=True):
         with suppress(psutil.Error):
-            total += sum(child.cpu_times()[:2])
+            total += sum(child.cpu_times()[:2]) + system.seconds_queued(child.pid)
     return float(total)
 
 
