@@ -17,7 +17,7 @@ import harness
 import workloads
 
 from dataconv import DataconvError
-from dataconv.core.manifest import read_manifest
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.formats.verification import find_damage
 
 CASES = [

@@ -21,11 +21,12 @@ with atheris.instrument_imports(include=["dataconv"]):
     import dataconv.readers.text.reader
     from dataconv import DataconvError, convert
     from dataconv.cli import summary
-    from dataconv.core.files import Files, Tree
-    from dataconv.core.manifest import parse_manifest
+    from dataconv.core.files import Files
+    from dataconv.core.manifest_reading import parse_manifest
     from dataconv.core.notes import Notes
     from dataconv.core.options import Options
-    from dataconv.formats.store import Store
+    from dataconv.core.trees import Tree
+    from dataconv.formats.opening import OpenDataset
     from dataconv.readers.objects.loading import load_idx
     from dataconv.readers.protocol import Source
 
@@ -77,11 +78,11 @@ def idx(data):
 
 
 def read_everything(folder):
-    store = Store(folder)
-    summary.of_datasets(folder, {"": store.manifest})
-    for name in store.manifest.fields:
-        store.gather(name, np.arange(len(store)))
-    store.read(list(store.manifest.fields), 0, len(store))
+    opened = OpenDataset(folder)
+    summary.of_datasets(folder, {"": opened.manifest})
+    for name in opened.manifest.fields:
+        opened.gather(name, np.arange(len(opened)))
+    opened.read(list(opened.manifest.fields), 0, len(opened))
 
 
 def manifest(data):

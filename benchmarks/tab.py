@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import dataconv
 from dataconv.core.columns import from_strings
-from dataconv.core.manifest import read_manifest
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Shard
 

@@ -76,7 +76,7 @@ def photos_repeated(parent, times=6):
 
 
 def gray(parent, count=25_000):
-    """Grey 32x32 JPEGs in cat/ and dog/, with a CSV of name and label."""
+    """Gray 32x32 JPEGs in cat/ and dog/, with a CSV of name and label."""
 
     def make(folder):
         random = np.random.default_rng(0)

@@ -94,9 +94,9 @@ def test_samples_that_do_not_fit_are_refused(new, message):
 def test_images_are_stored_as_those_before(to):
     write({f"{n}.png": picture(noise(140, 140 + n), "PNG") for n in range(2)})
     dataconv.convert("src", "out", to=to)
-    dataconv.convert(write({"g.png": picture(noise(8, 8, 1), "PNG")}, "grey"), "grey.shards")
+    dataconv.convert(write({"g.png": picture(noise(8, 8, 1), "PNG")}, "gray"), "gray.shards")
     with pytest.raises(DataconvError, match="--mode gray"):
-        dataconv.convert("src", "grey.shards", append=True, resize=(8, 8))
+        dataconv.convert("src", "gray.shards", append=True, resize=(8, 8))
     dataconv.convert(write({"g.png": picture(noise(140, 9, 1), "PNG")}, "thin"), "out", append=True)
     assert torch.equal(dataconv.open("out")[2][0][2], torch.tensor(noise(140, 9, 1)[..., 0]))
 

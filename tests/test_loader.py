@@ -333,3 +333,13 @@ def test_cuda_memory_is_given_back():
 def test_another_device():
     x, y = next(iter(Loader(numbered(), 10, device="meta")))
     assert x.is_meta and y.is_meta and x.shape == (10, 4, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("num_workers", "leave that out"), ("pin_memory", "device="), ("shufle", "help")],
+)
+def test_a_dataloaders_argument_is_answered_with_advice(name, advice):
+    data = dataconv.open(dataconv.convert(np.zeros((4, 2)), "out"))
+    with pytest.raises(TypeError, match=f"no argument {name}: .*{advice}"):
+        dataconv.Loader(data, 2, **{name: True})

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.core.manifest import read_manifest
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.readers.table import blocks
 
 ROWS = [(1.5, -2.0, "cat"), (2.25, 30.0, "dog"), (3.0, 0.125, "cat"), (4.5, 7.0, "dog")] * 2

@@ -1,5 +1,6 @@
 """The text reader's dialects, and what it says about bad files."""
 
+import gzip
 import math
 import zipfile
 
@@ -229,3 +230,9 @@ def test_indoor_movement(corpus, named):
     )
     assert np.concatenate(xs).shape == (13197, 4)
     assert np.concatenate(xs).sum() == pytest.approx(-6137.864, abs=0.001)
+
+
+@pytest.mark.parametrize("ending", ["txt.gz", "TXT.GZ"])
+def test_compressed_samples_in_either_case(ending):
+    write({f"{n}.{ending}": gzip.compress(f"{n} 1\n2 3\n".encode()) for n in range(40)})
+    assert converted("src")[0] == [[[n, 1], [2, 3]] for n in range(40)]

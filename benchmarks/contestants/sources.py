@@ -1,11 +1,14 @@
 """The workloads' source files as plain Datasets, which is what every peer's writer takes."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-WORKERS = 2
+WORKERS = min(
+    16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+)
 QUALITY = 95
 BATCH = {"tab": 256, "tab-10": 10, "photos": 64, "photos-raw": 64, "gray": 256}
 

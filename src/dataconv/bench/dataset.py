@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Subset
 
 from dataconv.bench.results import Epoch, Result
 from dataconv.core import caches
-from dataconv.core.manifest import read_manifest
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.datasets.dataset import ConvertedDataset, open
 from dataconv.loader.loading import Loader
 

@@ -15,11 +15,12 @@ import numpy as np
 from dataconv.bench.disk import measure_disk
 from dataconv.bench.results import Result
 from dataconv.core.errors import DataconvError, UsageError
-from dataconv.core.files import Files, Folder
-from dataconv.core.manifest import dataset_folders
+from dataconv.core.files import Files
+from dataconv.core.manifest_reading import dataset_folders
 from dataconv.core.natural import natural_order
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
+from dataconv.core.trees import Folder
 from dataconv.core.wording import counted
 from dataconv.readers.protocol import Reader, Source
 from dataconv.readers.registry import choose_reader
@@ -62,8 +63,8 @@ def _measure(path: Path, seconds: float, starting: Callable[[str], None]) -> Res
             own = [str(files.tree.local(name)) for name in files.paths]
             measure_disk(result, scratch, own, left() * (0.45 if folder or found else 0.9))
         starting(f"{path}: reading its samples")
-        if folder:
-            measure_dataset(result, Path(str(folder)), left())
+        if isinstance(folder, Path):
+            measure_dataset(result, folder, left())
         elif found:
             with _noted(result):
                 measure_source(result, *found, left())

@@ -21,6 +21,7 @@ from dataconv.converter.measuring import Packed
 from dataconv.converter.schema import Schema
 from dataconv.converter.survey import Piece
 from dataconv.core.errors import DataconvError
+from dataconv.core.images.decoding import KINDS
 from dataconv.core.manifest import MANIFEST
 from dataconv.core.options import Options
 from dataconv.core.wording import show_size
@@ -97,9 +98,7 @@ def _parse_plainly(reader: Reader, data: bytes) -> object:
     if isinstance(reader, ImageReader):
         from PIL import Image
 
-        image = Image.open(
-            io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"]
-        )
+        image = Image.open(io.BytesIO(data), formats=KINDS)
         if reader.options.resize and min(image.size):
             width, height = (reader.options.resize[0] * n // min(image.size) for n in image.size)
             return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
@@ -128,7 +127,7 @@ def _trial(
     own *= min(30, int(_TRIAL_BYTES // packing.output_size(own, schema, format)) + 1)
     folder.mkdir()
     packed = Packed()
-    for task in packing.plan_shards(own, schema, packing.Plan(format, 2**40, folder, folder)):
+    for task in packing.plan_shards(own, schema, packing.Target(format, 2**40, folder, folder)):
         packed.add(packing.pack(task))
     manifest = packed.manifest(format, task.shard.fields, None)
     (folder / MANIFEST).write_bytes(manifest.to_bytes())

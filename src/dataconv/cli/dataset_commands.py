@@ -13,14 +13,14 @@ from dataconv.cli.terminal import debug_option, reporting
 from dataconv.core.errors import DataconvError
 
 if TYPE_CHECKING:
-    from dataconv.core.remote import Location
+    from dataconv.core.locations import Location
 
 _dataset = click.argument("dataset")
 
 
 def _folders(dataset: str) -> dict[str, Location]:
-    from dataconv.core.manifest import dataset_folders
-    from dataconv.core.remote import locate
+    from dataconv.core.locations import locate
+    from dataconv.core.manifest_reading import dataset_folders
 
     return dataset_folders(locate(dataset)) or {"": locate(dataset)}
 
@@ -33,10 +33,12 @@ def info(dataset: str, as_json: bool) -> None:
     """Show a dataset's count, fields, classes, statistics and size."""
     with reporting():
         from dataconv.cli import summary
-        from dataconv.core.remote import locate
-        from dataconv.formats.store import Store
+        from dataconv.core.locations import locate
+        from dataconv.formats.opening import OpenDataset
 
-        manifests = {split: Store(folder).manifest for split, folder in _folders(dataset).items()}
+        manifests = {
+            split: OpenDataset(folder).manifest for split, folder in _folders(dataset).items()
+        }
         if not as_json:
             click.echo(summary.of_datasets(locate(dataset), manifests))
             return
@@ -54,11 +56,11 @@ def preview(dataset: str, out: Path | None, count: int) -> None:
     """Draw some samples with their labels, and the class counts."""
     with reporting():
         from dataconv.cli.preview import draw_preview
-        from dataconv.formats.store import Store
+        from dataconv.formats.opening import OpenDataset
 
         folder = next(iter(_folders(dataset).values()))
         out = out or Path(f"{Path(dataset).resolve().name}.png")
-        draw_preview(Store(folder), str(folder), count, out)
+        draw_preview(OpenDataset(folder), str(folder), count, out)
         click.echo(f"Drew {folder} into {out}.")
 
 
@@ -70,7 +72,8 @@ def verify(dataset: str) -> None:
     with reporting():
         from tqdm import tqdm
 
-        from dataconv.core.manifest import RESTORE, read_manifest
+        from dataconv.core.manifest import RESTORE
+        from dataconv.core.manifest_reading import read_manifest
         from dataconv.core.wording import counted, show_size
         from dataconv.formats.verification import find_damage
 

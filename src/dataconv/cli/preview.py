@@ -16,7 +16,7 @@ from dataconv.core.dtypes import Array, computable
 from dataconv.core.extras import import_extra
 from dataconv.core.images.decoding import decode
 from dataconv.core.wording import counted, quoted, show_shape, some
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 
 _ACROSS = 8
 _LABELS_SEEN = 5000
@@ -25,23 +25,23 @@ _MOST_LINES = 8
 _BLUE = "#3b6ea5"
 
 
-def draw_preview(store: Store, title: str, count: int, out: Path) -> None:
-    manifest, x = store.manifest, store.manifest.fields["x"]
-    rows = _chosen_rows(store, count)
+def draw_preview(opened: OpenDataset, title: str, count: int, out: Path) -> None:
+    manifest, x = opened.manifest, opened.manifest.fields["x"]
+    rows = _chosen_rows(opened, count)
     across = min(len(rows), _ACROSS if x.is_image else _ACROSS * 3 // 4)
     down, counts = math.ceil(len(rows) / across), class_counts(manifest)
     heights = [1.75 * down] + [2.4] * bool(counts)
     figure = import_extra("matplotlib.figure", "plot", "A preview").Figure(
         figsize=(13, sum(heights) + 0.4), layout="constrained"
     )
-    figure.suptitle(f"{title}: {counted(len(store), 'sample')}, x {x.dtype} {show_shape(x.shape)}")
+    figure.suptitle(f"{title}: {counted(len(opened), 'sample')}, x {x.dtype} {show_shape(x.shape)}")
     panels = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
     grid = panels[0].subplots(down, across, squeeze=False).ravel()
     for axes, row in zip(grid, rows, strict=False):
-        _draw_sample(axes, _sample(store, "x", row), x.is_image)
-        key = str(_sample(store, "key", row))
+        _draw_sample(axes, _sample(opened, "x", row), x.is_image)
+        key = str(_sample(opened, "key", row))
         name = key if len(key) <= 24 else "..." + key[-21:]
-        axes.set_title(f"{_label(store, row)}\n{name}".strip(), fontsize=8, parse_math=False)
+        axes.set_title(f"{_label(opened, row)}\n{name}".strip(), fontsize=8, parse_math=False)
     for axes in grid[len(rows) :]:
         axes.axis("off")
     if counts:
@@ -50,13 +50,13 @@ def draw_preview(store: Store, title: str, count: int, out: Path) -> None:
         figure.savefig(out, dpi=100)
 
 
-def _chosen_rows(store: Store, count: int) -> list[int]:
+def _chosen_rows(opened: OpenDataset, count: int) -> list[int]:
     """Samples from the whole length, with the classes taking turns."""
     random = np.random.default_rng(0)
-    rows = random.choice(len(store), min(len(store), _LABELS_SEEN), replace=False)
-    if not store.manifest.class_counts:
+    rows = random.choice(len(opened), min(len(opened), _LABELS_SEEN), replace=False)
+    if not opened.manifest.class_counts:
         return sorted(rows[:count].tolist())
-    labels = columns.values_of(store.gather("y", rows))
+    labels = columns.values_of(opened.gather("y", rows))
     turns = np.zeros(len(rows), int)
     for label in np.unique(labels):
         turns[labels == label] = np.arange((labels == label).sum())
@@ -64,8 +64,8 @@ def _chosen_rows(store: Store, count: int) -> list[int]:
     return [int(row) for _, row in sorted(zip(labels[chosen], rows[chosen], strict=True))]
 
 
-def _sample(store: Store, name: str, row: int) -> Array | str:
-    column = columns.to_ragged(store.gather(name, np.array([row])))
+def _sample(opened: OpenDataset, name: str, row: int) -> Array | str:
+    column = columns.to_ragged(opened.gather(name, np.array([row])))
     if column.encoding == TEXT:
         return column.strings()[0]
     if column.encoding == IMAGE:
@@ -73,12 +73,12 @@ def _sample(store: Store, name: str, row: int) -> Array | str:
     return computable(column.arrays()[0])
 
 
-def _label(store: Store, row: int) -> str:
-    if "y" not in store.manifest.fields:
+def _label(opened: OpenDataset, row: int) -> str:
+    if "y" not in opened.manifest.fields:
         return ""
-    label = np.asarray(_sample(store, "y", row))
-    if store.manifest.classes:
-        return store.manifest.classes[int(label)][:26]
+    label = np.asarray(_sample(opened, "y", row))
+    if opened.manifest.classes:
+        return opened.manifest.classes[int(label)][:26]
     return some(f"{value:.6g}" for value in label.ravel()[:4].tolist())
 
 

@@ -6,8 +6,8 @@ import json
 import math
 from dataclasses import replace
 
+from dataconv.core.locations import Location
 from dataconv.core.manifest import Field, Manifest
-from dataconv.core.remote import Location
 from dataconv.formats import FORMATS
 
 _MOST_CLASSES = 1000

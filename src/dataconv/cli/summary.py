@@ -11,8 +11,8 @@ from dataconv.cli.snippet import training_snippet
 from dataconv.converter.report import Report, Trial
 from dataconv.core import columns
 from dataconv.core.dtypes import computable
+from dataconv.core.locations import Location
 from dataconv.core.manifest import Field, Manifest
-from dataconv.core.remote import Location
 from dataconv.core.wording import counted, show_shape, show_size, some
 
 

@@ -12,14 +12,15 @@ from dataconv.converter.survey import ColumnSurvey, Survey
 from dataconv.core.columns import RAW, TEXT
 from dataconv.core.dtypes import dtype_name, holds_exactly
 from dataconv.core.errors import DataconvError, UsageError
-from dataconv.core.manifest import Field, Manifest, dataset_folders, read_manifest
+from dataconv.core.locations import Location
+from dataconv.core.manifest import Field, Manifest
+from dataconv.core.manifest_reading import dataset_folders, read_manifest
 from dataconv.core.natural import natural_key
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
-from dataconv.core.remote import Location
 from dataconv.core.wording import some
 from dataconv.formats import FORMATS
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 from dataconv.readers.protocol import Reader
 from dataconv.readers.selection import plain
 from dataconv.readers.splits import split_in
@@ -37,7 +38,7 @@ class Base:
     @classmethod
     def of(cls, out: Location, options: Options) -> Base | None:
         manifests = {
-            split: Store(folder).manifest for split, folder in dataset_folders(out).items()
+            split: OpenDataset(folder).manifest for split, folder in dataset_folders(out).items()
         }
         if not manifests:
             return None
@@ -86,7 +87,7 @@ class Base:
             labelling = self._labelling(survey["y"], reader.classes, notes)
         channels = count_channels(survey["x"], options, Notes(quiet=True)) if x.is_image else 0
         if channels and channels > x.fixed_shape[0]:
-            raise self._misfit("grey images", "colour", "Give --mode gray")
+            raise self._misfit("gray images", "colour", "Give --mode gray")
         categories = decide_categories(survey, x.columns, x.categories or {})
         names = dict(categories.values()) or (reader.fields and reader.fields["x"].categories) or {}
         self._check_columns(reader.column_names, names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from dataconv import __version__
@@ -56,6 +56,10 @@ class Cluster(Executor):
         call = pickle.dumps((_checked, (__version__, fn, *args), kwargs), pickle.HIGHEST_PROTOCOL)
         self._executor.submit(run_call, call).add_done_callback(finish)
         return future
+
+    def warming_up(self, modules: tuple[str, ...]) -> AbstractContextManager[None]:
+        """The cluster's workers are running already."""
+        return nullcontext()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with suppress(Exception):

@@ -20,7 +20,7 @@ from dataconv.readers.protocol import LINE, Found, Reader
 def conform(batch: Batch, reader: Reader) -> Iterator[Found]:
     """Image files are decoded and then cast; arrays get their shape, and then are images."""
     options = reader.options
-    store = reader.store or options.store or ("jpeg" if options.quality else "raw")
+    store = reader.store or options.store_for_arrays
     steps = [lambda batch: _cast_and_reshape(batch, options)]
     if columns.encoding_of(batch["x"]) == IMAGE:
         steps.insert(0, lambda batch: store_images(batch, options, store))

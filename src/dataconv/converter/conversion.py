@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from dataconv.converter.dry_run import dry_run
 from dataconv.converter.gathering import Gathering
 from dataconv.converter.labelling import read_classes
 from dataconv.converter.pool import WorkerPool
-from dataconv.converter.progress import progress_bar
+from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.report import Report
 from dataconv.converter.schema import Schema
 from dataconv.converter.staging import Stamp
@@ -25,10 +25,10 @@ from dataconv.converter.workspace import Workspace
 from dataconv.converter.writing import Writing
 from dataconv.core import system
 from dataconv.core.errors import DataconvError
+from dataconv.core.locations import Location
 from dataconv.core.manifest import Manifest
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
-from dataconv.core.remote import Location
 from dataconv.core.wording import show_size
 from dataconv.readers.listing import PathLike
 from dataconv.readers.origin import Origin
@@ -61,7 +61,9 @@ def convert(
 
     def gathering(scratch: Path) -> Gathering:
         base = Base.of(path, settings) if settings.append else None
-        reader, opened = origin.open(settings, notes, scratch, bool(base and "y" in base.fields))
+        wants_labels = bool(base and "y" in base.fields)
+        with clock("Looking at the source", progress):
+            reader, opened = origin.open(settings, notes, scratch, wants_labels)
         return Gathering(reader, opened, base)
 
     with _explained(path):
@@ -70,8 +72,7 @@ def convert(
                 return dry_run(gathering(Path(folder)), path)
         workspace = workspace_for(path, settings)
         with workspace.claimed(resume=bool(origin.roots)), _pool(settings, notes) as pool:
-            is_local = isinstance(pool, WorkerPool) and origin.roots
-            with pool.warming_up(*_WORKERS_NEED) if is_local else nullcontext():  # type: ignore[union-attr]
+            with pool.warming_up(_WORKERS_NEED if origin.roots else ()):
                 gathered = gathering(workspace.scratch)
             manifests, written = _Conversion(gathered, workspace, pool, progress).run()
     return Report(path, notes.guesses, notes.notices, manifests, written)
@@ -118,7 +119,8 @@ class _Conversion:
         if gathering.base is None:
             workspace.refuse_foreign_files()
             if workspace.is_taken() and not self.options.overwrite:
-                existing, surely_same = self._compare_with_existing()
+                with clock(f"Comparing with {workspace.out.name}", self.progress):
+                    existing, surely_same = self._compare_with_existing()
                 if surely_same:
                     workspace.discard_staged()
                     return existing, 0
@@ -169,7 +171,8 @@ class _Conversion:
                 advance(share, count)
                 if gathering.parts == 1 and 0 < share < 1 and not gathering.reused:
                     self._check_space(share)
-        return gathering.conclude()
+        with clock("Checking the shapes and labels", self.progress):
+            return gathering.conclude()
 
     def _check_space(self, share: float) -> None:
         size = sum(sum(piece.sizes.values()) for piece in self.gathering.pieces) / share
@@ -177,5 +180,5 @@ class _Conversion:
             self.source.notes.guess(
                 f"the output will take about {show_size(size)}", "--store, --resize"
             )
-        # Scratch files and output, less a margin for an unusual first part.
-        self.workspace.require_space(1.5 * size, "scratch files and output")
+        # Less a margin for an unusual first part.
+        self.workspace.require_space(scratch=0.75 * size, output=0.75 * size)

@@ -6,11 +6,13 @@ import os
 import re
 from pathlib import Path
 
-from dataconv.converter.workspace import LocalWorkspace, Workspace
+from dataconv.converter.local_workspace import LocalWorkspace
+from dataconv.converter.workspace import Workspace
 from dataconv.core.compression import without_compression
 from dataconv.core.errors import UsageError
+from dataconv.core.locations import Location, locate
 from dataconv.core.options import Options
-from dataconv.core.remote import Location, Url, locate
+from dataconv.core.remote import Url
 from dataconv.readers.listing import PathLike, common_folder
 from dataconv.readers.origin import Origin
 

@@ -9,7 +9,7 @@ from dataconv.converter import packing
 from dataconv.converter.gathering import Gathering
 from dataconv.converter.measuring import Packed, measure
 from dataconv.converter.report import Report, Trial, report_missing
-from dataconv.core.remote import Location
+from dataconv.core.locations import Location
 
 _PARTS = 3
 _SAMPLES_SHOWN = 3

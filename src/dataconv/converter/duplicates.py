@@ -20,24 +20,24 @@ from dataconv.core.columns import Batch
 from dataconv.core.notes import Notes
 from dataconv.core.wording import counted, some
 from dataconv.formats.flat import bytes_of
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 
 _KEYS_AT_ONCE = 200_000
 _BYTES_AT_ONCE = 32_000_000
 
 
 def without_duplicates(
-    pieces: list[Piece], store: Store, schema: Schema, notes: Notes
+    pieces: list[Piece], opened: OpenDataset, schema: Schema, notes: Notes
 ) -> list[Piece]:
     """A file is in the dataset if all its samples are. Of one that has grown, the rest is new."""
-    names = list(store.manifest.fields)
+    names = list(opened.manifest.fields)
 
     def samples(piece: Piece) -> Iterator[tuple[str, bytes]]:
         return _digests(finished_batch(piece, 0, piece.kept, schema), names)
 
     new_keys = {hash(key) for piece in pieces for key, _ in samples(piece)}
     old_keys, old = set(), set()
-    for key, digest in _stored(store, new_keys):
+    for key, digest in _stored(opened, new_keys):
         old_keys.add(hash(key))
         old.add(digest)
     if not old:
@@ -74,14 +74,14 @@ def without_duplicates(
     return [piece for piece in kept if piece.kept]
 
 
-def _stored(store: Store, keys: set[int]) -> Iterator[tuple[str, bytes]]:
-    names = list(store.manifest.fields)
-    step = max(1, int(_BYTES_AT_ONCE // store.bytes_on_disk(names)))
-    for start in range(0, len(store), _KEYS_AT_ONCE):
-        own = store.read(["key"], start, min(len(store), start + _KEYS_AT_ONCE))["key"]
+def _stored(opened: OpenDataset, keys: set[int]) -> Iterator[tuple[str, bytes]]:
+    names = list(opened.manifest.fields)
+    step = max(1, int(_BYTES_AT_ONCE // opened.bytes_on_disk(names)))
+    for start in range(0, len(opened), _KEYS_AT_ONCE):
+        own = opened.read(["key"], start, min(len(opened), start + _KEYS_AT_ONCE))["key"]
         rows = start + np.flatnonzero([hash(key) in keys for key in columns.strings_of(own)])
         for run in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1) if len(rows) else ():
-            batch = store.read(names, int(run[0]), int(run[-1]) + 1)
+            batch = opened.read(names, int(run[0]), int(run[-1]) + 1)
             yield from _digests(columns.take_batch(batch, run - run[0]), names)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 
@@ -16,7 +17,7 @@ from dataconv.converter.shapes import Pattern, decide_image_size, decide_shape, 
 from dataconv.converter.staging import StagedPart, StageTask, Stamp, stage
 from dataconv.converter.survey import ColumnSurvey, Piece, Survey
 from dataconv.core.errors import BadSample, DataconvError
-from dataconv.core.remote import Location
+from dataconv.core.locations import Location
 from dataconv.core.tasks import has_several, run_in_order
 from dataconv.core.wording import counted, some
 from dataconv.readers.protocol import Part, Reader, Source
@@ -56,21 +57,18 @@ class Gathering:
         if executor is not None:
             several, tasks = has_several(tasks)
             self.used_workers = several or bool(self.source.options.scheduler)
-        if window:
-            tasks = prefetch.prefetched(tasks, window)
+        ready = prefetch.prefetched(tasks, window) if window else (task for task in tasks)
         handed_out: deque[Part] = deque()
 
         def remembered() -> Iterator[StageTask]:
-            for task in tasks:
+            for task in ready:
                 handed_out.append(task.part)
                 yield task
 
         executor = executor if self.used_workers else None
-        try:
+        with closing(ready):
             for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1, _is_loaded):
                 yield self._add(handed_out.popleft(), staged)
-        finally:
-            getattr(tasks, "close", lambda: None)()
         if self._stamped != len(files := self.source.files):
             self.stamp = Stamp.of(files, files.paths)
 

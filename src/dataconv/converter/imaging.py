@@ -58,11 +58,11 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
 
 
 def _edit(pixels: Array, options: Options, remarks: set[str]) -> Array:
-    """The same array if nothing changes. Grey becomes RGB later, once all images are known."""
+    """The same array if nothing changes. Gray becomes RGB later, once all images are known."""
     if options.mode:
         pixels = editing.in_eight_bits(pixels)
     if options.mode == "gray":
-        pixels = editing.in_grey(np.ascontiguousarray(pixels)) if pixels.shape[2] > 1 else pixels
+        pixels = editing.in_gray(np.ascontiguousarray(pixels)) if pixels.shape[2] > 1 else pixels
     size = editing.resized_size((pixels.shape[0], pixels.shape[1]), options.resize)
     if size[0] * size[1] > MOST_PIXELS:
         raise BadSample(f"--resize would make it {size[1]} x {size[0]}, which is too many pixels")
@@ -115,7 +115,7 @@ def _batch(batch: Batch, done: list[tuple[int, Array, bytes | None]]) -> Batch:
 
 
 def in_colour(x: Column) -> Column:
-    """Grey images with three equal channels. Encoded ones get them when they are decoded."""
+    """Gray images with three equal channels. Encoded ones get them when they are decoded."""
     if not isinstance(x, columns.Ragged):
         return x if x.shape[1] == 3 else x.repeat(3, axis=1)
     if x.encoding == IMAGE:

@@ -12,11 +12,11 @@ from dataconv.core import columns
 from dataconv.core.columns import TEXT, Column
 from dataconv.core.dtypes import Array, computable
 from dataconv.core.errors import BadSample, DataconvError, UsageError
-from dataconv.core.manifest import dataset_folders, read_manifest
+from dataconv.core.locations import locate
+from dataconv.core.manifest_reading import dataset_folders, read_manifest
 from dataconv.core.natural import natural_key
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
-from dataconv.core.remote import locate
 from dataconv.core.wording import counted, some
 from dataconv.readers.delimited.encoding import decode
 

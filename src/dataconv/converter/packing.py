@@ -6,6 +6,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,21 +16,22 @@ from dataconv.converter.measuring import Packed, measure
 from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import load_batch
 from dataconv.converter.survey import Piece
+from dataconv.converter.workspace import UNDER_WAY
 from dataconv.core import columns, system
 from dataconv.core.columns import Batch
 from dataconv.core.errors import DataconvError
+from dataconv.core.locations import Location, place
 from dataconv.core.manifest import Field, FileEntry, file_checksum
-from dataconv.core.remote import Location, place
 from dataconv.core.tasks import run_in_order
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Shard
 
 # A piece and the range of its kept samples.
-Stretch = tuple[Piece, int, int]
+Cut = tuple[Piece, int, int]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Target:
     """How shards are written, and where: with no `folder` they are only measured."""
 
     format: str
@@ -40,10 +42,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class PackTask:
-    plan: Plan
+    target: Target
     split: str
     shard: Shard
-    stretches: list[Stretch]
+    cuts: list[Cut]
     schema: Schema
 
 
@@ -73,20 +75,20 @@ def output_size(pieces: Sequence[Piece], schema: Schema, format: str) -> float:
 
 
 def plan_shards(
-    pieces: Sequence[Piece], schema: Schema, plan: Plan, first_number: int = 0, first: int = 0
+    pieces: Sequence[Piece], schema: Schema, target: Target, first_number: int = 0, first: int = 0
 ) -> Iterator[PackTask]:
     """`first` is the number of the first sample, and `first_number` that of the first shard."""
     fields = fields_of(pieces, schema)
-    sizes = [sample_size(piece, schema, plan.format) for piece in pieces]
-    limit = plan.shard_size if FORMATS[plan.format].sharded else math.inf
-    for number, stretches in enumerate(_fill(pieces, sizes, limit), first_number):
-        shard = Shard(number, first, sum(stop - start for _, start, stop in stretches), fields)
-        yield PackTask(plan, pieces[0].split, shard, stretches, schema)
+    sizes = [sample_size(piece, schema, target.format) for piece in pieces]
+    limit = target.shard_size if FORMATS[target.format].sharded else math.inf
+    for number, cuts in enumerate(_fill(pieces, sizes, limit), first_number):
+        shard = Shard(number, first, sum(stop - start for _, start, stop in cuts), fields)
+        yield PackTask(target, pieces[0].split, shard, cuts, schema)
         first += shard.count
 
 
-def _fill(pieces: Sequence[Piece], sizes: list[float], limit: float) -> Iterator[list[Stretch]]:
-    shard: list[Stretch] = []
+def _fill(pieces: Sequence[Piece], sizes: list[float], limit: float) -> Iterator[list[Cut]]:
+    shard: list[Cut] = []
     used = 0
     for piece, size in zip(pieces, map(math.ceil, sizes), strict=True):
         start = 0
@@ -108,32 +110,41 @@ def finished_batch(piece: Piece, start: int, stop: int, schema: Schema) -> Batch
     return batch if piece.finished else schema.finish(batch)
 
 
+def share_under_way(scratch: Location, total_bytes: float) -> float:
+    """How much of the output the running tasks have written."""
+    size = 0
+    with suppress(OSError):  # A task may finish meanwhile.
+        for path in scratch.glob(f"{UNDER_WAY}*/*") if isinstance(scratch, Path) else ():
+            size += path.stat().st_size
+    return size / max(1, total_bytes)
+
+
 def pack(task: PackTask) -> Packed:
     packed, shard = Packed(), task.shard
 
-    def prepare(stretch: Stretch) -> tuple[Batch, Packed]:
-        batch = finished_batch(*stretch, task.schema)
+    def prepare(cut: Cut) -> tuple[Batch, Packed]:
+        batch = finished_batch(*cut, task.schema)
         return {n: batch[n] for n in shard.fields}, measure(batch, task.schema)
 
     def batches() -> Iterator[Batch]:
-        for batch, measured in run_in_order(threads, prepare, task.stretches, 3):
+        for batch, measured in run_in_order(threads, prepare, task.cuts, 3):
             packed.add(measured)
             yield batch
 
     # The task may be running elsewhere too, so it writes in a folder of its own.
-    plan = task.plan
-    beside = plan.scratch if isinstance(plan.scratch, Path) else None
+    target = task.target
+    beside = target.scratch if isinstance(target.scratch, Path) else None
     with (
-        tempfile.TemporaryDirectory(prefix="writing-", dir=beside) as folder,
+        tempfile.TemporaryDirectory(prefix=UNDER_WAY, dir=beside) as folder,
         # There may be only one shard, so its writing is shared out too.
         ThreadPoolExecutor(2, "dataconv-pack") as threads,
     ):
-        for name in FORMATS[plan.format].write(Path(folder), shard, batches()):
+        for name in FORMATS[target.format].write(Path(folder), shard, batches()):
             path = Path(folder, name)
             flushed = threads.submit(system.flush_to_disk, path)
             size, checksum = path.stat().st_size, file_checksum(path)
             packed.files.append(FileEntry(name, shard.number, shard.count, size, checksum))
             flushed.result()
-            if plan.folder is not None:
-                place(path, plan.folder / name)
+            if target.folder is not None:
+                place(path, target.folder / name)
     return packed

@@ -44,7 +44,7 @@ class WorkerPool(Executor):
         return self._threads.submit(self._call, (fn, args, kwargs))
 
     @contextmanager
-    def warming_up(self, *modules: str) -> Iterator[None]:
+    def warming_up(self, modules: tuple[str, ...]) -> Iterator[None]:
         """If the block takes long, let the workers import meanwhile: their turn will come."""
 
         def start() -> None:

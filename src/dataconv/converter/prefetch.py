@@ -8,7 +8,7 @@ from __future__ import annotations
 import random
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -49,7 +49,7 @@ def in_disk_order(files: Files, slow: bool) -> list[str]:
     return files.pick(np.argsort(files.positions).tolist()).paths if slow else files.paths
 
 
-def prefetched(tasks: Iterable[StageTask], window_files: int) -> Iterator[StageTask]:
+def prefetched(tasks: Iterable[StageTask], window_files: int) -> Generator[StageTask]:
     """The same tasks, each once its files are cached, with the next window on its way."""
     stop = threading.Event()
     with ThreadPoolExecutor(1, "dataconv-prefetch") as thread:

@@ -1,8 +1,9 @@
-"""The progress bar."""
+"""Progress bars. Their clocks tick through a long step too, so that no wait looks like a hang."""
 
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,25 +12,69 @@ from tqdm import tqdm
 
 Advance = Callable[[float, int], None]
 
-_LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} to go{postfix}"
+_BAR = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} to go{postfix}"
+_CLOCK = "{desc}: {elapsed} so far"
+_TICK_SECONDS = 1
+# A log file can't redraw a line.
+_LOG_SECONDS = 10
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Advance]:
-    """Yields a function that takes a further share of the work, and its number of samples."""
-    samples = 0
-    # A log file can't redraw a line.
-    pause = 0.1 if sys.stderr and sys.stderr.isatty() else 10
-    layout: dict[str, Any] = {"bar_format": _LAYOUT, "mininterval": pause, "maxinterval": 60}
-    with tqdm(
-        desc=title, total=1.0, disable=not shown, smoothing=0.05, miniters=0, **layout
-    ) as bar:
+def progress_bar(
+    title: str, shown: bool, begun: Callable[[], float] = lambda: 0
+) -> Iterator[Advance]:
+    """Yields a function that takes a further share of the work, and its number of samples.
 
-        def advance(share: float, count: int) -> None:
-            nonlocal samples
-            samples += count
-            bar.set_postfix_str(f"{samples:,} samples", refresh=False)
-            bar.update(min(share, 1 - bar.n))
+    `begun` gives the share that unfinished steps have done so far.
+    """
+    samples, done, lock = 0, 0.0, threading.Lock()
 
-        yield advance
+    def advance(share: float, count: int, unfinished: float = 0) -> None:
+        nonlocal samples, done
+        with lock:
+            samples, done = samples + count, done + share
+            if samples:
+                bar.set_postfix_str(f"{samples:,} samples", refresh=False)
+            bar.update(max(0, min(1, max(done, min(0.99, done + unfinished))) - bar.n))
+
+    with _bar(title, shown, bar_format=_BAR, smoothing=0) as bar:
+        with _ticking(lambda: advance(0, 0, begun()), shown):
+            yield advance
         advance(1, 0)
+
+
+@contextmanager
+def clock(title: str, shown: bool) -> Iterator[None]:
+    """For a step of unknown length. A short one shows nothing."""
+    pause = max(_pause(), _TICK_SECONDS / 2)
+    with (
+        _bar(title, shown, bar_format=_CLOCK, delay=pause) as bar,
+        _ticking(lambda: bar.update(0), shown),
+    ):
+        yield
+
+
+def _pause() -> float:
+    return 0.1 if sys.stderr and sys.stderr.isatty() else _LOG_SECONDS
+
+
+def _bar(title: str, shown: bool, **layout: Any) -> tqdm[Any]:
+    pauses: dict[str, Any] = {"mininterval": _pause(), "maxinterval": 60, "miniters": 0}
+    return tqdm(desc=title, total=1.0, disable=not shown, **pauses, **layout)
+
+
+@contextmanager
+def _ticking(tick: Callable[[], object], shown: bool) -> Iterator[None]:
+    stop = threading.Event()
+
+    def run() -> None:
+        while shown and not stop.wait(_TICK_SECONDS):
+            tick()
+
+    thread = threading.Thread(target=run, name="dataconv-progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -21,8 +21,9 @@ from pathlib import Path
 import psutil
 
 from dataconv.converter.workspace import LOCK, Workspace, is_ours
+from dataconv.core.locations import Location
 from dataconv.core.manifest import MANIFEST, SKIPPED, Manifest
-from dataconv.core.remote import Location, Url
+from dataconv.core.remote import Url
 
 _HEARTBEAT_SECONDS = 15
 _STALE_SECONDS = 120
@@ -99,9 +100,9 @@ class RemoteWorkspace(Workspace):
             and (p.count("/") > 1 or not is_ours(p.rpartition("/")[2]))
         ]
 
-    def require_space(self, size: float, purpose: str) -> None:
-        if self.staged == self.scratch and purpose != "the output":
-            self._require_space(self.scratch, size, purpose, "set TMPDIR to another drive")
+    def require_space(self, scratch: float, output: float) -> None:
+        if self.staged == self.scratch:
+            self._require_space(self.scratch, scratch, "set TMPDIR to another drive")
 
     def building(self, split: str) -> Location:
         return self._url / split

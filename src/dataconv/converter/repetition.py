@@ -15,10 +15,11 @@ from pathlib import Path
 
 from dataconv.converter.staging import Stamp
 from dataconv.core.errors import DataconvError
-from dataconv.core.manifest import MANIFEST, Manifest, dataset_folders
+from dataconv.core.locations import Location
+from dataconv.core.manifest import MANIFEST, Manifest
+from dataconv.core.manifest_reading import dataset_folders
 from dataconv.core.options import Options
-from dataconv.core.remote import Location
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 from dataconv.readers.protocol import Source
 
 
@@ -47,7 +48,9 @@ def side_digest(source: Source) -> int:
 def whole_datasets(folder: Location) -> dict[str, Manifest]:
     """The manifests of an output, by split; none if any of them fails to open."""
     try:
-        return {split: Store(path).manifest for split, path in dataset_folders(folder).items()}
+        return {
+            split: OpenDataset(path).manifest for split, path in dataset_folders(folder).items()
+        }
     except DataconvError:
         return {}
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dataconv.core.columns import Batch
+from dataconv.core.locations import Location
 from dataconv.core.manifest import Manifest
 from dataconv.core.notes import Notes
-from dataconv.core.remote import Location
 from dataconv.core.wording import counted
 
 

@@ -22,7 +22,7 @@ from dataconv.core.options import Options
 from dataconv.core.wording import counted, show_shape
 from dataconv.readers.protocol import Reader
 
-_PICTURE_SHAPES = {(784,): "1,28,28", (28, 28): "1,28,28", (3072,): "3,32,32"}
+_IMAGE_SHAPES = {(784,): "1,28,28", (28, 28): "1,28,28", (3072,): "3,32,32"}
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def decide_schema(
 
 
 def is_images(reader: Reader, options: Options) -> bool:
-    """Whether the channels of `x` are those of pictures, which may be grey or in colour."""
+    """Whether the channels of `x` are those of images, which may be gray or in colour."""
     return options.changes_images or (reader.store is not None and options.shape is None)
 
 
@@ -120,13 +120,13 @@ def count_channels(column: ColumnSurvey, options: Options, notes: Notes) -> int:
             f"Expected images of one depth, found {_dtypes_in(column)}, whose whites differ. "
             "Give --mode rgb or --mode gray for 8 bits throughout, or convert them separately."
         )
-    grey = sum(count for shape, count in column.shapes.items() if shape[0] == 1)
-    if options.mode or grey == column.shapes.total():
+    gray = sum(count for shape, count in column.shapes.items() if shape[0] == 1)
+    if options.mode or gray == column.shapes.total():
         return 3 if options.mode == "rgb" else 1
-    if grey:
+    if gray:
         notes.notice(
-            f"Giving three equal channels to {counted(grey, 'grey image')}, as there are also "
-            f"{column.shapes.total() - grey:,} in colour. For one channel, give --mode gray."
+            f"Giving three equal channels to {counted(gray, 'gray image')}, as there are also "
+            f"{column.shapes.total() - gray:,} in colour. For one channel, give --mode gray."
         )
     return 3
 
@@ -147,7 +147,7 @@ def _give_hints(
                 f"{show_shape(field.shape)}. Batches are padded, and the field {name}_length has "
                 "the lengths."
             )
-    if shape := _PICTURE_SHAPES.get(next(iter(x.shapes))):
+    if shape := _IMAGE_SHAPES.get(next(iter(x.shapes))):
         cast = "" if fields["x"].dtype == "uint8" else " (and --dtype uint8 for values of 0 to 255)"
         notes.notice(f"If x holds images, as MNIST and CIFAR do, give --shape {shape}{cast}.")
 

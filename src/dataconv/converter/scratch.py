@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dataconv.core.columns import Batch, Ragged
-from dataconv.core.remote import Location, Url, write_whole
+from dataconv.core.locations import Location, write_whole
+from dataconv.core.remote import Url
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 

@@ -18,7 +18,7 @@ from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import save_batch
 from dataconv.converter.survey import Piece, summarise
 from dataconv.core import columns
-from dataconv.core.remote import Location
+from dataconv.core.locations import Location
 
 PILE_BYTES = 96_000_000
 _MOST_PILES = 64

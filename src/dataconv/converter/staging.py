@@ -15,9 +15,9 @@ from dataconv.converter.conforming import conform
 from dataconv.converter.scratch import UNREADABLE, load_batch, save_batch
 from dataconv.converter.survey import Piece, Survey, summarise
 from dataconv.core.columns import Batch, length_of
-from dataconv.core.errors import BadSample
+from dataconv.core.errors import BadSample, Unreadable
 from dataconv.core.files import Files
-from dataconv.core.remote import Location, write_whole
+from dataconv.core.locations import Location, write_whole
 from dataconv.readers.protocol import Found, Part, Reader, Tally
 
 
@@ -102,8 +102,7 @@ def stage(task: StageTask) -> StagedPart:
         "bad": [bad.args for bad in staged.bad],
         "tallies": staged.tallies,
     }
-    # A file that can't be opened may become readable with no change to its size or time.
-    if not any(bad.problem.startswith("it can't be read") for bad in staged.bad):
+    if not any(isinstance(bad, Unreadable) for bad in staged.bad):
         write_whole(task.record, lambda file: file.write(json.dumps(record).encode()))
     return staged
 

@@ -11,7 +11,7 @@ import numpy as np
 from dataconv.core import columns
 from dataconv.core.columns import TEXT, Batch, Column, Ragged
 from dataconv.core.dtypes import DType, computable
-from dataconv.core.remote import Location
+from dataconv.core.locations import Location
 from dataconv.readers.protocol import CATEGORY
 
 MOST_CLASSES = 1_000_000

@@ -7,22 +7,24 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from dataconv.converter import packing, shuffling
 from dataconv.converter.appending import Base
 from dataconv.converter.duplicates import without_duplicates
 from dataconv.converter.gathering import Gathering
 from dataconv.converter.measuring import Packed
-from dataconv.converter.progress import progress_bar
+from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.report import report_missing
 from dataconv.converter.schema import Schema
 from dataconv.converter.survey import Piece
 from dataconv.converter.workspace import Workspace
 from dataconv.core.errors import DataconvError
-from dataconv.core.manifest import SKIPPED, Manifest, split_order
+from dataconv.core.manifest import SKIPPED, Manifest
+from dataconv.core.manifest_reading import split_order
 from dataconv.core.tasks import run_in_order
 from dataconv.core.wording import counted
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 
 # Each packing task holds one shard in memory, and each shuffling task a pile, twice.
 _MEMORY_FOR_TASKS = 600_000_000
@@ -52,12 +54,14 @@ class Writing:
         """Each split's manifest, and the content of its list of skipped samples."""
         everything, schema = self.gathering.pieces, self.schema
         size = packing.output_size(everything, schema, self.format)
-        self.workspace.require_space(size * (1 + self.options.shuffle), "the output")
+        self.workspace.require_space(scratch=size * self.options.shuffle, output=size)
         splits = sorted({*self.old, *(piece.split for piece in everything)}, key=split_order)
         tasks = [task for split in splits for task in self._plan(split)]
         packed = {s: Packed.of_manifest(self.old[s]) if s in self.old else Packed() for s in splits}
         self.added = sum(task.shard.count for task in tasks)
-        with progress_bar("Writing", self.progress) as advance:
+        # A memmap is one task, however large it is.
+        begun = partial(packing.share_under_way, self.workspace.staged, size)
+        with progress_bar("Writing", self.progress, begun) as advance:
             at_once = self._at_once(self.options.shard_size)
             for task, result in zip(
                 tasks, run_in_order(self.executor, packing.pack, tasks, at_once), strict=True
@@ -95,8 +99,9 @@ class Writing:
                     f"{', '.join(old.fields)}, found {', '.join(fields)}. If labels are missing, "
                     "say where they are with --label-from or --label-file."
                 )
-            store = Store(self.workspace.out / split)
-            pieces = without_duplicates(pieces, store, self.schema, self.notes)
+            opened = OpenDataset(self.workspace.out / split)
+            with clock("Looking for samples that it has already", self.progress):
+                pieces = without_duplicates(pieces, opened, self.schema, self.notes)
             number, first = max(file.shard for file in old.files) + 1, old.count
         if pieces and self.options.shuffle:
             packing.fields_of(pieces, self.schema)
@@ -106,8 +111,10 @@ class Writing:
             )
         if pieces:
             folder = self.workspace.building(split) if self.keep else None
-            plan = packing.Plan(self.format, self.options.shard_size, folder, self.workspace.staged)
-            yield from packing.plan_shards(pieces, self.schema, plan, number, first)
+            target = packing.Target(
+                self.format, self.options.shard_size, folder, self.workspace.staged
+            )
+            yield from packing.plan_shards(pieces, self.schema, target, number, first)
 
     def _deal(self, deals: list[shuffling.Deal]) -> Iterator[list[Piece | None]]:
         at_once = self._at_once(3 * shuffling.PILE_BYTES)

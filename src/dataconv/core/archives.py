@@ -18,8 +18,8 @@ from typing import IO, NamedTuple
 
 from dataconv.core.compression import check_growth, unpacked
 from dataconv.core.errors import BadSample
-from dataconv.core.files import Folder, Tree, is_clutter
 from dataconv.core.ranged import RangedFile
+from dataconv.core.trees import Folder, Tree, is_clutter
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 SUFFIXES = (".zip", *TAR_SUFFIXES)

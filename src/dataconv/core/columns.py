@@ -169,6 +169,11 @@ def take_batch(batch: Batch, rows: Array | slice) -> Batch:
     return {name: take(column, rows) for name, column in batch.items()}
 
 
+def runs_in(data: Array, size: int) -> Array:
+    """A view whose item n is the `size` bytes from n, so that NumPy copies many runs at once."""
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+
+
 def join_spans(data: Array, starts: Array, sizes: Array) -> Array:
     """A fresh array of the given runs of bytes, one after the other."""
     view = data.data

@@ -26,6 +26,15 @@ _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _BUFFER = 1 << 16
 
 
+def suffixes_for(*plain: str) -> tuple[str, ...]:
+    """The endings that files with these endings have once they are compressed."""
+    return tuple(own + packed for own in plain for packed in SUFFIXES)
+
+
+def also_compressed(*plain: str) -> tuple[str, ...]:
+    return (*plain, *suffixes_for(*plain))
+
+
 def without_compression(path: str) -> str:
     return path.rpartition(".")[0] if path.lower().endswith(SUFFIXES) else path
 

@@ -24,11 +24,15 @@ class BadSample(DataconvError):
         self.file = file
 
     def within(self, file: str) -> BadSample:
-        return BadSample(self.problem, self.line, file)
+        return type(self)(self.problem, self.line, file)
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
         return f"{place}: {self.problem}" if place else self.problem
+
+
+class Unreadable(BadSample):
+    """The system refused the file. It may become readable with no change to its size or time."""
 
 
 @contextmanager

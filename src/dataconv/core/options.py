@@ -102,6 +102,11 @@ class Options:
             raise UsageError("--quality: expected 1 to 100, and no --store but jpeg.")
 
     @property
+    def store_for_arrays(self) -> str:
+        """How images are stored that come as pixels, not as files."""
+        return self.store or ("jpeg" if self.quality else "raw")
+
+    @property
     def changes_images(self) -> bool:
         return bool(self.resize or self.crop or self.mode or self.store or self.quality)
 

@@ -12,17 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, TypeVar
 
 from dataconv.core.errors import UsageError
 from dataconv.core.extras import import_extra, missing_extra
-from dataconv.core.files import Tree, is_clutter
 from dataconv.core.ranged import RangedFile
+from dataconv.core.trees import Tree, is_clutter
 
 T = TypeVar("T")
 
 READERS = 8
-_URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
 _TRIES = 7
 _FIRST_PAUSE_SECONDS = 0.05
 _BUFFER = 1 << 20
@@ -164,40 +163,6 @@ class Url:
     def unlink(self, missing_ok: bool = False) -> None:
         if self.is_file():
             self._call(lambda system, url: system.rm_file(url))
-
-
-Location: TypeAlias = Path | Url
-
-
-def locate(given: str | os.PathLike[str] | Url) -> Location:
-    if isinstance(given, Url):
-        return given
-    if match := _URL.fullmatch(text := os.fspath(given)):
-        return Url(match[1], match[2].rstrip("/"))
-    return Path(text).expanduser()
-
-
-def place(file: Path, target: Location) -> None:
-    """Give a finished file its name in one step, so that nobody sees a part of it."""
-    if isinstance(target, Url):
-        target.upload(file)
-    else:
-        os.replace(file, target)
-
-
-def write_whole(target: Location, write: Callable[[IO[bytes]], object]) -> None:
-    """The same task may be running elsewhere too, so the file appears whole or not at all."""
-    if isinstance(target, Url):
-        write(buffer := io.BytesIO())
-        target.write_bytes(buffer.getvalue())
-        return
-    temporary = target.with_name(f"{target.name}.{os.urandom(6).hex()}")
-    try:
-        with temporary.open("wb") as file:
-            write(file)
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 @cache

@@ -16,16 +16,17 @@ from dataconv.core.columns import IMAGE, TEXT, Ragged
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample, DataconvError, UsageError
 from dataconv.core.images.editing import square
-from dataconv.core.manifest import Field, read_manifest
+from dataconv.core.locations import locate
+from dataconv.core.manifest import Field
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.core.options import parse_image_size
-from dataconv.core.remote import locate
 from dataconv.core.wording import counted, show_shape
 from dataconv.datasets.collation import FinishedBatch, Sample, collate_samples
 from dataconv.datasets.images import ImageReading, to_pil
 from dataconv.datasets.tensors import to_tensor
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Rows
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 
 LENGTH = "_length"
 
@@ -65,8 +66,8 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         fast_decode: bool = False,
         pil: bool = False,
     ) -> None:
-        self._store = Store(locate(path))
-        manifest = self._store.manifest
+        self._opened = OpenDataset(locate(path))
+        manifest = self._opened.manifest
         if manifest.format != self.format:
             raise DataconvError(
                 f"{path}: expected the format {self.format}, found {manifest.format}. Open it with "
@@ -110,11 +111,11 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
 
         Images have the same for each channel, in a list under `channels`.
         """
-        fields = self._store.manifest.fields
+        fields = self._opened.manifest.fields
         return {name: field.statistics for name, field in fields.items() if field.statistics}
 
     def __len__(self) -> int:
-        return len(self._store)
+        return len(self._opened)
 
     def __repr__(self) -> str:
         fields = ", ".join(
@@ -122,28 +123,34 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             for name, field in self._stored.items()
         )
         size = counted(len(self), "sample")
-        return f"{type(self).__name__}({str(self._store.folder)!r}, {size}, {fields})"
+        return f"{type(self).__name__}({str(self._opened.folder)!r}, {size}, {fields})"
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         if isinstance(index, slice):
             raise TypeError(
                 "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
             )
-        return self._samples(self._store, as_rows([operator.index(index)]))[0]
+        return self._samples(self._opened, as_rows([operator.index(index)]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
         if self._overrides_getitem():
             return [self[index] for index in indices]
         rows = as_rows(indices)
-        if not self._stacks or self._has_transforms():
-            return self._samples(self._store, rows)
-        return FinishedBatch(self._batch(self._store, rows, None))
+        if self._needs_samples():
+            return self._samples(self._opened, rows)
+        return FinishedBatch(self._stacked(self._opened, rows, None))
 
     def _batch(self, source: Rows, rows: Array, random: Random) -> tuple[Any, ...]:
         """What a DataLoader would make of these samples."""
-        if not self._stacks or self._has_transforms():
+        if self._needs_samples():
             return collate_samples(self._samples(source, rows, random))
+        return self._stacked(source, rows, random)
+
+    def _needs_samples(self) -> bool:
+        return not self._stacks or self._has_transforms()
+
+    def _stacked(self, source: Rows, rows: Array, random: Random) -> tuple[Any, ...]:
         return tuple([self._values(name, source, rows, random) for name in self._fields])
 
     def _is_plain(self) -> bool:
@@ -187,7 +194,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             return reading.read(self._stored["x"], *source.pieces("x", rows), random)
         except BadSample as bad:
             raise DataconvError(
-                f"{self._store.folder}: {bad.problem}. The dataset has changed since it was "
+                f"{self._opened.folder}: {bad.problem}. The dataset has changed since it was "
                 "written; dataconv verify names the damaged file."
             ) from bad
 

@@ -12,11 +12,12 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from dataconv.core import remote, system
-from dataconv.core.columns import join_spans, offsets_of
+from dataconv.core.columns import join_spans, offsets_of, runs_in
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import DataconvError
+from dataconv.core.locations import Location
 from dataconv.core.manifest import RESTORE, FileEntry
-from dataconv.core.remote import Location, Url
+from dataconv.core.remote import Url
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -129,8 +130,7 @@ class MappedFiles:
         if not isinstance(sizes, int) or not 0 < sizes <= _LARGEST_ITEM:
             return join_spans(self._bytes, addresses, np.broadcast_to(sizes, len(addresses)))
         if sizes not in self._items:
-            length = len(self._bytes) - sizes + 1
-            self._items[sizes] = np.ndarray(length, f"V{sizes}", self._bytes, strides=(1,))
+            self._items[sizes] = runs_in(self._bytes, sizes)
         return self._items[sizes][addresses]
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataconv.core.columns import Batch, Column, Ragged, join_spans, offsets_of
+from dataconv.core.columns import Batch, Column, Ragged, join_spans, offsets_of, runs_in
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field
 from dataconv.formats.layout import Placement, ReadRange
@@ -67,7 +67,7 @@ def _column(
         # Neither a misaligned view, nor one that keeps other fields' bytes alive.
         values = values if len(values) == len(data) else values.copy()
     elif field.dense and size:
-        values = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))[starts]
+        values = runs_in(data, size)[starts]
     else:
         values = join_spans(data, starts, sizes)
     if field.dense:

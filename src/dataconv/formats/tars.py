@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 
 from dataconv.core import columns
-from dataconv.core.columns import IMAGE, TEXT, Batch, Column, Ragged
+from dataconv.core.columns import IMAGE, TEXT, Batch, Column, Ragged, runs_in
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field, FileEntry
 from dataconv.formats.flat import bytes_of, flatten, place_flat
@@ -186,8 +186,7 @@ def _scatter(output: Array, starts: Array, column: Column) -> None:
     data = bytes_of(columns.values_of(column))
     if not isinstance(column, Ragged):
         if size := len(data) // len(column):
-            slots = np.ndarray(len(output) - size + 1, f"V{size}", output, strides=(1,))
-            slots[starts] = np.frombuffer(data, f"V{size}")
+            runs_in(output, size)[starts] = np.frombuffer(data, f"V{size}")
         return
     bounds = (column.offsets * column.dtype.itemsize).tolist()
     target = output.data

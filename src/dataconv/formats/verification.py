@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from dataconv.core.errors import DataconvError
+from dataconv.core.locations import Location
 from dataconv.core.manifest import MANIFEST, Manifest, file_checksum, is_intact
-from dataconv.core.remote import Location, Url
+from dataconv.core.remote import Url
 from dataconv.formats.access import size_problem
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 
 
 def find_damage(
@@ -18,7 +19,7 @@ def find_damage(
     damage = list(_damaged_files(folder, manifest, advance))
     if not damage:
         try:
-            Store(folder)
+            OpenDataset(folder)
         except DataconvError as error:
             damage.append(str(error))
     return damage

@@ -13,7 +13,7 @@ import numpy as np
 from dataconv.core import columns
 from dataconv.core.columns import Batch
 from dataconv.core.dtypes import Array
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 from dataconv.loader.background import Job
 from dataconv.loader.order import Order, WindowPlan, divide
 from dataconv.loader.window import Window, read_window
@@ -43,15 +43,19 @@ class Stretch:
 class Feed:
     """`rows` are a Subset's, or None for all. A position is a place among them."""
 
-    def __init__(self, store: Store, names: list[str], rows: Array | None, memory: int) -> None:
-        self.store, self.names, self.rows, self.memory = store, names, rows, memory
-        self.count = len(store) if rows is None else len(rows)
-        sizes = {name: store.sizes(name, rows) for name in names}
+    def __init__(
+        self, opened: OpenDataset, names: list[str], rows: Array | None, memory: int
+    ) -> None:
+        self.opened, self.names, self.rows, self.memory = opened, names, rows, memory
+        self.count = len(opened) if rows is None else len(rows)
+        sizes = {name: opened.sizes(name, rows) for name in names}
         totals = {name: int(np.sum(np.broadcast_to(s, self.count))) for name, s in sizes.items()}
         self.size = sum(totals.values())
         self.fits = self.size <= memory
         # A second seek for each block would cost an eighth of a hard disk's speed.
-        small = [n for n in names if totals[n] <= min(self.size, memory) / 16 and store.is_apart(n)]
+        small = [
+            n for n in names if totals[n] <= min(self.size, memory) / 16 and opened.is_apart(n)
+        ]
         self._small = [] if self.fits else small
         self._spare = max(_LEAST_SPARE, memory // 12)
         self._window_bytes = max(1, (memory - sum(totals[name] for name in self._small)) // 2)
@@ -73,7 +77,7 @@ class Feed:
     def resident(self, stop: threading.Event) -> tuple[Window, Array, Array | None]:
         """All samples, their rows, and each position's place among them unless it is the same."""
         if self._resident is None:
-            window = Window(read_window(self.store, self.names, self._rising, self._spare, stop))
+            window = Window(read_window(self.opened, self.names, self._rising, self._spare, stop))
             places = None if self.rows is None else self._rising.searchsorted(self.rows)
             self._resident = window, self._rising, places
         return self._resident
@@ -133,7 +137,7 @@ class Feed:
 
     def _reading(self, plan: WindowPlan) -> Job[Stretch]:
         # The thread must not hold `self`, or dropping the Loader would not stop it.
-        store, rows, spare = self.store, self._rows_of(plan), self._spare
+        opened, rows, spare = self.opened, self._rows_of(plan), self._spare
         names, kept = [name for name in self.names if name not in self._small], self._small_fields()
         all_rows = None if self.rows is None else self._rising
 
@@ -146,7 +150,7 @@ class Feed:
                 kept, rising if all_rows is None else all_rows.searchsorted(rising)
             )
             return Stretch(
-                Window(read_window(store, names, rising, spare, stop) | batch), turns, rising
+                Window(read_window(opened, names, rising, spare, stop) | batch), turns, rising
             )
 
         return Job(read)
@@ -154,18 +158,18 @@ class Feed:
     def _small_fields(self) -> Batch:
         if self._kept is None:
             rows = np.arange(self.count) if self.rows is None else self._rising
-            self._kept = read_window(self.store, self._small, rows, self._spare, threading.Event())
+            self._kept = read_window(self.opened, self._small, rows, self._spare, threading.Event())
         return self._kept
 
     def warn_of_poor_mixing(self, order: Order) -> None:
         checked, self._checked = self._checked, True
-        if checked or self.fits or not order.shuffle or not self.store.manifest.class_counts:
+        if checked or self.fits or not order.shuffle or not self.opened.manifest.class_counts:
             return
         step = 1 + self.count // _LABELS_JUDGED
         if "y" in self._small:
             labels = columns.values_of(self._small_fields()["y"])[::step]
-        elif "y" in self.names and self.store.is_apart("y"):
-            labels = columns.values_of(self.store.gather("y", self._rising[::step]))
+        elif "y" in self.names and self.opened.is_apart("y"):
+            labels = columns.values_of(self.opened.gather("y", self._rising[::step]))
         else:
             return
         seen = labels[order.plan(0, 0)[0].positions()[::step] // step]
@@ -177,9 +181,9 @@ class Feed:
         skew, by_chance = (np.abs(own - counts / len(labels)).sum() / 2 for own in shares)
         if skew - by_chance > _MOST_SKEW:
             warnings.warn(
-                f"{self.store.folder} is stored in the order of its classes, and what fits in "
+                f"{self.opened.folder} is stored in the order of its classes, and what fits in "
                 f"memory at a time has only {np.count_nonzero(shares[0]):,} of {len(classes):,}. "
                 "That can harm learning. Give the Loader more memory, or mix the dataset once: "
-                f'dataconv convert --shuffle "{self.store.folder}" -o mixed',
+                f'dataconv convert --shuffle "{self.opened.folder}" -o mixed',
                 stacklevel=3,
             )

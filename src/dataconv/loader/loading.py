@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 import torch
@@ -60,7 +60,9 @@ class Loader:
         exact: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        **unknown: Never,
     ) -> None:
+        _refuse_options(unknown)
         self._data, self._rows = _unwrapped(data)
         for name, value, least in (("batch_size", batch_size, 1), ("seed", seed, 0)):
             if not isinstance(value, int | np.integer) or value < least:
@@ -166,11 +168,11 @@ class Loader:
 
     def _fed(self) -> Feed:
         if self._feed is None:
-            data, store = self._data, self._data._store
+            data, opened = self._data, self._data._opened
             # A subclass that changes the length has its own idea of which rows a sample needs.
-            names = list(data._stored) if len(data) == len(store) else []
+            names = list(data._stored) if len(data) == len(opened) else []
             rows = np.arange(len(data)) if self._rows is None and not names else self._rows
-            self._feed = Feed(store, names, rows, self._memory)
+            self._feed = Feed(opened, names, rows, self._memory)
         return self._feed
 
     def _order(self) -> tuple[Order, int]:
@@ -197,7 +199,7 @@ class Loader:
         return self._on_device
 
     def _identity(self) -> dict[str, Any]:
-        checksums = "".join(file.checksum for file in self._data._store.manifest.files).encode()
+        checksums = "".join(file.checksum for file in self._data._opened.manifest.files).encode()
         dataset = zlib.crc32(
             b"" if self._rows is None else self._rows.tobytes(), zlib.crc32(checksums)
         )
@@ -206,12 +208,32 @@ class Loader:
         return {"dataset": dataset, "scheme": f"{SCHEME}-{random}", **asdict(self._order()[0])}
 
 
+_INSTEAD = {
+    **dict.fromkeys(
+        ("num_workers", "persistent_workers", "prefetch_factor", "worker_init_fn"),
+        "it needs no worker processes, so leave that out",
+    ),
+    **dict.fromkeys(
+        ("sampler", "batch_sampler", "collate_fn"),
+        "it shuffles, pads and shares out batches among ranks by itself. For a rule of your own, "
+        "give the same dataset to a DataLoader",
+    ),
+    "pin_memory": 'give device="cuda" instead, and the batches arrive on the GPU',
+    "generator": "give seed instead",
+}
 _CAUSES = {
     "scheme": "ordering scheme, from another version of dataconv or NumPy",
     "world_size": "world size",
     "windows": "memory, and so another number of windows",
     "blocks": "memory, and so another number of blocks",
 }
+
+
+def _refuse_options(unknown: dict[str, Never]) -> None:
+    """Whoever swaps a DataLoader for a Loader brings its arguments along."""
+    for name in unknown:
+        advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
+        raise TypeError(f"Loader has no argument {name}: {advice}.")
 
 
 def _unwrapped(data: Any) -> tuple[ConvertedDataset, Array | None]:

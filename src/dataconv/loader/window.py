@@ -15,7 +15,7 @@ from dataconv.core import columns
 from dataconv.core.columns import Batch, Column, Ragged
 from dataconv.core.dtypes import Array
 from dataconv.core.tasks import run_in_order
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 
 # Reading through a smaller gap costs a hard disk less than a seek.
 _GAP_BYTES = 1_000_000
@@ -54,30 +54,30 @@ class Window:
 
 
 def read_window(
-    store: Store, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
+    opened: OpenDataset, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
 ) -> Batch:
     """The samples at rising `rows`. Reads that are under way take about `spare_bytes`."""
-    batch = {name: store.allocate(name, rows) for name in names}
+    batch = {name: opened.allocate(name, rows) for name in names}
     if not names or not len(rows):
         return batch
 
     def read(places: tuple[int, int]) -> tuple[tuple[int, int], Batch]:
         wanted = rows[slice(*places)]
-        found = store.read(names, int(wanted[0]), int(wanted[-1]) + 1)
+        found = opened.read(names, int(wanted[0]), int(wanted[-1]) + 1)
         is_run = (np.diff(wanted) == 1).all()
         return places, found if is_run else columns.take_batch(found, wanted - wanted[0])
 
     # The next reads are announced while the last is copied, so the disk never rests.
-    at_once = store.readers + 2
+    at_once = opened.readers + 2
     largest = min(_LARGEST_READ, spare_bytes // at_once)
 
     def reads() -> Iterator[tuple[int, int]]:
-        for first, last in _reads(rows, store.bytes_on_disk(names), largest):
-            store.announce(names, int(rows[first]), int(rows[last - 1]) + 1)
+        for first, last in _reads(rows, opened.bytes_on_disk(names), largest):
+            opened.announce(names, int(rows[first]), int(rows[last - 1]) + 1)
             yield first, last
 
     with (
-        ThreadPoolExecutor(store.readers, "dataconv-read") as threads,
+        ThreadPoolExecutor(opened.readers, "dataconv-read") as threads,
         closing(run_in_order(threads, read, reads(), at_once)) as results,
     ):
         for (first, last), found in results:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -11,11 +11,12 @@ from dataconv.core import columns
 from dataconv.core.columns import IMAGE
 from dataconv.core.errors import DataconvError
 from dataconv.core.files import Files, name_of
-from dataconv.core.manifest import MANIFEST, Manifest, read_manifest
+from dataconv.core.locations import Location, locate
+from dataconv.core.manifest import MANIFEST, Manifest
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.core.options import Options
-from dataconv.core.remote import Location, locate
 from dataconv.core.wording import some
-from dataconv.formats.store import Store
+from dataconv.formats.opening import OpenDataset
 from dataconv.formats.verification import find_damage
 from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
 from dataconv.readers.selection import select
@@ -42,31 +43,32 @@ class ConvertedReader(Reader):
         for folder, manifest in zip(self.folders.values(), manifests, strict=True):
             self._adopt(folder, manifest)
         names, options = list(self.fields), self.options
-        for place in select(options.drop, names, "--drop", source.name) if options.drop else ():
+        for place in select(options.drop, names, "--drop", source.name):
             if names[place] not in ("x", "key"):
                 del self.fields[names[place]]
-        self._stores: dict[str, Store] = {}
+        self._datasets: dict[str, OpenDataset] = {}
         x = self.fields["x"]
         self.column_names = x.columns
         if x.encoding == IMAGE:
-            store = Store(next(iter(self.folders.values())))
-            images = store.gather("x", np.arange(min(len(store), IMAGES_SEEN)))
+            dataset = OpenDataset(next(iter(self.folders.values())))
+            images = dataset.gather("x", np.arange(min(len(dataset), IMAGES_SEEN)))
             files_seen = [piece.tobytes() for piece in columns.to_ragged(images).pieces()]
             asked = options.changes_images or options.dtype or options.shape
             self.store = choose_store(files_seen, options, source.notes) if asked else "original"
         elif x.is_image:
-            self.store = options.store or ("jpeg" if options.quality else "raw")
+            self.store = options.store_for_arrays
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_stores": {}}
+        return vars(self) | {"_datasets": {}}
 
     def _adopt(self, folder: Location, manifest: Manifest) -> None:
         for name, field in manifest.fields.items():
             known = self.fields.setdefault(name, field)
-            pairs = (known.categories, field.categories), (known.columns, field.columns)
+            pairs: list[tuple[Collection[str] | None, Collection[str] | None]]
+            pairs = [(known.categories, field.categories), (known.columns, field.columns)]
             if name == "y":
                 self.classes = self.classes or manifest.classes
-                pairs = ((self.classes, manifest.classes),) * 2  # type: ignore[assignment]
+                pairs = [(self.classes, manifest.classes)]
             for one, other in pairs:
                 if one != other:
                     raise DataconvError(
@@ -76,25 +78,27 @@ class ConvertedReader(Reader):
 
     def parts(self, source: Source) -> Iterator[Part]:
         files = source.files
-        self._stores = stores = {path: Store(folder) for path, folder in self.folders.items()}
-        total = sum(map(len, stores.values()))
-        for path, store in stores.items():
+        self._datasets = datasets = {
+            path: OpenDataset(folder) for path, folder in self.folders.items()
+        }
+        total = sum(map(len, datasets.values()))
+        for path, dataset in datasets.items():
             # New checksums would otherwise bless damaged values.
-            if damage := find_damage(store.folder, store.manifest, lambda size: None):
+            if damage := find_damage(dataset.folder, dataset.manifest, lambda size: None):
                 raise DataconvError(f"{damage[0]}. Restore it from a copy.")
             top = path.removesuffix(MANIFEST)
             own = files.pick([files.paths.index(path)])
-            split = top.partition("/")[0] if files.named_splits else _split(top, len(stores))
-            step = max(1, 4 * PART_BYTES * len(store) // store.manifest.size)
-            for start in range(0, len(store), step):
-                rows = range(start, min(len(store), start + step))
+            split = top.partition("/")[0] if files.named_splits else _split(top, len(datasets))
+            step = max(1, 4 * PART_BYTES * len(dataset) // dataset.manifest.size)
+            for start in range(0, len(dataset), step):
+                rows = range(start, min(len(dataset), start + step))
                 yield Part(own, split, rows, len(rows) / total)
 
     def read(self, part: Part) -> Iterator[Found]:
         path = part.files.paths[0]
-        store = self._stores.get(path) or _opened(self.folders[path], part.files.stamp(path))
-        names = [name for name in store.manifest.fields if name in self.fields]
-        yield store.read(names, part.detail.start, part.detail.stop)
+        dataset = self._datasets.get(path) or _opened(self.folders[path], part.files.stamp(path))
+        names = [name for name in dataset.manifest.fields if name in self.fields]
+        yield dataset.read(names, part.detail.start, part.detail.stop)
 
 
 def _split(top: str, datasets: int) -> str:
@@ -114,6 +118,6 @@ def _folder(files: Files, path: str) -> Location:
 
 
 @lru_cache(maxsize=1)
-def _opened(folder: Location, stamp: tuple[int, int]) -> Store:
+def _opened(folder: Location, stamp: tuple[int, int]) -> OpenDataset:
     """For workers alone: in the user's process it would keep the files mapped for good."""
-    return Store(folder)
+    return OpenDataset(folder)

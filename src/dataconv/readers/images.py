@@ -1,4 +1,4 @@
-"""The images reader: a file is a picture. The converter decodes it."""
+"""The images reader: a file is an image. The converter decodes it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataconv.core import columns
 from dataconv.core.errors import BadSample, DataconvError
 from dataconv.core.files import Files
-from dataconv.core.images.decoding import kind_of
+from dataconv.core.images.decoding import ENDINGS, kind_of
 from dataconv.core.natural import natural_key
 from dataconv.core.options import Options
 from dataconv.core.wording import some
@@ -17,15 +17,14 @@ from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
 from dataconv.readers.protocol import Found, Source
 from dataconv.readers.storing import IMAGES_SEEN, choose_store
 
-_ENDINGS = "jpg jpeg jpe jfif mpo png bmp gif tif tiff webp pnm ppm pgm pbm"
 _MASK_FOLDER = re.compile(
     r"(?:^|/)([^/]*(?:masks?|segmentations?|annotations?|trimaps?|labels|ground.?truth)|gt)/", re.I
 )
-_PICTURE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
+_IMAGE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
 
 
 class ImageReader(PerFileReader):
-    suffixes = tuple(f".{name}" for name in _ENDINGS.split())
+    suffixes = tuple(f".{name}" for name in ENDINGS)
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
@@ -72,13 +71,13 @@ def _refuse_masks(source: Source) -> None:
     if source.options.label_from:
         return
     folders = {path[: path.rfind("/") + 1] for path in source.files.paths}
-    masks, pictures = (
+    masks, images = (
         sorted({found[1] for folder in folders if (found := pattern.search(folder))})
-        for pattern in (_MASK_FOLDER, _PICTURE_FOLDER)
+        for pattern in (_MASK_FOLDER, _IMAGE_FOLDER)
     )
-    if masks and any(_PICTURE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
+    if masks and any(_IMAGE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
         raise DataconvError(
-            f"{source.name}: {pictures[0]} beside {masks[0]} looks like pictures and their masks, "
-            f"not like two classes. Convert one of them with --include {pictures[0]}, pair them in "
+            f"{source.name}: {images[0]} beside {masks[0]} looks like images and their masks, "
+            f"not like two classes. Convert one of them with --include {images[0]}, pair them in "
             "a Dataset and convert that, or give --label-from folder if they are classes."
         )

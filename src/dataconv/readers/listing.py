@@ -16,10 +16,12 @@ from typing import TypeAlias
 import numpy as np
 
 from dataconv.core.errors import DataconvError, UsageError
-from dataconv.core.files import Files, Folder, Mounts, Tree
+from dataconv.core.files import Files
+from dataconv.core.locations import Location, locate
 from dataconv.core.natural import natural_order
 from dataconv.core.options import Options
-from dataconv.core.remote import Bucket, Location, Url, locate
+from dataconv.core.remote import Bucket, Url
+from dataconv.core.trees import Folder, Mounts, Tree
 from dataconv.core.wording import counted
 from dataconv.readers.unpacking import with_archives_opened
 

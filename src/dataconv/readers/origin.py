@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dataconv.core.files import Files, Mounts
+from dataconv.core.files import Files
 from dataconv.core.notes import Notes
 from dataconv.core.options import Options
+from dataconv.core.trees import Mounts
 from dataconv.core.wording import some
 from dataconv.readers.listing import Root, list_files, parse_roots
 from dataconv.readers.objects.python_source import PythonReader, imported, is_paths

@@ -15,7 +15,7 @@ import numpy as np
 from dataconv.core import columns, compression
 from dataconv.core.columns import Batch, Column
 from dataconv.core.dtypes import Array
-from dataconv.core.errors import BadSample
+from dataconv.core.errors import BadSample, Unreadable
 from dataconv.core.files import Files
 from dataconv.core.options import LABEL_OPTIONS, Options
 from dataconv.core.tasks import run_in_order
@@ -95,10 +95,10 @@ class PerFileReader(Reader):
     def load(cls, files: Files, path: str) -> bytes:
         try:
             data = files.tree.read(path, cls.largest_file + 1)
-            if path.endswith(compression.SUFFIXES):
+            if path.lower().endswith(compression.SUFFIXES):
                 data = compression.unpacked(io.BytesIO(data)).read(cls.largest_file + 1)
         except OSError as error:
-            raise BadSample(f"it can't be read: {error.strerror or error}") from error
+            raise Unreadable(f"it can't be read: {error.strerror or error}") from error
         if not data:
             raise BadSample("expected a sample, found an empty file", 1)
         if len(data) > cls.largest_file:

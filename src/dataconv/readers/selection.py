@@ -16,8 +16,10 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def select(what: str, names: Sequence[str], flag: str, where: str) -> list[int]:
+def select(what: str | None, names: Sequence[str], flag: str, where: str) -> list[int]:
     """The places in `names` that `what` picks. `2-5` includes 5; `2:5` is Python's slice."""
+    if what is None:
+        return []
     if (whole := _place(what, names)) is not None:
         return [whole]
     chosen: list[int] = []

@@ -11,8 +11,9 @@ import numpy as np
 from dataconv.core import archives
 from dataconv.core.archives import Archive
 from dataconv.core.errors import DataconvError, naming
-from dataconv.core.files import Files, Mounts, Tree, name_of
+from dataconv.core.files import Files, name_of
 from dataconv.core.options import Options
+from dataconv.core.trees import Mounts, Tree
 from dataconv.readers.labels.finding import is_label_file
 from dataconv.readers.webdataset import WebDatasetReader
 

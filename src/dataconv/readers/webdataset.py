@@ -17,14 +17,15 @@ from typing import IO, Any
 from dataconv.core import archives, compression
 from dataconv.core.archives import Member, open_member, tar_members
 from dataconv.core.errors import BadSample, naming
-from dataconv.core.files import Files, is_clutter, name_of
-from dataconv.core.images.decoding import kind_of
+from dataconv.core.files import Files, name_of
+from dataconv.core.images.decoding import ENDINGS, kind_of
 from dataconv.core.options import Options
+from dataconv.core.trees import is_clutter
 from dataconv.core.wording import quoted
 from dataconv.readers.delimited.encoding import decode
+from dataconv.readers.objects.batching import batches_of
 from dataconv.readers.objects.extraction import Extractor
 from dataconv.readers.objects.loading import load_objects
-from dataconv.readers.objects.records import batches_of
 from dataconv.readers.objects.structure import unwrapped
 from dataconv.readers.protocol import Found, Part, Reader, Source
 from dataconv.readers.splits import find_splits
@@ -34,7 +35,6 @@ _MEMBERS_SEEN = 20_000
 _WHOLE_NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _TEXTS = ("txt", "text", "transcript", "caption")
 _OBJECTS = ("npy", "npz", "pth", "pt", "pyd", "pickle", "pkl", "safetensors")
-_IMAGES = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm")
 
 
 class WebDatasetReader(Reader):
@@ -60,7 +60,7 @@ class WebDatasetReader(Reader):
             self.store = self._choose_store(examples, source)
             self.roles = extractor.roles(examples, path)
             x = self.roles.fields["x"][0].rpartition(".")[2]
-            self.store = self.store if x in _IMAGES else None
+            self.store = self.store if x in ENDINGS else None
 
     def _choose_store(self, examples: list[Any], source: Source) -> str | None:
         members = [value for e in examples if isinstance(e, dict) for value in e.values()]
@@ -92,23 +92,15 @@ class WebDatasetReader(Reader):
     def _decoded(self, kind: str, data: bytes) -> Any:
         if kind in _OBJECTS:
             return unwrapped(next(load_objects(io.BytesIO(data), self.options.trust)))
-        if kind in _IMAGES and kind_of(data) is None:
+        if kind in ENDINGS and kind_of(data) is None:
             raise BadSample(f"expected an image, found a file that begins with {data[:16]!r}")
-        if kind not in (*_WHOLE_NUMBERS, *_TEXTS, "json", "jsn"):
+        if kind in _TEXTS:
+            return data.decode(errors="surrogateescape")
+        if kind not in (*_WHOLE_NUMBERS, "json", "jsn"):
             return data
-        text = (
-            decode(data, "utf-8")[0]
-            if kind not in _TEXTS
-            else data.decode(errors="surrogateescape")
-        )
+        text = decode(data, "utf-8")[0]
         try:
-            return (
-                text
-                if kind in _TEXTS
-                else int(text)
-                if kind in _WHOLE_NUMBERS
-                else json.loads(text)
-            )
+            return int(text) if kind in _WHOLE_NUMBERS else json.loads(text)
         except (ValueError, RecursionError):
             if kind in _WHOLE_NUMBERS and text.strip():
                 return text.strip()

@@ -18,6 +18,7 @@ from dataconv.core.errors import BadSample
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+ENDINGS = tuple("jpg jpeg jpe jfif mpo png bmp gif tif tiff webp pnm ppm pgm pbm".split())
 MOST_PIXELS = 175_000_000
 ALPHA = "images whose transparency (alpha) was left out, keeping the colours beneath: {}"
 CMYK = "CMYK images turned into RGB: {}"
@@ -29,6 +30,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<WEBP>RIFF....WEBP)|(?P<PPM>P[1-6f]\s+[#0-9])",
     re.DOTALL,
 )
+KINDS = tuple(_SIGNATURES.groupindex)
 _ORIENTATION = 0x0112
 _BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
 _UPRIGHT: dict[object, Callable[[Array], Array]] = {
@@ -40,7 +42,7 @@ _UPRIGHT: dict[object, Callable[[Array], Array]] = {
     7: lambda pixels: pixels.swapaxes(0, 1)[::-1, ::-1],
     8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
 }
-# Pillow fills such a picture up with grey, and says nothing.
+# Pillow fills such an image up with gray, and says nothing.
 _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
 
 

@@ -35,19 +35,19 @@ def square(size: tuple[int, ...]) -> Size:
 
 
 def centre(sizes: Array | Sequence[int], wanted: Size) -> Array:
-    """The top and left of centre crops. They are negative where a picture is too small."""
+    """The top and left of centre crops. They are negative where an image is too small."""
     half = np.subtract(sizes, wanted) / 2
     return np.where(half < 0, np.trunc(half), half.round()).astype(np.int64)
 
 
 def overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
-    """What a crop from `start` takes from a picture, and where in the crop that goes."""
+    """What a crop from `start` takes from an image, and where in the crop that goes."""
     first, last = max(start, 0), min(start + wanted, length)
     return slice(first, last), slice(first - start, last - start)
 
 
 def centre_cropped(pixels: Array, size: Size) -> Array:
-    """A picture that is too small gets a black border."""
+    """An image that is too small gets a black border."""
     corner = centre(pixels.shape[:2], size).tolist()
     (rows, to_rows), (cells, to_cells) = map(overlap, corner, pixels.shape, size)
     cropped = np.zeros((*size, pixels.shape[2]), pixels.dtype)
@@ -114,7 +114,7 @@ def in_eight_bits(pixels: Array) -> Array:
     return scaled
 
 
-def in_grey(pixels: Array) -> Array:
+def in_gray(pixels: Array) -> Array:
     from PIL import Image
 
     if pixels.shape[2] == 1:

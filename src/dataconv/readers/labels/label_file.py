@@ -7,11 +7,12 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from dataconv.core import remote
+from dataconv.core import locations, remote
 from dataconv.core.compression import unpacked
 from dataconv.core.errors import BadSample, DataconvError, UsageError, naming
-from dataconv.core.files import Folder, Tree, name_of, stem_of
+from dataconv.core.files import name_of, stem_of
 from dataconv.core.options import Options
+from dataconv.core.trees import Folder, Tree
 from dataconv.core.wording import counted, quoted, some
 from dataconv.readers.delimited.encoding import WINDOWS, decode
 from dataconv.readers.delimited.sniffing import commonest, sniff_decimal, sniff_delimiter
@@ -30,7 +31,7 @@ _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(
 
 def locate(source: Source, given: str) -> tuple[Tree, str]:
     """The label file, which is a path of its own or one within the source."""
-    if isinstance(url := remote.locate(given), remote.Url) and url.is_file():
+    if isinstance(url := locations.locate(given), remote.Url) and url.is_file():
         return remote.Bucket(url.parent, {}), url.name
     if os.path.isfile(given):
         folder, name = os.path.split(given)

@@ -13,6 +13,8 @@ from dataconv.core.wording import quoted
 from dataconv.readers.delimited.syntax import Syntax, is_missing, is_number
 
 # None stands for no label, and a BadSample for one that should be there and isn't.
+NO_LABEL = ("", "?", "nan")
+
 Label: TypeAlias = "int | float | str | tuple[float, ...] | Array | BadSample | None"
 
 
@@ -35,7 +37,7 @@ def parse_label(cells: Sequence[str], numeric: bool, syntax: Syntax) -> Label:
         return tuple(float(value) for value in values if value is not None)
     text = cells[0] if cells else ""
     # Words such as None and NA are fair names for a class.
-    if not numeric and text.lower() not in ("", "?", "nan"):
+    if not numeric and text.lower() not in NO_LABEL:
         return text
     value = syntax.number(text)
     if value is None:

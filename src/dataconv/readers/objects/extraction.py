@@ -1,11 +1,10 @@
-"""Turning the samples that were found in an object into parts, in this process."""
+"""Turning the samples that were found in an object into batches, in this process."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -14,30 +13,20 @@ import numpy as np
 from dataconv.core import columns
 from dataconv.core.columns import Batch
 from dataconv.core.errors import BadSample, UsageError
-from dataconv.core.files import Files
 from dataconv.core.notes import Notes
 from dataconv.readers.objects import structure
-from dataconv.readers.objects.records import (
-    WHOLE,
-    Roles,
-    batches_of,
-    choose_roles,
-    is_single,
-    members_of,
-    stacked,
-)
+from dataconv.readers.objects.batching import batches_of
+from dataconv.readers.objects.records import WHOLE, is_single, members_of
+from dataconv.readers.objects.roles import Roles, choose_roles, stacked
 from dataconv.readers.objects.structure import Samples
 from dataconv.readers.objects.values import as_text, is_array, is_instance, to_value
-from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader
+from dataconv.readers.protocol import PART_BYTES, Found, Reader
 from dataconv.readers.selection import select
 from dataconv.readers.table import frames
 from dataconv.readers.table.plan import Plan, plan_columns
 
 _MOST_ROWS = 65_536
 _EXAMPLES = 8
-
-# A split, something found in it, and the share of the whole that is done.
-Step = tuple[str, Found, float]
 
 
 @dataclass
@@ -248,45 +237,3 @@ def _as_arrow(frame: Any, notes: Notes) -> Any:
                 return None
             arrays.append(pa.array([None if v is None or v != v else str(v) for v in column]))
     return pa.Table.from_arrays(arrays, names=list(map(as_text, frame.columns)))
-
-
-def parts_of(files: Files, steps: Iterator[Step], weight: float) -> Iterator[Part]:
-    """Parts of a few megabytes, whatever the batches' size. They are `weight` of the source."""
-    held: list[Found] = []
-    size, number, split, done, reported = 0, 0, "", 0.0, 0.0
-
-    def part() -> Part:
-        return Part(files, split, number, weight * (done - reported), partial(_joined, held))
-
-    for own_split, found, share in steps:
-        if held and (own_split != split or size >= PART_BYTES or len(held) >= _MOST_ROWS):
-            yield part()
-            held, size, number, reported = [], 0, number + 1, done
-        held.append(found)
-        size += sum(c.nbytes for c in found.values()) if isinstance(found, dict) else 0
-        split, done = own_split, max(done, share)
-    if held:
-        yield part()
-
-
-def _joined(held: list[Found]) -> Iterator[Found]:
-    run: list[Batch] = []
-    for found in [*held, None]:
-        if run and (found is None or (isinstance(found, dict) and _kind(found) != _kind(run[0]))):
-            yield {name: columns.concatenate([batch[name] for batch in run]) for name in run[0]}
-            run = []
-        if isinstance(found, dict):
-            run.append(found)
-        elif found is not None:
-            yield found
-
-
-def _kind(batch: Batch) -> list[object]:
-    return [
-        (
-            name,
-            c.dtype,
-            (c.encoding, c.shapes.shape[1]) if isinstance(c, columns.Ragged) else c.shape[1:],
-        )
-        for name, c in batch.items()
-    ]

@@ -11,8 +11,10 @@ from typing import IO, Any
 
 from dataconv.core.errors import BadSample, DataconvError, naming
 from dataconv.core.files import Files
+from dataconv.readers.objects.batching import batches_of
 from dataconv.readers.objects.extraction import Extractor, keyed
-from dataconv.readers.objects.records import Roles, batches_of, members_of
+from dataconv.readers.objects.records import members_of
+from dataconv.readers.objects.roles import Roles
 from dataconv.readers.per_file import Loaded, PerFileReader
 from dataconv.readers.protocol import Found, Source
 

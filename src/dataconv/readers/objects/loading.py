@@ -16,7 +16,7 @@ from dataconv.core.archives import open_member, zip_members
 from dataconv.core.compression import unpacked
 from dataconv.core.dtypes import Array, computable
 from dataconv.core.errors import BadSample
-from dataconv.core.files import Tree
+from dataconv.core.trees import Tree
 from dataconv.formats.shards import DTYPE_BY_CODE, HEADER_LIMIT
 from dataconv.readers.objects import lazy, torch_files
 from dataconv.readers.objects.unpickling import MemoryWatch, Refused, load_pickle, trusting

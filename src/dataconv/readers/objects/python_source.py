@@ -18,15 +18,10 @@ from dataconv.core import system
 from dataconv.core.errors import DataconvError, UsageError, naming
 from dataconv.core.notes import Notes
 from dataconv.readers.objects import structure
-from dataconv.readers.objects.extraction import (
-    Extractor,
-    count_of,
-    is_indexed,
-    keyed,
-    parts_of,
-    records_of,
-)
-from dataconv.readers.objects.records import batches_of, members_of
+from dataconv.readers.objects.batching import batches_of
+from dataconv.readers.objects.extraction import Extractor, count_of, is_indexed, keyed, records_of
+from dataconv.readers.objects.parts import parts_of
+from dataconv.readers.objects.records import members_of
 from dataconv.readers.objects.values import is_instance
 from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
 

@@ -9,16 +9,17 @@ from dataclasses import replace
 from typing import IO, Any
 
 from dataconv.core import compression
-from dataconv.core.errors import BadSample, DataconvError, naming
+from dataconv.core.errors import BadSample, naming
 from dataconv.core.files import Files, name_of, stem_of
 from dataconv.core.options import Options
-from dataconv.core.wording import counted
 from dataconv.readers.labels.finding import find_labels, is_label_file
 from dataconv.readers.labels.label_file import labels_in_order, locate
-from dataconv.readers.objects import dumps, loading, structure
-from dataconv.readers.objects.extraction import Extractor, Step, count_of, parts_of, with_labels
+from dataconv.readers.objects import loading, structure
+from dataconv.readers.objects.batch_files import BatchFiles
+from dataconv.readers.objects.extraction import Extractor
 from dataconv.readers.objects.file_reader import FileReader
-from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, named_like
+from dataconv.readers.objects.parts import parts_of
+from dataconv.readers.objects.records import FEATURE_WORDS, members_of, named_like
 from dataconv.readers.per_file import PerFileReader
 from dataconv.readers.protocol import Part, Source
 from dataconv.readers.selection import LABEL_WORDS
@@ -26,10 +27,6 @@ from dataconv.readers.splits import find_splits, named_as_collections
 
 _MOST_ARRAY_FILES = 12
 _LARGE_FILE = 64 << 20
-
-
-def _also_compressed(*suffixes: str) -> tuple[str, ...]:
-    return tuple(plain + packed for plain in suffixes for packed in ("", *compression.SUFFIXES))
 
 
 class ObjectReader(FileReader):
@@ -82,7 +79,7 @@ class ObjectReader(FileReader):
         elif len(beside := _label_files(source)) == 1 and not _is_bundle(files):
             source.notes.guess(f"{beside[0]} is the label file", "--label-file, --label-from none")
             labels = labels_in_order(source, source.others.tree, beside[0])
-        reading = _Reading(extractor, source, labels)
+        reading = BatchFiles(extractor, source, labels)
         if _is_bundle(files):
             with ExitStack() as stack, naming(source.name):
                 arrays = {_array_name(path): reading.load(stack, path) for path in files.paths}
@@ -104,90 +101,6 @@ class ObjectReader(FileReader):
             with naming(files.tree.show(path)), files.tree.open(path) as file:
                 names |= structure.class_names(members_of(next(self.samples(file))))
         return names
-
-
-class _Reading:
-    def __init__(self, extractor: Extractor, source: Source, labels: list[Any] | None) -> None:
-        self.extractor, self.source, self.labels = extractor, source, labels
-        self.options, self.notes = extractor.reader.options, source.notes
-        self.count = 0
-
-    def load(self, stack: ExitStack, path: str) -> Any:
-        tree = self.source.files.tree
-        with naming(tree.show(path)):
-            objects = loading.load_objects(stack.enter_context(tree.open(path)), self.options.trust)
-            loaded = next(objects)
-            if next(objects, None) is not None:
-                raise BadSample("expected one array in it, found several")
-        return loaded
-
-    def of_file(self, path: str, split: str, label: Any) -> Iterator[Step]:
-        files = self.source.files
-        size, key, first = files.stamp(path)[0] or 1, files.key(path), 0
-        are_pickles = loading.PICKLE.match(files.head(path, 64)) is not None
-        with files.tree.open(path) as file:
-            found = dumps.numbered_faults(loading.load_objects(file, self.options.trust))
-            try:
-                objects, many = dumps.arrange(found, file.tell, self.options, self.notes)
-            except BadSample as bad:
-                if len(files) > 1 and "\n" not in bad.problem and type(bad) is BadSample:
-                    yield split, bad.within(key), 1
-                    return
-                with naming(files.tree.show(path)):
-                    raise
-            with naming(files.tree.show(path)):
-                if not many:
-                    if self.labels is not None or label is not None:
-                        objects = (self._labelled(sample, label) for sample in objects)
-                    for item in self.extractor.of_records(objects, key):
-                        yield split, item, file.tell() / size
-                    return
-                for thing in objects:
-                    if isinstance(thing, BadSample):
-                        yield split, thing.within(key), 1
-                        continue
-                    share = file.tell() / size if are_pickles else 1
-                    for own, item, done in self.of_object(thing, key, split, first, label):
-                        yield own, item, share if first else done * share
-                    first = self.count
-
-    def of_object(
-        self, thing: Any, key: str, split: str, first: int = 0, label: Any = None
-    ) -> Iterator[Step]:
-        found = structure.find_samples(thing, self.options, self.notes)
-        total, done = sum(map(count_of, found.values())) or 1, 0
-        for own, samples in found.items():
-            if own and split:
-                raise BadSample(
-                    f"expected the samples of {split}, found the splits {', '.join(found)}"
-                )
-            count = count_of(samples)
-            if self.labels is not None or label is not None:
-                samples = with_labels(samples, self._take_labels(count, label))
-            for item, share in self.extractor.of_samples(samples, key, first):
-                yield own or split, item, (done + share * count) / total
-            done += count
-        self.count = first + done
-
-    def _labelled(self, sample: Any, label: Any) -> Any:
-        if isinstance(sample, BadSample):
-            return sample
-        return {WHOLE: sample, "y": self._take_labels(1, label)[0]}
-
-    def _take_labels(self, count: int, label: Any) -> list[Any]:
-        if self.labels is None:
-            return [label] * count
-        if len(self.labels) < count:
-            raise self.miscounted(f"{len(self.labels):,} for {counted(count, 'sample')}")
-        taken = self.labels[:count]
-        del self.labels[:count]
-        return taken
-
-    def miscounted(self, found: str) -> DataconvError:
-        return DataconvError(
-            f"{self.source.name}: expected the label file to have a label for each sample, "
-            f"found {found}. Check that the two belong together."
-        )
 
 
 def _label_files(source: Source) -> list[str]:
@@ -226,7 +139,7 @@ def _is_bundle(files: Files) -> bool:
 
 
 class PickleReader(ObjectReader):
-    suffixes = _also_compressed(".pkl", ".pickle", ".p", ".pk", ".pck", ".cpickle")
+    suffixes = compression.also_compressed(".pkl", ".pickle", ".p", ".pk", ".pck", ".cpickle")
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
@@ -234,7 +147,7 @@ class PickleReader(ObjectReader):
 
 
 class TensorReader(ObjectReader):
-    suffixes = _also_compressed(".pt", ".pth", ".npy", ".npz", ".safetensors")
+    suffixes = compression.also_compressed(".pt", ".pth", ".npy", ".npz", ".safetensors")
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
@@ -242,7 +155,7 @@ class TensorReader(ObjectReader):
 
 
 class IdxReader(ObjectReader):
-    suffixes = _also_compressed(".idx")
+    suffixes = compression.also_compressed(".idx")
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:

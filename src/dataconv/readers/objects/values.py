@@ -28,7 +28,7 @@ def is_instance(thing: object, module: str, name: str) -> bool:
     return isinstance(thing, getattr(sys.modules.get(module), name, ()))
 
 
-def is_picture(thing: object) -> bool:
+def is_pil_image(thing: object) -> bool:
     return is_instance(thing, "PIL.Image", "Image")
 
 
@@ -61,7 +61,7 @@ def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Val
         if kind_of(thing) is None and b"\0" in thing:
             return np.frombuffer(thing, np.uint8)
         return thing if kind_of(thing) else as_text(thing)
-    if is_picture(thing):
+    if is_pil_image(thing):
         # In a mask, the palette's numbers are the classes.
         if remarks is None and thing.mode == "P":
             return np.asarray(thing)[None]
@@ -117,7 +117,7 @@ def _from_list(items: Any, depth: int) -> Value:
     require_memory(
         8 * count * getattr(first, "size", 1) if isinstance(first, np.ndarray) else 8 * count
     )
-    if is_array(first) or is_picture(first):
+    if is_array(first) or is_pil_image(first):
         items = [to_value(item, None, depth + 1) for item in items]
     try:
         array = np.array(items)

@@ -24,6 +24,9 @@ LONGEST_ROW = 32_000_000
 INNER_BREAK = "\x01"
 _BLOCK = 4 << 20
 
+# A row's first line in the file, and its text.
+Line = tuple[int, str]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -149,7 +152,7 @@ def joined_rows(text: str, syntax: Syntax) -> str:
     )
 
 
-def numbered_lines(text: str, first: int) -> list[tuple[int, str]]:
+def numbered_lines(text: str, first: int) -> list[Line]:
     """The rows of joined text that aren't blank, each with the line where it begins."""
     rows = []
     for row in text.split("\n"):

@@ -10,8 +10,10 @@ import numpy as np
 from dataconv.core import columns
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
+from dataconv.core.files import spread
 from dataconv.readers.protocol import Found, Tally
-from dataconv.readers.table.plan import Kind, Plan, Seen
+from dataconv.readers.table.kinds import Kind, Seen
+from dataconv.readers.table.plan import Plan
 
 _ROWS_SEEN = 2000
 _EXACT_IN_FLOAT64 = 2**53
@@ -28,7 +30,7 @@ def is_flat(schema: Any) -> bool:
 def survey_frame(table: Any) -> list[Seen]:
     import pyarrow as pa
 
-    rows = np.linspace(0, len(table) - 1, min(len(table), _ROWS_SEEN)).round().astype(int)
+    rows = np.array(spread(range(len(table)), _ROWS_SEEN), np.int64)
     seen = []
     for name, column in zip(table.column_names, table.take(rows).columns, strict=True):
         column = _plain(column).drop_null()

@@ -9,10 +9,12 @@ from typing import Any
 
 from dataconv.core.errors import BadSample
 from dataconv.core.files import Files
-from dataconv.readers.objects.records import Roles, batches_of
+from dataconv.readers.objects.batching import batches_of
+from dataconv.readers.objects.roles import Roles
 from dataconv.readers.protocol import PART_BYTES, Found
 from dataconv.readers.table import frames
-from dataconv.readers.table.plan import Plan, Seen
+from dataconv.readers.table.kinds import Seen
+from dataconv.readers.table.plan import Plan
 
 _ROWS_SEEN = 50_000
 

@@ -17,15 +17,16 @@ from dataconv.core.options import TEXT_OPTIONS, Options
 from dataconv.core.wording import counted, some
 from dataconv.readers.labels.label_file import labels_in_order, locate, partner_files
 from dataconv.readers.labels.values import Label
-from dataconv.readers.objects.records import Roles, choose_roles
+from dataconv.readers.objects.roles import Roles, choose_roles
 from dataconv.readers.protocol import Found, Part, Reader, Source
 from dataconv.readers.selection import plain
 from dataconv.readers.splits import find_splits
 from dataconv.readers.table import blocks, choice, parquet
 from dataconv.readers.table.blocks import Block, Stream
 from dataconv.readers.table.dialect import Dialect, detect_dialect
+from dataconv.readers.table.kinds import Kind, Seen
 from dataconv.readers.table.outside_labels import labels_by_line, miscounted, with_labels
-from dataconv.readers.table.plan import Kind, Plan, Seen, plan_columns
+from dataconv.readers.table.plan import Plan, plan_columns
 from dataconv.readers.table.rows import RowParser
 from dataconv.readers.text.reader import TextReader
 
@@ -42,9 +43,7 @@ class _TextPart:
 
 
 class TableReader(Reader):
-    suffixes = tuple(
-        plain + packed for plain in TextReader.suffixes for packed in ("", *compression.SUFFIXES)
-    )
+    suffixes = compression.also_compressed(*TextReader.suffixes)
     understands = TEXT_OPTIONS | {"label", "label_from", "label_file", "features", "drop"}
 
     @classmethod

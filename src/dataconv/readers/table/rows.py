@@ -15,7 +15,7 @@ from dataconv.core.wording import counted, quoted
 from dataconv.readers.delimited import bulk
 from dataconv.readers.delimited.encoding import WINDOWS, decode
 from dataconv.readers.delimited.syntax import COMMENT, TOTAL, is_missing, is_word, trimmed
-from dataconv.readers.labels.values import parse_label
+from dataconv.readers.labels.values import NO_LABEL, parse_label
 from dataconv.readers.protocol import Found, Tally
 from dataconv.readers.table import blocks
 from dataconv.readers.table.blocks import INNER_BREAK, Block
@@ -23,7 +23,6 @@ from dataconv.readers.table.dialect import Dialect
 from dataconv.readers.table.plan import Plan
 
 _PIECES = 16
-_NO_CLASS = ("", "?", "nan")
 
 Lines = list[tuple[int, str]]
 
@@ -128,7 +127,7 @@ class RowParser:
         if self.plan.x_is_text and place in self.plan.features:
             return cell.replace(INNER_BREAK, "\n")
         # Words such as None and NA are fair names for a class, but not beside other missing cells.
-        missing = cell.lower() in _NO_CLASS if place in self.plan.labels else is_missing(cell)
+        missing = cell.lower() in NO_LABEL if place in self.plan.labels else is_missing(cell)
         fair = place not in self.plan.labels and cell in ("None", "none")
         return "" if missing and not fair else cell.replace(INNER_BREAK, "\n")
 

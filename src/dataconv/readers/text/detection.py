@@ -2,59 +2,30 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
 from dataconv.core.notes import Notes
 from dataconv.core.options import DIGITS, Options
 from dataconv.core.wording import counted, quoted, some
 from dataconv.readers.delimited import sniffing
 from dataconv.readers.delimited.sniffing import commonest
-from dataconv.readers.delimited.syntax import COMMENT, TOTAL, Syntax, is_number, is_word, trimmed
-from dataconv.readers.splits import words_in
+from dataconv.readers.delimited.syntax import TOTAL, Syntax, is_number, is_word, trimmed
+from dataconv.readers.text.label_line import find_label
 from dataconv.readers.text.layout import (
     NAMED_LABEL,
     Layout,
     header_names,
-    is_blank,
     is_data,
     label_cells,
 )
-
-_LINES_SEEN = 60
-_INDEX_WORDS = {"time", "timestamp", "date", "datetime", "index", "idx", "step", "frame", "row"}
-_EPOCH_SECONDS = 1e8
-
-
-@dataclass
-class _Outline:
-    """The top of one file, taken apart from the top down."""
-
-    lines: list[str]
-    comments: list[str]
-    line_count: int
-    label: str | None = None
-    above: list[str] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, text: str, skip: int) -> _Outline:
-        lines = [line for line in text.split("\n")[skip:] if not is_blank(line)]
-        comments = [line for line in lines if COMMENT.match(line.lstrip())]
-        rest = [COMMENT.sub("", line) for line in lines if not COMMENT.match(line.lstrip())]
-        return cls(rest[:_LINES_SEEN], comments, len(rest))
-
-    def width(self, syntax: Syntax) -> int:
-        return commonest(len(trimmed(syntax.split(line))) for line in self.lines[::-1][:9])
+from dataconv.readers.text.outline import Outline
+from dataconv.readers.text.row_names import count_row_names
 
 
 def sniff_syntax(texts: list[str], options: Options) -> Syntax:
-    outlines = [_Outline.of(text, options.skip_rows) for text in texts]
+    outlines = [Outline.of(text, options.skip_rows) for text in texts]
     tails = [
         [line for line in outline.lines if not NAMED_LABEL.fullmatch(line)][-8:]
         for outline in outlines
@@ -88,13 +59,13 @@ class Detected:
 def detect(texts: list[str], options: Options, notes: Notes) -> Detected:
     """Raises BadSample where the files can be read in two ways."""
     syntax = sniff_syntax(texts, options)
-    outlines = [o for text in texts if (o := _Outline.of(text, options.skip_rows)).lines]
+    outlines = [o for text in texts if (o := Outline.of(text, options.skip_rows)).lines]
     if not outlines:
         raise BadSample("expected rows of numbers, found none", 1)
     if options.delimiter is None:
         one_column = all(outline.width(syntax) == 1 for outline in outlines)
         notes.guess("a line has one value" if one_column else str(syntax), "--delimiter, --decimal")
-    label = _find_label(outlines, syntax, options, notes)
+    label = find_label(outlines, syntax, options, notes)
     for outline in outlines:
         start = next((n for n, line in enumerate(outline.lines) if is_data(line, syntax)), 0)
         outline.above = outline.lines[:start]
@@ -120,7 +91,7 @@ def detect(texts: list[str], options: Options, notes: Notes) -> Detected:
         min((len(row) - len(trimmed(row)) for row in outline.rows[:-1] or outline.rows), default=0)
         for outline in outlines
     )
-    row_names = _count_row_names(outlines, syntax, titled, cells - trailing, options, notes)
+    row_names = count_row_names(outlines, syntax, titled, cells - trailing, options, notes)
     if row_names and (total := next((r[0] for r in rows if TOTAL.fullmatch(r[0])), None)):
         notes.notice(f"A row named {total!r} is kept as values. Remove it if it sums up the rest.")
     if len(titled) > cells - trailing and shown:
@@ -138,84 +109,8 @@ def detect(texts: list[str], options: Options, notes: Notes) -> Detected:
     )
 
 
-def _find_label(
-    outlines: list[_Outline], syntax: Syntax, options: Options, notes: Notes
-) -> str | None:
-    """Take each file's label line out of its outline, and say which kind it is."""
-    named = [_named_label(outline, syntax) for outline in outlines]
-    found = [line for line in named if line is not None]
-    # `label,value` above two columns is a header.
-    heads = len(set(found)) == 1 and all(map(is_word, label_cells(found[0], syntax)))
-    is_header = heads and outlines[0].width(syntax) == 2 and options.header is not False
-    is_header = is_header and not any(is_word(syntax.split(o.lines[-1])[0]) for o in outlines)
-    if 2 * len(found) >= len(outlines) and (options.label_from == "header" or not is_header):
-        kind, lines = "named", named
-    elif options.label_from == "header" or _first_line_is_label(outlines, syntax, options):
-        kind, lines = "first", [outline.lines[0] for outline in outlines]
-    else:
-        return None
-    for outline, line in zip(outlines, lines, strict=True):
-        outline.label = line
-        if line in outline.lines:
-            outline.lines.remove(line)
-    example = quoted(" ".join(next(filter(None, lines)).split()))
-    if labels_come_from_header(options):
-        notes.guess(f"each file has a label line, such as {example}", "--label-from")
-    else:
-        notes.guess(f"leaving out each file's label line, such as {example}", "--label-from")
-    return kind
-
-
-def labels_come_from_header(options: Options) -> bool:
-    elsewhere = options.label_file or options.label_regex
-    return options.label_from == "header" or not (options.label_from or elsewhere)
-
-
-def _named_label(outline: _Outline, syntax: Syntax) -> str | None:
-    for line in outline.lines:
-        if named := NAMED_LABEL.fullmatch(line):
-            cells = label_cells(line, syntax)
-            unlike_a_row = named[1].lower() == "label" or len(cells) + 1 != outline.width(syntax)
-            spaced_header = len(syntax.split(line)) == outline.width(syntax) > 2
-            if len(cells) <= 1 and not (spaced_header and syntax.delimiter == " "):
-                return line
-            if unlike_a_row and all(map(is_number, cells)):
-                return line
-        if is_data(line, syntax):
-            break
-    return next((line for line in outline.comments[:20] if NAMED_LABEL.fullmatch(line)), None)
-
-
-def _first_line_is_label(outlines: list[_Outline], syntax: Syntax, options: Options) -> bool:
-    """Whether the files begin with a lone value, maybe after a name, above wider rows."""
-    values, keys, is_count = [], set(), True
-    for outline in outlines:
-        line = outline.lines[0]
-        size = len(line.strip()) if line.strip().isdigit() and syntax.delimiter == DIGITS else 0
-        size = size or len(trimmed(syntax.split(line))) * (syntax.delimiter != DIGITS)
-        cells = label_cells(line, syntax)
-        if len(outline.lines) > 1 and len(cells) == 1 and size < min(3, outline.width(syntax)):
-            values.append(cells[0])
-            keys.add(line.rpartition(cells[0])[0])
-            is_count = is_count and cells[0] == str(outline.line_count - 1)
-    if 2 * len(values) <= len(outlines) or 2 * len(keys) > len(values) + 1 or options.skip_rows:
-        return False
-    if 2 * sum(map(is_number, values)) <= len(values):
-        return 1 < len(set(values)) < len(values) and not any(" " in value for value in values)
-    # With one file to go by, `r0 0.5` may as well be a row that was cut short.
-    if len(outlines) == 1 and not re.fullmatch(r"-?[0-9]+", values[0]):
-        return False
-    if is_count and labels_come_from_header(options):
-        raise BadSample(
-            f"{values[0]} could be a label or the number of rows. "
-            "Give --label-from header for a label, or --skip-rows 1 to leave it out",
-            1,
-        )
-    return True
-
-
 def _take_header(
-    outlines: list[_Outline], syntax: Syntax, cells: int, options: Options, notes: Notes
+    outlines: list[Outline], syntax: Syntax, cells: int, options: Options, notes: Notes
 ) -> tuple[list[str], bool]:
     """Take the header lines out of the outlines. The flag says that they look like rows."""
     filled = commonest(len(trimmed(row)) for outline in outlines for row in outline.rows)
@@ -248,7 +143,7 @@ def _take_header(
     return [], False
 
 
-def _counts_columns(outlines: list[_Outline], syntax: Syntax) -> bool:
+def _counts_columns(outlines: list[Outline], syntax: Syntax) -> bool:
     """Whether the first rows are the 0, 1, 2 that pandas writes above nameless columns."""
     first = trimmed(outlines[0].rows[0])
     numbers = first[1:] if first[:1] == [""] else first
@@ -261,64 +156,6 @@ def _counts_columns(outlines: list[_Outline], syntax: Syntax) -> bool:
     return len(numbers) < len(first) or (len(numbers) > 1 and (fractions or len(outlines) > 2))
 
 
-def _commented_header(outline: _Outline, syntax: Syntax, cells: int) -> str:
+def _commented_header(outline: Outline, syntax: Syntax, cells: int) -> str:
     lines = [line.lstrip("# \t") for line in outline.comments[:20]]
     return next((line for line in lines[::-1] if len(syntax.split(line)) == cells > 1), "")
-
-
-def _count_row_names(
-    outlines: list[_Outline],
-    syntax: Syntax,
-    header: list[str],
-    cells: int,
-    options: Options,
-    notes: Notes,
-) -> int:
-    rows = [row for outline in outlines for row in outline.rows]
-    # A date and a time of day are two cells where spaces separate them.
-    count = 1 + all(
-        len(row) > 2 and re.fullmatch(r"\d+:\d\d\S*", row[1]) is not None for row in rows
-    )
-    if options.row_names is not None:
-        return count * options.row_names
-    if cells < 2 or syntax.delimiter == DIGITS:
-        return 0
-    first = some(row[0] for row in outlines[0].rows)
-    if 2 * sum(is_word(row[0]) for row in rows) > len(rows):
-        notes.guess(f"the first column ({first}) names the rows and is left out", "--no-row-names")
-        return count
-    tables = [table for outline in outlines if len(table := _numbers(outline, syntax)) > 1]
-    rising = [table for table in tables if (np.diff(table[:, 0]) > 0).all()]
-    unnamed = bool(header) and (not header[0] or header[0].startswith("Unnamed"))
-    if not unnamed and (not rising or len(rising) < 0.8 * len(tables)):
-        return 0
-    named = bool(header) and (header[0] == "t" or not _INDEX_WORDS.isdisjoint(words_in(header[0])))
-    if unnamed or named or len(header) == cells - 1 or _is_counter_or_clock(rising):
-        notes.guess(
-            f"the first column ({first}) counts rows or time and is left out", "--no-row-names"
-        )
-        return 1
-    notes.guess(f"the first column ({first}) only rises, but is kept as values", "--row-names")
-    return 0
-
-
-def _numbers(outline: _Outline, syntax: Syntax) -> Array:
-    width = min(8, commonest(len(trimmed(row)) for row in outline.rows))
-    rows = [[syntax.number(cell) for cell in row[:width]] for row in outline.rows]
-    return np.array([row for row in rows if len(row) == width > 0 and None not in row], np.float64)
-
-
-def _is_counter_or_clock(tables: list[Array]) -> bool:
-    def is_even(column: Array) -> bool:
-        steps = np.diff(column)
-        return bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.02))
-
-    firsts = [table[:, 0] for table in tables]
-    if sum(map(len, firsts)) < 3:
-        return False
-    counting = [first[0] in (0, 1) and (np.diff(first) == 1).all() for first in firsts]
-    if sum(counting) >= 0.8 * len(firsts) or all(first[0] > _EPOCH_SECONDS for first in firsts):
-        return True
-    # Where other columns rise evenly too, the first is just one of them.
-    alone = [len(t) > 3 and is_even(t[:, 0]) and not any(map(is_even, t.T[1:])) for t in tables]
-    return sum(alone) >= 0.8 * len(tables)

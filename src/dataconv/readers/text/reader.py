@@ -22,6 +22,7 @@ from dataconv.readers.labels.values import Label, are_numbers, parse_label
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
 from dataconv.readers.protocol import LINE, Found, Source, Tally
 from dataconv.readers.text import detection
+from dataconv.readers.text.label_line import labels_come_from_header
 from dataconv.readers.text.layout import Head
 
 _FILES_SEEN = 16
@@ -50,7 +51,7 @@ class TextReader(PerFileReader):
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
-        packed = tuple(a + b for a in cls.suffixes for b in compression.SUFFIXES)
+        packed = compression.suffixes_for(*cls.suffixes)
         return super().claim(files, options) or files.ending_in(packed)
 
     def __init__(self, source: Source) -> None:
@@ -59,7 +60,7 @@ class TextReader(PerFileReader):
         self.layout = found.layout
         self.column_names = found.column_names
         self.dtype = DTYPES[self.options.dtype or "float32"]
-        self.has_own_labels = bool(found.labels) and detection.labels_come_from_header(self.options)
+        self.has_own_labels = bool(found.labels) and labels_come_from_header(self.options)
         self.numeric_labels = are_numbers([c for row in found.labels for c in row], self.options)
         self.label_size = max(1, commonest(map(len, found.labels or [[]])))
 

@@ -11,8 +11,9 @@ import numpy as np
 from dataconv.core.columns import Batch, Column, Ragged, concatenate, offsets_of
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import DataconvError
-from dataconv.core.manifest import RESTORE, FileEntry, Manifest, read_manifest
-from dataconv.core.remote import Location
+from dataconv.core.locations import Location
+from dataconv.core.manifest import RESTORE, FileEntry, Manifest
+from dataconv.core.manifest_reading import read_manifest
 from dataconv.formats import FORMATS
 from dataconv.formats.access import access_to
 from dataconv.formats.indexing import FieldIndex
@@ -20,7 +21,7 @@ from dataconv.formats.layout import LayoutError, Placement
 from dataconv.formats.ranges import RowRange
 
 
-class Store:
+class OpenDataset:
     """Opening checks every size, header and offset, so that no later read can leave its file."""
 
     def __init__(self, folder: Location, opened_as: Manifest | None = None) -> None:
@@ -42,7 +43,7 @@ class Store:
         self._indexes: dict[str, FieldIndex] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.folder, self.manifest)
+        return OpenDataset, (self.folder, self.manifest)
 
     def __len__(self) -> int:
         return self.manifest.count
