@@ -17,6 +17,8 @@ from torchvision.transforms import v2
 
 import dataconv
 from dataconv import DataconvError
+from dataconv.core.images.jpeg_cutting import excerpts
+from dataconv.formats.opening import OpenDataset
 
 
 def planes(data, mode="RGB"):
@@ -289,3 +291,44 @@ def test_a_part_of_a_batch_that_is_kept_is_never_overwritten():
     kept = [batch[1:, 0, 0, 0].numpy() for (batch,) in loader]
     list(loader)
     assert np.ravel(kept).tolist() == [n for n in range(40) if n % 4]
+
+
+def random_crops(path, **reading):
+    torch.manual_seed(0)
+    data = dataconv.open(path, random_crop=True, **reading)
+    return next(iter(DataLoader(data, len(data))))[0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"restart_marker_blocks": 1},
+        {"restart_marker_blocks": 1, "optimize": True, "quality": 100},
+        {"restart_marker_blocks": 1, "subsampling": "4:4:4"},
+        {"restart_marker_blocks": 1, "subsampling": "4:2:2"},
+        {"restart_marker_blocks": 1, "progressive": True},
+        {"restart_marker_blocks": 3},
+        {"restart_marker_rows": 1},
+        {},
+    ],
+    ids=str,
+)
+def test_a_crop_has_the_pixels_of_the_whole_jpeg(settings):
+    random = np.random.default_rng(0)
+    sizes = [*random.integers(1, 120, (60, 2)).tolist(), *((n, n) for n in range(14, 36))]
+    colours = [random.integers(0, 256, (*size, 3), "u1") for size in sizes]
+    write({f"{n}.jpg": picture(own, "JPEG", **settings) for n, own in enumerate(colours)})
+    for store in ("original", "raw"):
+        dataconv.convert("src", store, store=store, ragged=True)
+    for crop in (1, 2, 15, 16, (33, 7), (9, 64), 130):
+        assert torch.equal(*(random_crops(store, crop=crop) for store in ("original", "raw")))
+
+
+def test_only_the_tiles_of_a_crop_are_decoded():
+    write({"0.png": picture(noise(300, 400), "PNG")})
+    dataset = OpenDataset(dataconv.convert("src", "out", resize=240, store="jpeg").path)
+    (file,), _ = dataset.pieces("x", np.array([0]))
+    (part,) = excerpts([file], np.array([[240, 320]]), np.array([[40, 70, 100, 150]]))
+    assert part.box == [32, 64, 112, 160] and len(part.data) < len(file) / 6
+    whole, cut = (np.asarray(Image.open(io.BytesIO(data))) for data in (file, part.data))
+    assert np.array_equal(cut[2:-2, 2:-2], whole[34:110, 66:158])

@@ -1,7 +1,9 @@
+import sys
 import time
 
 import pytest
 from helpers import tab_folder
+from tqdm import tqdm
 
 import dataconv
 from dataconv.converter import packing, progress
@@ -29,8 +31,8 @@ def test_a_long_step_shows_a_clock(capsys):
 def test_a_short_step_shows_nothing(capsys, monkeypatch):
     monkeypatch.setattr(progress, "_LOG_SECONDS", 60)
     with progress.clock("Listing", True):
-        pass
-    assert capsys.readouterr().err == ""
+        tqdm.write("a note", sys.stderr)
+    assert capsys.readouterr().err == "a note\n"
 
 
 def test_the_bar_follows_a_file_that_is_being_written(capsys, tmp_path):

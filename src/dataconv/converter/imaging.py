@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from dataconv.core import columns
 from dataconv.core.columns import IMAGE, Batch, Column
-from dataconv.core.dtypes import Array, dtype_name
+from dataconv.core.dtypes import Array, DType, dtype_name
 from dataconv.core.errors import BadSample, UsageError
 from dataconv.core.images import editing
 from dataconv.core.images.decoding import CMYK, MOST_PIXELS, decode, kind_of
@@ -22,6 +23,16 @@ SUMS = "_sums"
 _BATCH_BYTES = 16 << 20
 
 
+class _Stored(NamedTuple):
+    """`values` are the pixels, or with a `file` only their `channel_sums`."""
+
+    row: int
+    dtype: DType
+    shape: tuple[int, ...]
+    file: bytes | None
+    values: Array
+
+
 def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
     """The batch with `x` as it is stored: channels first, or as JPEG and PNG files."""
     x = columns.to_ragged(batch["x"])
@@ -33,7 +44,7 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
             f"found x of shape {show_shape(x.shapes[0].tolist())}. Give --shape, as in 1,28,28."
         )
     keys = columns.strings_of(batch["key"])
-    done: list[tuple[int, Array, bytes | None]] = []
+    done: list[_Stored] = []
     size = 0
     for row, item in enumerate(x.pieces() if x.encoding == IMAGE else x.arrays()):
         remarks: set[str] = set()
@@ -48,11 +59,15 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
             yield bad.within(keys[row])
             continue
         yield from map(Tally, sorted(remarks))
-        if done and (size > _BATCH_BYTES or done[0][1].dtype != edited.dtype):
+        if done and (size > _BATCH_BYTES or done[0].dtype != edited.dtype):
             yield _batch(batch, done)
             done, size = [], 0
-        done.append((row, edited, stored))
-        size += edited.nbytes
+        # The sums are quickest now, while the pixels are in the processor's cache.
+        values = edited.transpose(2, 0, 1) if stored is None else channel_sums(edited)
+        done.append(
+            _Stored(row, edited.dtype, (edited.shape[2], *edited.shape[:2]), stored, values)
+        )
+        size += edited.nbytes if stored is None else len(stored)
     if done:
         yield _batch(batch, done)
 
@@ -62,7 +77,7 @@ def _edit(pixels: Array, options: Options, remarks: set[str]) -> Array:
     if options.mode:
         pixels = editing.in_eight_bits(pixels)
     if options.mode == "gray":
-        pixels = editing.in_gray(np.ascontiguousarray(pixels)) if pixels.shape[2] > 1 else pixels
+        pixels = editing.in_gray(pixels)
     size = editing.resized_size((pixels.shape[0], pixels.shape[1]), options.resize)
     if size[0] * size[1] > MOST_PIXELS:
         raise BadSample(f"--resize would make it {size[1]} x {size[0]}, which is too many pixels")
@@ -102,15 +117,15 @@ def _encode(
     return editing.as_png(pixels)
 
 
-def _batch(batch: Batch, done: list[tuple[int, Array, bytes | None]]) -> Batch:
-    rows, images, files = zip(*done, strict=True)
+def _batch(batch: Batch, done: list[_Stored]) -> Batch:
+    rows, _, shapes, files, values = zip(*done, strict=True)
     result = columns.take_batch({n: c for n, c in batch.items() if n != "x"}, np.array(rows))
     x: Column
     if files[0] is None:
-        x = columns.from_arrays([pixels.transpose(2, 0, 1) for pixels in images])
+        x = columns.from_arrays(values)
     else:
-        x = columns.from_files(files, np.array([np.roll(pixels.shape, 1) for pixels in images]))
-        result[SUMS] = np.array([channel_sums(pixels) for pixels in images])
+        x = columns.from_files(files, np.array(shapes))
+        result[SUMS] = np.array(values)
     return {"x": x, **result}
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -46,11 +47,18 @@ def progress_bar(
 @contextmanager
 def clock(title: str, shown: bool) -> Iterator[None]:
     """For a step of unknown length. A short one shows nothing."""
-    pause = max(_pause(), _TICK_SECONDS / 2)
-    with (
-        _bar(title, shown, bar_format=_CLOCK, delay=pause) as bar,
-        _ticking(lambda: bar.update(0), shown),
-    ):
+    start = time.time()
+    bars: list[Any] = []
+
+    def tick() -> None:
+        # With tqdm's own `delay`, a note that is printed meanwhile would draw the bar.
+        if not bars and time.time() - start >= _pause():
+            bars.append(stack.enter_context(_bar(title, shown, bar_format=_CLOCK)))
+            bars[0].start_t = start
+        for bar in bars:
+            bar.update(0)
+
+    with ExitStack() as stack, _ticking(tick, shown):
         yield
 
 

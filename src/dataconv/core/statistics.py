@@ -12,8 +12,8 @@ from dataconv.core.dtypes import Array, computable
 
 # Small enough for the float64 copy to stay in the processor's cache.
 _CHUNK = 1 << 16
-# float32 holds the sum of this many squares of bytes exactly.
-_EXACT_ROWS = 256
+# float32 holds the sum of 256 squares of bytes exactly, and fewer stay in the cache.
+_EXACT_ROWS = 128
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from torch.utils.data import Dataset
 from dataconv.core.columns import IMAGE, TEXT, Ragged
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample, DataconvError, UsageError
-from dataconv.core.images.editing import square
+from dataconv.core.images.editing import square, to_pil
 from dataconv.core.locations import locate
 from dataconv.core.manifest import Field
 from dataconv.core.manifest_reading import read_manifest
 from dataconv.core.options import parse_image_size
 from dataconv.core.wording import counted, show_shape
 from dataconv.datasets.collation import FinishedBatch, Sample, collate_samples
-from dataconv.datasets.images import ImageReading, to_pil
+from dataconv.datasets.images import ImageReading
 from dataconv.datasets.tensors import to_tensor
 from dataconv.formats import FORMATS
 from dataconv.formats.layout import Rows
@@ -204,7 +204,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
     def _samples(self, source: Rows, rows: Array, random: Random = None) -> list[tuple[Any, ...]]:
         values = {name: list(self._values(name, source, rows, random)) for name in self._stored}
         if self._pil and "x" in values:
-            values["x"] = list(map(to_pil, values["x"]))
+            values["x"] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in values["x"]]
         for name, transform in (("x", self.transform), ("y", self.target_transform)):
             if transform is not None and name in values:
                 values[name] = _transformed(transform, values[name])

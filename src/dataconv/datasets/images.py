@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import simplejpeg
-import torch
 from torch.utils.data import get_worker_info
 
 from dataconv.core import system
 from dataconv.core.columns import IMAGE
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
-from dataconv.core.images.decoding import decode, jpeg_orientation, jpeg_top
+from dataconv.core.images.decoding import decode, jpeg_orientation
 from dataconv.core.images.editing import Size, centre, overlap
+from dataconv.core.images.jpeg_cutting import Excerpt, excerpts
 from dataconv.core.manifest import Field
 from dataconv.datasets.recycling import Recycler
 from dataconv.datasets.tensors import torch_seeded
@@ -31,6 +33,7 @@ _MOST_THREADS = 16
 # Less work than this takes no longer than starting a thread, or is mostly Python's.
 _PIXELS_A_THREAD = 400_000
 _SMALL_IMAGE = 64 * 64
+_PIXELS_A_JOB = 6_000_000
 
 
 @dataclass(frozen=True)
@@ -52,29 +55,24 @@ class ImageReading:
             if size
             else [np.empty(shape, dtype) for shape in shapes.tolist()]
         )
-        all_shapes, all_corners, jobs = shapes.tolist(), corners.tolist(), iter(range(len(pieces)))
-        # One spare pixel, since `_planes` reads a little past the last.
-        room = 4 * int(sizes.prod(axis=1).max()) + 4
+        pixels, count = sizes.prod(axis=1), len(pieces)
+        threads = _thread_count(int(pixels.sum()), count)
+        # Large jobs spare Python's time, but threads need several each to end together.
+        step = max(1, min(_PIXELS_A_JOB // int(pixels.max()), count // (4 * threads - 3)))
+        jobs = iter([slice(start, start + step) for start in range(0, count, step)])
+        crops = np.hstack([corners, corners + (size or sizes)])
 
         def work() -> None:
-            scratch = np.empty(room * (field.encoding == IMAGE), np.uint8)
-            for row in jobs:
-                shape, (top, left), target = all_shapes[row], all_corners[row], images[row]
-                _, height, width = target.shape
-                if field.encoding == IMAGE:
-                    image = self._decoded(pieces[row], shape, top + height, scratch)
-                else:
-                    image = pieces[row].reshape(shape)
-                if top < 0 or left < 0 or top + height > shape[1] or left + width > shape[2]:
-                    rows, to_rows = overlap(top, shape[1], height)
-                    cells, to_cells = overlap(left, shape[2], width)
-                    target[:] = 0
-                    target[:, to_rows, to_cells] = image[:, rows, cells]
-                else:
-                    target[:] = image[:, top : top + height, left : left + width]
+            # One spare pixel, since `_planes` reads a little past the last.
+            scratch = np.empty((4 * int(pixels.max()) + 4) * (field.encoding == IMAGE), np.uint8)
+            for rows in jobs:
+                found = self._pixels(field, pieces[rows], shapes[rows], crops[rows], scratch)
+                for target, crop, (image, box) in zip(
+                    images[rows], crops[rows].tolist(), found, strict=True
+                ):
+                    _copy_crop(image, crop[0] - box[0], crop[1] - box[1], target)
 
-        pixels = int(sizes.prod(axis=1).sum())
-        _on_threads(work, pixels // _PIXELS_A_THREAD if pixels > _SMALL_IMAGE * len(pieces) else 1)
+        _on_threads(work, threads)
         return images  # type: ignore[no-any-return]
 
     def _corners(self, sizes: Array, random: np.random.Generator | None) -> Array:
@@ -85,29 +83,47 @@ class ImageReading:
         spare, random = sizes - self.crop, random or torch_seeded()
         return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
 
-    def _decoded(self, file: Array, shape: list[int], rows: int, scratch: Array) -> Array:
-        """At least the top `rows`, channels first. The low bytes of the values are the pixels."""
-        channels, height, width = shape
+    def _pixels(
+        self, field: Field, pieces: list[Array], shapes: Array, crops: Array, scratch: Array
+    ) -> Iterator[tuple[Array, Sequence[int]]]:
+        """At least each crop, channels first, and its top and left. The next one overwrites it."""
+        all_shapes = shapes.tolist()
+        if field.encoding != IMAGE:
+            return zip(map(np.ndarray.reshape, pieces, all_shapes), repeat((0, 0)))
+        # A pixel's exact colour depends on those up to two away.
+        needed = crops if self.fast_decode else crops + np.array([-2, -2, 2, 2])
+        parts = excerpts(pieces, shapes[:, 1:], needed)
+        return map(partial(self._decoded, scratch), pieces, all_shapes, parts)
+
+    def _decoded(
+        self, scratch: Array, file: Array, shape: list[int], part: Excerpt
+    ) -> tuple[Array, Sequence[int]]:
+        """The low bytes of the values are the pixels."""
+        (channels, height, width), (data, box, has_rest) = shape, part
         if file[0] == 0xFF and jpeg_orientation(file.data) in (None, 1):
-            # A last row's exact colours depend on the two rows below it.
-            rows += 0 if self.fast_decode else 2
-            top = jpeg_top(file.data, rows) if rows < height else None
             colours = "RGBX" if channels == 3 else "GRAY"
             # Slightly flawed files take the way that the conversion took.
             with suppress(ValueError):
                 pixels: Array = simplejpeg.decode_jpeg(
-                    top or file.data, colours, self.fast_decode, buffer=scratch, strict=not top
+                    data, colours, self.fast_decode, buffer=scratch, strict=not has_rest
                 )
-                if pixels.shape[:2] == (rows if top else height, width):
-                    return (
-                        _planes(scratch, len(pixels), width)
-                        if channels == 3
-                        else pixels[None, ..., 0]
-                    )
+                if (size := pixels.shape[:2]) == (box[2] - box[0], box[3] - box[1]):
+                    return _planes(scratch, *size) if channels == 3 else pixels[None, ..., 0], box
         image = decode(file.tobytes()).transpose(2, 0, 1)
         if image.shape[1:] != (height, width) or len(image) > channels:
             raise BadSample(f"expected an image of shape {tuple(shape)}, found {image.shape}")
-        return image
+        return image, (0, 0)
+
+
+def _copy_crop(image: Array, top: int, left: int, target: Array) -> None:
+    _, height, width = target.shape
+    if top < 0 or left < 0 or top + height > image.shape[1] or left + width > image.shape[2]:
+        rows, to_rows = overlap(top, image.shape[1], height)
+        cells, to_cells = overlap(left, image.shape[2], width)
+        target[:] = 0
+        target[:, to_rows, to_cells] = image[:, rows, cells]
+    else:
+        target[:] = image[:, top : top + height, left : left + width]
 
 
 def _planes(rgbx: Array, height: int, width: int) -> Array:
@@ -115,11 +131,15 @@ def _planes(rgbx: Array, height: int, width: int) -> Array:
     return np.ndarray((3, height, width), np.uint32, rgbx, strides=(1, 4 * width, 4))
 
 
-def _on_threads(work: Callable[[], None], wanted: int) -> None:
-    """The threads last for one batch, so that none is left behind or lost in a fork."""
+def _thread_count(pixels: int, images: int) -> int:
     worker = get_worker_info()
     sharers = worker.num_workers if worker else BATCHES_AT_ONCE.get()
-    allowed = min(_MOST_THREADS, system.usable_cpus() // sharers)
+    wanted = pixels // _PIXELS_A_THREAD if pixels > _SMALL_IMAGE * images else 1
+    return max(1, min(wanted, _MOST_THREADS, system.usable_cpus() // sharers))
+
+
+def _on_threads(work: Callable[[], None], count: int) -> None:
+    """The threads last for one batch, so that none is left behind or lost in a fork."""
     faults: list[BaseException] = []
 
     def guarded() -> None:
@@ -128,7 +148,7 @@ def _on_threads(work: Callable[[], None], wanted: int) -> None:
         except BaseException as fault:
             faults.append(fault)
 
-    threads = [threading.Thread(target=guarded) for _ in range(min(wanted, allowed) - 1)]
+    threads = [threading.Thread(target=guarded) for _ in range(count - 1)]
     for thread in threads:
         thread.start()
     guarded()
@@ -136,10 +156,3 @@ def _on_threads(work: Callable[[], None], wanted: int) -> None:
         thread.join()
     if faults:
         raise faults[0]
-
-
-def to_pil(image: torch.Tensor) -> Any:
-    from PIL import Image
-
-    pixels = image.numpy()
-    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))

@@ -32,7 +32,6 @@ _SIGNATURES = re.compile(
 )
 KINDS = tuple(_SIGNATURES.groupindex)
 _ORIENTATION = 0x0112
-_BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
 _UPRIGHT: dict[object, Callable[[Array], Array]] = {
     2: lambda pixels: pixels[:, ::-1],
     3: lambda pixels: pixels[::-1, ::-1],
@@ -103,18 +102,6 @@ def jpeg_orientation(data: bytes | memoryview) -> object:
         if data[start + 4 : start + 10] == b"Exif\0\0":
             return _orientation_in(bytes(data[start + 10 : end]))
         start = end
-    return None
-
-
-def jpeg_top(data: memoryview, rows: int) -> bytearray | None:
-    """A baseline JPEG whose header says that it ends after `rows`, so that decoding does."""
-    start = 2
-    while start + 8 < len(data) and data[start] == 0xFF and data[start + 1] != _START_OF_SCAN:
-        if data[start + 1] == _BASELINE_FRAME:
-            shortened = bytearray(data)
-            shortened[start + 5 : start + 7] = rows.to_bytes(2)
-            return shortened
-        start += 2 + (data[start + 2] << 8 | data[start + 3])
     return None
 
 

@@ -10,12 +10,12 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import simplejpeg
 
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
 
 QUALITY = 95
+_TOO_SMALL_TO_CUT = 64
 
 Size = tuple[int, int]
 
@@ -77,7 +77,7 @@ def resized(pixels: Array, size: Size) -> Array:
         result = np.dstack(planes)
         return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
     if _has_pillow_simd():
-        return np.atleast_3d(_by_pillow(pixels if channels == 3 else pixels[..., 0], size))
+        return np.atleast_3d(_by_pillow(pixels, size))
     from cykooz_resizer import ImageData, PixelType
 
     kind = PixelType.U8x3 if channels == 3 else PixelType.U8
@@ -95,10 +95,16 @@ def _resizer(thread: int) -> tuple[Any, Any]:
     return Resizer(), ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
 
 
+def to_pil(pixels: Array) -> Any:
+    from PIL import Image
+
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
 def _by_pillow(pixels: Array, size: Size) -> Array:
     from PIL import Image
 
-    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+    return np.asarray(to_pil(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def in_eight_bits(pixels: Array) -> Array:
@@ -115,23 +121,23 @@ def in_eight_bits(pixels: Array) -> Array:
 
 
 def in_gray(pixels: Array) -> Array:
-    from PIL import Image
-
     if pixels.shape[2] == 1:
         return pixels
-    return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
+    return np.atleast_3d(np.asarray(to_pil(pixels).convert("L")))
 
 
 def as_jpeg(pixels: Array, quality: int) -> bytes:
     if max(pixels.shape) > 65_500:
         raise BadSample("a JPEG has at most 65,500 pixels a side. Give --store raw or --resize")
-    kind = ("RGB", "420") if pixels.shape[2] == 3 else ("GRAY", "Gray")
-    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, *kind, False))
+    # Markers let a reader decode only the tiles of a crop, and cost three bytes each.
+    is_photo = pixels.shape[2] == 3 and min(pixels.shape[:2]) > _TOO_SMALL_TO_CUT
+    return _encoded(pixels, "JPEG", quality=quality, restart_marker_blocks=int(is_photo))
 
 
 def as_png(pixels: Array) -> bytes:
-    from PIL import Image
+    return _encoded(pixels, "PNG", compress_level=3)
 
-    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    image.save(file := io.BytesIO(), "PNG", compress_level=3)
+
+def _encoded(pixels: Array, kind: str, **settings: int) -> bytes:
+    to_pil(pixels).save(file := io.BytesIO(), kind, **settings)
     return file.getvalue()
