@@ -332,3 +332,20 @@ def test_only_the_tiles_of_a_crop_are_decoded():
     assert part.box == [32, 64, 112, 160] and len(part.data) < len(file) / 6
     whole, cut = (np.asarray(Image.open(io.BytesIO(data))) for data in (file, part.data))
     assert np.array_equal(cut[2:-2, 2:-2], whole[34:110, 66:158])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"resize": 40}, {"crop": 80}, {"resize": 40, "crop": 30, "mode": "gray"}, {"quality": 90}],
+    ids=str,
+)
+def test_a_jpeg_and_a_png_of_its_pixels_convert_alike(options):
+    jpeg = picture(noise(90, 70), "JPEG")
+    write({"0.jpg": jpeg}, "jpeg")
+    write({"0.png": picture(np.asarray(Image.open(io.BytesIO(jpeg))), "PNG")}, "png")
+    for store in ("jpeg",) if "quality" in options else ("jpeg", "raw"):
+        one, other = (
+            dataconv.open(dataconv.convert(name, f"{name}.{store}", store=store, **options))
+            for name in ("jpeg", "png")
+        )
+        assert torch.equal(one[0][0], other[0][0]) and one.statistics == other.statistics

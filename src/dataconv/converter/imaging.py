@@ -13,6 +13,7 @@ from dataconv.core.dtypes import Array, DType, dtype_name
 from dataconv.core.errors import BadSample, UsageError
 from dataconv.core.images import editing
 from dataconv.core.images.decoding import CMYK, MOST_PIXELS, decode, kind_of
+from dataconv.core.images.pillow import shared
 from dataconv.core.options import Options
 from dataconv.core.statistics import channel_sums
 from dataconv.core.wording import show_shape
@@ -62,11 +63,11 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
         if done and (size > _BATCH_BYTES or done[0].dtype != edited.dtype):
             yield _batch(batch, done)
             done, size = [], 0
-        # The sums are quickest now, while the pixels are in the processor's cache.
-        values = edited.transpose(2, 0, 1) if stored is None else channel_sums(edited)
-        done.append(
-            _Stored(row, edited.dtype, (edited.shape[2], *edited.shape[:2]), stored, values)
-        )
+        values = edited.transpose(2, 0, 1)
+        shape = values.shape
+        if stored is not None:
+            values = channel_sums(shared(edited).histogram())
+        done.append(_Stored(row, edited.dtype, shape, stored, values))
         size += edited.nbytes if stored is None else len(stored)
     if done:
         yield _batch(batch, done)

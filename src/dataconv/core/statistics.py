@@ -12,8 +12,7 @@ from dataconv.core.dtypes import Array, computable
 
 # Small enough for the float64 copy to stay in the processor's cache.
 _CHUNK = 1 << 16
-# float32 holds the sum of 256 squares of bytes exactly, and fewer stay in the cache.
-_EXACT_ROWS = 128
+_POWERS_OF_BYTES = np.arange(256)[:, None] ** np.arange(3)
 
 
 @dataclass(frozen=True)
@@ -88,16 +87,10 @@ class Moments:
         }
 
 
-def channel_sums(pixels: Array) -> Array:
-    """A row for `Moments.of_sums` for red, green and blue, from 8-bit (height, width, channels)."""
-    height, width, channels = pixels.shape
-    # Down the columns first, where NumPy works on whole rows at once.
-    rows, figures = pixels.reshape(height, -1), np.zeros((4, width * channels), np.int64)
-    figures[:2] = rows.min(axis=0), rows.max(axis=0)
-    for start in range(0, height, _EXACT_ROWS):
-        some = rows[start : start + _EXACT_ROWS].astype(np.float32)
-        figures[2] += (np.ones(len(some), np.float32) @ some).astype(np.int64)
-        figures[3] += np.einsum("ij,ij->j", some, some).astype(np.int64)
-    low, high, total, squared = figures.reshape(4, width, channels).swapaxes(1, 2).copy()
-    sums = [[height * width] * channels, low.min(1), high.max(1), total.sum(1), squared.sum(1)]
-    return np.broadcast_to(np.array(sums).T, (3, 5))
+def channel_sums(histogram: list[int]) -> Array:
+    """Rows for `Moments.of_sums` for red, green and blue, from 256 counts for each channel."""
+    counts = np.fromiter(histogram, np.int64, min(len(histogram), 3 * 256)).reshape(-1, 256)
+    present, sums = counts > 0, np.empty((3, 5), np.int64)
+    sums[:, [0, 3, 4]] = counts @ _POWERS_OF_BYTES
+    sums[:, 1], sums[:, 2] = present.argmax(axis=1), 255 - present[:, ::-1].argmax(axis=1)
+    return sums

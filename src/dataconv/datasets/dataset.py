@@ -15,7 +15,8 @@ from torch.utils.data import Dataset
 from dataconv.core.columns import IMAGE, TEXT, Ragged
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample, DataconvError, UsageError
-from dataconv.core.images.editing import square, to_pil
+from dataconv.core.images.editing import square
+from dataconv.core.images.pillow import to_pil
 from dataconv.core.locations import locate
 from dataconv.core.manifest import Field
 from dataconv.core.manifest_reading import read_manifest

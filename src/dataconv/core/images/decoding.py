@@ -87,12 +87,12 @@ def _plain_jpeg(data: bytes) -> Array | None:
         _check_size(height, width)
         if colours not in ("Gray", "YCbCr", "RGB"):
             return None
-        pixels: Array = simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
+        pixels: Array = simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGBX")
     except (ValueError, KeyError) as error:
         if _LOST_PIXELS.search(str(error)):
             raise BadSample(f"the JPEG image is truncated or damaged ({error})") from None
         return None
-    return pixels
+    return pixels[..., :3]
 
 
 def jpeg_orientation(data: bytes | memoryview) -> object:

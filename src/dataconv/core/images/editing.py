@@ -13,6 +13,7 @@ import numpy as np
 
 from dataconv.core.dtypes import Array
 from dataconv.core.errors import BadSample
+from dataconv.core.images.pillow import shared, to_pil, with_spare_byte
 
 QUALITY = 95
 _TOO_SMALL_TO_CUT = 64
@@ -50,9 +51,10 @@ def centre_cropped(pixels: Array, size: Size) -> Array:
     """An image that is too small gets a black border."""
     corner = centre(pixels.shape[:2], size).tolist()
     (rows, to_rows), (cells, to_cells) = map(overlap, corner, pixels.shape, size)
-    cropped = np.zeros((*size, pixels.shape[2]), pixels.dtype)
-    cropped[to_rows, to_cells] = pixels[rows, cells]
-    return cropped
+    padded = with_spare_byte(pixels)
+    cropped = np.zeros((*size, padded.shape[2]), pixels.dtype)
+    cropped[to_rows, to_cells] = padded[rows, cells]
+    return cropped[..., :3]
 
 
 def resizer_name() -> str:
@@ -69,22 +71,23 @@ def _has_pillow_simd() -> bool:
 
 def resized(pixels: Array, size: Size) -> Array:
     """Bilinear, with antialiasing."""
-    (height, width), channels = size, pixels.shape[2]
     if size == pixels.shape[:2]:
         return pixels
-    if pixels.dtype != np.uint8:
-        planes = [_by_pillow(plane.astype(np.float32), size) for plane in pixels.transpose(2, 0, 1)]
-        result = np.dstack(planes)
-        return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
-    if _has_pillow_simd():
-        return np.atleast_3d(_by_pillow(pixels, size))
-    from cykooz_resizer import ImageData, PixelType
+    from PIL import Image
 
-    kind = PixelType.U8x3 if channels == 3 else PixelType.U8
-    target = ImageData(width, height, kind)
-    resizer, options = _resizer(threading.get_ident())
-    resizer.resize(ImageData(*pixels.shape[1::-1], kind, pixels.tobytes()), target, options)
-    return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)
+    bilinear = Image.Resampling.BILINEAR
+    if pixels.dtype != np.uint8:
+        planes = (to_pil(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
+        result = np.dstack([np.asarray(plane.resize(size[::-1], bilinear)) for plane in planes])
+        return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
+    # Of the modes with four bytes, the resizer takes only this one without regard to alpha.
+    image = shared(pixels, "CMYK")
+    if _has_pillow_simd():
+        target = image.resize(size[::-1], bilinear)
+    else:
+        resizer, options = _resizer(threading.get_ident())
+        resizer.resize_pil(image, target := Image.new(image.mode, size[::-1], None), options)
+    return np.atleast_3d(np.asarray(target))[..., :3]
 
 
 @lru_cache(maxsize=64)
@@ -93,18 +96,6 @@ def _resizer(thread: int) -> tuple[Any, Any]:
     from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
 
     return Resizer(), ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
-
-
-def to_pil(pixels: Array) -> Any:
-    from PIL import Image
-
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-
-
-def _by_pillow(pixels: Array, size: Size) -> Array:
-    from PIL import Image
-
-    return np.asarray(to_pil(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def in_eight_bits(pixels: Array) -> Array:
@@ -123,7 +114,7 @@ def in_eight_bits(pixels: Array) -> Array:
 def in_gray(pixels: Array) -> Array:
     if pixels.shape[2] == 1:
         return pixels
-    return np.atleast_3d(np.asarray(to_pil(pixels).convert("L")))
+    return np.atleast_3d(np.asarray(shared(pixels).convert("L")))
 
 
 def as_jpeg(pixels: Array, quality: int) -> bytes:
@@ -131,13 +122,13 @@ def as_jpeg(pixels: Array, quality: int) -> bytes:
         raise BadSample("a JPEG has at most 65,500 pixels a side. Give --store raw or --resize")
     # Markers let a reader decode only the tiles of a crop, and cost three bytes each.
     is_photo = pixels.shape[2] == 3 and min(pixels.shape[:2]) > _TOO_SMALL_TO_CUT
-    return _encoded(pixels, "JPEG", quality=quality, restart_marker_blocks=int(is_photo))
+    return _encoded(shared(pixels), "JPEG", quality=quality, restart_marker_blocks=int(is_photo))
 
 
 def as_png(pixels: Array) -> bytes:
-    return _encoded(pixels, "PNG", compress_level=3)
+    return _encoded(to_pil(pixels), "PNG", compress_level=3)
 
 
-def _encoded(pixels: Array, kind: str, **settings: int) -> bytes:
-    to_pil(pixels).save(file := io.BytesIO(), kind, **settings)
+def _encoded(image: Any, kind: str, **settings: int) -> bytes:
+    image.save(file := io.BytesIO(), kind, **settings)
     return file.getvalue()
