@@ -9,7 +9,7 @@ import numpy as np
 from dataconv.core.columns import Column, Ragged, offsets_of
 from dataconv.core.dtypes import Array
 from dataconv.core.manifest import Field
-from dataconv.formats.access import Access
+from dataconv.formats.access import Access, MappedFiles
 from dataconv.formats.layout import Placement
 
 # A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
@@ -24,6 +24,9 @@ class FieldIndex:
         self._dtype, self._size = field.stored_dtype, field.sample_bytes
         self._shape = field.fixed_shape if field.dense else None
         bases = np.array([space.addresses[place.file] + place.start for place in places])
+        self._whole: Array | None = None
+        if isinstance(space, MappedFiles) and field.dense and len(places) == 1:
+            self._whole = _as_one_array(space, field, places[0], int(shard_starts[-1]))
         self._addresses: Callable[[Array], Array]
         if places[0].begins is None:
             self._addresses = _spaced_evenly(bases, shard_starts, self._size)
@@ -37,6 +40,8 @@ class FieldIndex:
                 self.shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
 
     def gather(self, rows: Array) -> Column:
+        if self._whole is not None:
+            return self._whole.take(rows, 0)
         addresses = self._addresses(rows)
         if self._shape is not None:
             values = self._space.gather(addresses, self._size)
@@ -53,6 +58,16 @@ class FieldIndex:
             sizes, shapes = self.sizes[rows], self.shapes[rows]
         views = self._space.views(self._addresses(rows), sizes)
         return [view.view(self._dtype) for view in views], shapes
+
+
+def _as_one_array(files: MappedFiles, field: Field, place: Placement, count: int) -> Array | None:
+    """The samples where they lie side by side, since `take` is the fastest gather."""
+    if place.begins is not None:
+        return None
+    data = files.peek(place.file, place.start, place.size)
+    whole: Array = np.ndarray((count, *field.fixed_shape), field.stored_dtype, data)
+    # Otherwise `take` would copy all of it for each batch.
+    return whole if whole.flags.aligned else None
 
 
 def _spaced_evenly(bases: Array, starts: Array, size: int) -> Callable[[Array], Array]:
