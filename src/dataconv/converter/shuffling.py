@@ -1,7 +1,7 @@
 """--shuffle: a uniform shuffle in bounded memory.
 
-Each sample goes to a random one of up to 64 piles, and a pile that is still too large is dealt
-out again. One that fits in memory is shuffled there. All files are read and written whole.
+Each sample goes to a random pile, and a pile that is still too large is dealt out again. One that
+fits in memory is shuffled there. All files are read and written whole.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ from dataconv.core import columns
 from dataconv.core.locations import Location
 
 PILE_BYTES = 96_000_000
-_MOST_PILES = 64
+# With more piles, a hard disk's seeks between their small files cost more than a second round.
+_MOST_PILES = 192
+_PILES_IN_SEVERAL_ROUNDS = 64
 _PIECE_BYTES = 8_000_000
 
 Seed = tuple[int, ...]
@@ -47,7 +49,8 @@ def shuffled(
 ) -> list[Piece]:
     """`run` applies `deal` to each task, in order."""
     if len(groups := list(_groups(pieces))) > 1:
-        count = min(_MOST_PILES, math.ceil(1.25 * sum(map(_size, pieces)) / PILE_BYTES))
+        needed = math.ceil(1.25 * sum(map(_size, pieces)) / PILE_BYTES)
+        count = needed if needed <= _MOST_PILES else _PILES_IN_SEVERAL_ROUNDS
         deals = [Deal(own, count, (*seed, 1, n), folder, schema) for n, own in enumerate(groups)]
         piles = [list(filter(None, pile)) for pile in zip(*run(deals), strict=True)]
         _remove(pieces)

@@ -47,7 +47,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         pad_value: what fills a batch of ragged samples.
         crop: the size, or (height, width), of the centre that is taken from each image.
         random_crop: take the crop from a random place instead.
-        fast_decode: decode JPEGs with the fast DCT, which changes pixels a little.
+        fast_decode: decode JPEGs faster, which changes pixels a little.
         pil: give `x` as a PIL image, for transforms that expect one.
     """
 
