@@ -349,3 +349,18 @@ def test_a_jpeg_and_a_png_of_its_pixels_convert_alike(options):
             for name in ("jpeg", "png")
         )
         assert torch.equal(one[0][0], other[0][0]) and one.statistics == other.statistics
+
+
+@pytest.mark.parametrize("to", ["shards", "memmap", "webdataset"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_raw_crops_are_the_images_own_values(to, dtype):
+    random = np.random.default_rng(0)
+    sizes = [(5, 7), (9, 11), (13, 7), (5, 21)]
+    images = [Image.fromarray((random.random(size) * 250).astype(dtype)) for size in sizes]
+    data = dataconv.open(dataconv.convert(images, "out", to=to, store="raw"), crop=(5, 7))
+    expected = [
+        np.asarray(image)[(height - 5) // 2 :, (width - 7) // 2 :][None, :5, :7]
+        for image, (height, width) in zip(images, sizes, strict=True)
+    ]
+    for x in (next(iter(dataconv.Loader(data, 4)))[0], torch.stack([x for (x,) in data])):
+        assert np.array_equal(x.numpy(), expected)

@@ -62,7 +62,11 @@ class ImageReading:
         jobs = iter([slice(start, start + step) for start in range(0, count, step)])
         crops = np.hstack([corners, corners + (size or sizes)])
 
-        def work() -> None:
+        def cut() -> None:
+            for rows in jobs:
+                _cut_out(pieces[rows], sizes[rows], corners[rows], images[rows])
+
+        def fill() -> None:
             # One spare pixel, since `_planes` reads a little past the last.
             scratch = np.empty((4 * int(pixels.max()) + 4) * (field.encoding == IMAGE), np.uint8)
             for rows in jobs:
@@ -72,7 +76,8 @@ class ImageReading:
                 ):
                     _copy_crop(image, crop[0] - box[0], crop[1] - box[1], target)
 
-        _on_threads(work, threads)
+        only_cuts = field.encoding != IMAGE and self.crop and (sizes >= self.crop).all()
+        _on_threads(cut if only_cuts else fill, threads)
         return images  # type: ignore[no-any-return]
 
     def _corners(self, sizes: Array, random: np.random.Generator | None) -> Array:
@@ -113,6 +118,19 @@ class ImageReading:
         if image.shape[1:] != (height, width) or len(image) > channels:
             raise BadSample(f"expected an image of shape {tuple(shape)}, found {image.shape}")
         return image, (0, 0)
+
+
+def _cut_out(pieces: list[Array], sizes: Array, corners: Array, targets: Array) -> None:
+    """Crops that lie within raw images. NumPy copies faster if a row is one item."""
+    _, channels, height, width = targets.shape
+    row, across = np.dtype(f"V{width * targets.itemsize}"), sizes[:, 1] * targets.itemsize
+    starts = corners[:, 0] * across + corners[:, 1] * targets.itemsize
+    layouts = np.column_stack([starts, sizes[:, 0] * across, across]).tolist()
+    crops = [
+        np.ndarray((channels, height), row, piece, start, strides)
+        for piece, (start, *strides) in zip(pieces, layouts, strict=True)
+    ]
+    np.concatenate(crops, out=targets.view(row).reshape(-1, height))
 
 
 def _copy_crop(image: Array, top: int, left: int, target: Array) -> None:

@@ -60,7 +60,7 @@ class Batching:
                     starts = range(0, len(stretch.turns), step)
                     jobs = enumerate((slice(start, start + step) for start in starts), number)
                     used = threads if self.data._only_decodes() else None
-                    with closing(run_in_order(used, partial(self._make, stretch), jobs, 3)) as done:
+                    with closing(run_in_order(used, partial(self._make, stretch), jobs, 4)) as done:
                         yield from map(transfer.send, done)
                     number += len(starts)
                     del stretch, done
