@@ -4,6 +4,9 @@ FOLDER ?= build/bench
 PEERS ?= .venv-peers
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
+# Tests and benchmarks start many processes, which should not each compile the source.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo: $(VENV)/installed
@@ -12,7 +15,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/train.py build/demo/txt-folder.shards
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not alone"
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not alone"
 	$(BIN)/python -m pytest -q -m alone tests/test_diagnosis.py
 
 lint: $(VENV)/installed-dev

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# The idle threads of torch spin, and slow the tests that run beside them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 

@@ -80,3 +80,16 @@ def test_errors_have_a_status_and_no_traceback(arguments, status, message):
 
 def test_debug_lets_the_error_out():
     assert "does not exist" in str(cli("convert", "nowhere", "--debug").exception)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("book.xlsx", b"PK\3\4\0", "Save the sheet as CSV"),
+        ("rows.jsonl", b'{"x": [1, 2]}\n', "give the arrays or the DataFrame"),
+        ("song.ogg", b"OggS\0", "write a small Dataset"),
+    ],
+)
+def test_an_unknown_kind_of_file_gets_a_way_forward(name, content, advice):
+    result = cli("convert", write({name: content}))
+    assert result.exit_code == 1 and advice in result.output

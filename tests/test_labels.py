@@ -1,11 +1,12 @@
 """Where labels and splits come from, and what labels become."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import converted, read_all, said, write
+from helpers import converted, noise, picture, read_all, said, write
 
 import dataconv
 from dataconv import DataconvError
@@ -76,6 +77,8 @@ def test_classes_from_a_file_or_a_dataset():
         (["3_0", "3_1", "7_0", "7_1"], {}, [3, 3, 7, 7]),
         (["cat.1", "cat.2", "dog.1", "dog.2"], {}, [0, 0, 1, 1]),
         (["1_b", "2_a", "3_b", "4_a"], {}, [1, 0, 1, 0]),
+        (["s1_walk_1", "s1_run_2", "s2_walk_3", "s2_run_4"], {}, [0, 1, 0, 1]),
+        (["s1_scan_1", "s1_scan_2", "s2_scan_3", "s2_scan_4"], {}, None),
         (["cat1", "dog1"], {"label_from": "filename"}, [0, 1]),
         (["a_y5_x", "b_y2_x"], {"label_regex": r"_y(\d)"}, [5, 2]),
         (["sample_1", "sample_2", "sample_3", "sample_4"], {}, None),
@@ -102,6 +105,26 @@ def test_label_files(table):
     write({"y.csv": table}, ".")
     source = folder_of("s_1.txt", "s_2.txt", "s_10.txt")
     assert converted(source, label_file="y.csv")[1] == [5, 6, 4]
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".npy", ".png"])
+def test_label_picks_the_column_of_a_table_that_was_found(suffix):
+    np.save(array := io.BytesIO(), np.ones((2, 3)))
+    content = {".txt": ROWS, ".npy": array.getvalue(), ".png": picture(noise(4, 4), "PNG")}[suffix]
+    source = write({f"{'ab'[n % 2]}/clip_{n}{suffix}": content for n in range(40)})
+    with pytest.raises(DataconvError, match="--label"):
+        converted(source, label="genre")
+    rows = "".join(f"clip_{n}.wav,{n % 3},{n}.5\n" for n in range(40))
+    write({"labels.csv" if suffix == ".txt" else "about.csv": "name,genre,length\n" + rows})
+    expected = [n % 3 for start in (0, 1) for n in range(start, 40, 2)]
+    assert converted(source, label="genre")[1] == expected
+
+
+@pytest.mark.parametrize("name", ["annotations.csv", "targets.csv"])
+def test_a_label_file_does_not_make_tables_of_the_samples(name):
+    write({name: "file,kind\n" + "".join(f"clip{n}.txt,{n % 3}\n" for n in range(20))})
+    x, y = converted(folder_of(*(f"clip{n}.txt" for n in range(20))))
+    assert x == [[[5.5, 2, 3], [4, 5, 6]]] * 20 and y == [n % 3 for n in range(20)]
 
 
 def test_an_array_of_labels():

@@ -35,6 +35,7 @@ class PerFileReader(Reader):
 
     understands = LABEL_OPTIONS
     largest_file: ClassVar[int] = 2_000_000_000
+    has_lines: ClassVar[bool] = False
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -100,7 +101,7 @@ class PerFileReader(Reader):
         except OSError as error:
             raise Unreadable(f"it can't be read: {error.strerror or error}") from error
         if not data:
-            raise BadSample("expected a sample, found an empty file", 1)
+            raise BadSample("expected a sample, found an empty file", 1 if cls.has_lines else None)
         if len(data) > cls.largest_file:
             limit = show_size(cls.largest_file)
             raise BadSample(f"expected a sample of at most {limit}, found a larger file")

@@ -27,6 +27,14 @@ _BUILT_IN = {
     "table": "table.reader:TableReader",
     "text": "text.reader:TextReader",
 }
+_ADVICE = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV, and convert that."),
+    **dict.fromkeys(
+        (".json", ".jsonl", ".h5", ".hdf5", ".mat", ".feather"),
+        "Load it in Python, and give the arrays or the DataFrame to dataconv.convert, as in "
+        'dataconv.convert((x, y), "data.shards").',
+    ),
+}
 
 
 def registered() -> dict[str, EntryPoint]:
@@ -95,10 +103,13 @@ def _detect(
             if not claims or not all(is_label_file(path, options) for path in claimed.paths):
                 claims[reader_name] = reader, claimed
     if not claims:
-        raise DataconvError(
-            f"{name}: expected files that a reader knows, found {kinds_of(files)}. "
+        advice = _ADVICE.get(suffix_of(files.spread(1)[0])) or (
             f"Name a reader with --from ({', '.join(entries)}), or write a small Dataset for "
             "them and convert that: dataconv convert my_module:make_dataset"
+        )
+        raise DataconvError(
+            f"{name}: expected text, tables, pickles, tensors or images, found {kinds_of(files)}. "
+            + advice
         )
     counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
     best, count = counts.most_common(1)[0]

@@ -24,8 +24,12 @@ _LABEL_TABLE = re.compile(
     r"\.(?:csv|tsv|txt|npy)$",
     re.IGNORECASE,
 )
-# cat.12 and 0_12; then 12_cat.
-_NAME_PATTERNS = (r"^([^\W_]+|[^0-9]+?)[\W_]+\(?[0-9]+\)?$", r"^[0-9]+[\W_]+([^0-9]+)$")
+_NUMBERED = r"[^\W\d_]*\d[^\W_]*"
+_NAME_PATTERNS = (
+    r"^([^\W_]+|[^0-9]+?)[\W_]+\(?[0-9]+\)?$",  # cat.12 and 0_12
+    r"^[0-9]+[\W_]+([^0-9]+)$",  # 12_cat
+    rf"^(?:{_NUMBERED}[\W_]+)+([^\W\d_]+)(?:[\W_]+{_NUMBERED})*$",  # subject1_walk_12
+)
 _LOOSE_NAME_PATTERNS = (r"^([^0-9]+?)[0-9]+$", r"^(-?[^\W_]+)[\W_]")
 
 
@@ -59,7 +63,8 @@ def find_labels(source: Source, splits: Sequence[str]) -> list[Label] | None:
         raise UsageError("--label-from header: these files have no label line. Choose another.")
     if options.label_from == "none":
         return None
-    if options.label_from != "filename" and (labels := _from_folders(source, splits)):
+    by_path = options.label is None or options.label_from is not None
+    if by_path and options.label_from != "filename" and (labels := _from_folders(source, splits)):
         return labels
     tables = [path for path in source.others.paths if _LABEL_TABLE.search(path)]
     if options.label_from is None and len(tables) == 1 and stem_of(tables[0]) != "classes":
@@ -68,7 +73,7 @@ def find_labels(source: Source, splits: Sequence[str]) -> list[Label] | None:
     if options.label_from is None and (table := _table_of_names(source)):
         source.notes.guess(f"{table} is the label file", "--label-file, --label-from")
         return _from_table(source, splits, table, inside=True)
-    if labels := _from_file_names(source, splits):
+    if by_path and (labels := _from_file_names(source, splits)):
         return labels
     if options.label is not None:
         raise UsageError("--label names a column of a label file. Give --label-file too.")

@@ -49,7 +49,10 @@ class FileReader(PerFileReader):
         if all(isinstance(example, BadSample) for example in examples):
             bad = examples[0].within(files.tree.show(paths[0]))
             raise DataconvError(f"{bad}. No other file that was tried can be read either.")
-        if options.label_file or options.label_regex or options.label_from not in (None, "header"):
+        # A lone array has no member for --label to name, so it means a label file's column.
+        is_lone = all(len(members_of(e)) == 1 for e in examples if not isinstance(e, BadSample))
+        is_outside = options.label_file or options.label_regex or (is_lone and options.label)
+        if is_outside or options.label_from not in (None, "header"):
             self.options = replace(options, label=None, label_from="none")
         with naming(files.tree.show(paths[0])):
             self.roles = Extractor(self, source.notes).roles(examples, paths[0])

@@ -116,7 +116,8 @@ def choose_roles(
     for name in free:
         if name not in features and name not in labels:
             fields[_field_name(name, fields)] = (name,)
-    if len(names) > 1 and not (options.features and options.label):
+    is_evident = fields == {"x": ("x",), "y": ("y",)}
+    if len(names) > 1 and not (is_evident or (options.features and options.label)):
         said = ", ".join(f"{some(own)} as {name}" for name, own in fields.items())
         notes.guess(f"storing each sample's {said}", "--features, --label, --drop")
     unusable = [n for n, value in values.items() if value is None and members[n] is not None]

@@ -9,6 +9,7 @@ from dataconv.core.options import Options
 from dataconv.readers.delimited.encoding import decode
 from dataconv.readers.delimited.sniffing import sniff_delimiter
 from dataconv.readers.delimited.syntax import is_number
+from dataconv.readers.labels.finding import without_label_tables
 from dataconv.readers.selection import LABEL_NAMES, plain
 from dataconv.readers.splits import named_as_collections
 from dataconv.readers.text import detection
@@ -22,7 +23,10 @@ def are_tables(files: Files, options: Options) -> bool:
         return options.reader == "table"
     if options.label_regex or options.label_from not in (None, "none"):
         return False
-    if options.features or options.drop or (options.label and not options.label_file):
+    # A label file is a table whatever the samples are, and --label then names one of its columns.
+    count, files = len(files), without_label_tables(files)
+    has_label_file = options.label_file or len(files) < count
+    if options.features or options.drop or (options.label and not has_label_file):
         return True
     probes = files.spread(3)
     if any(files.stamp(path)[0] > TextReader.largest_file for path in probes):

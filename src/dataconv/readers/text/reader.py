@@ -48,6 +48,7 @@ class TextReader(PerFileReader):
     suffixes = (".txt", ".csv", ".tsv", ".tab", ".dat", ".data", ".asc", ".xyz", ".pts")
     understands = PerFileReader.understands | TEXT_OPTIONS
     largest_file = 64_000_000
+    has_lines = True
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
