@@ -5,11 +5,11 @@ import math
 from matplotlib.figure import Figure
 
 COLOURS = {"dataconv": "#1f5fa8", "dataconv in a DataLoader": "#7fa9d8"}
-SHOWN = ("tab: convert", "tab: read, batch 256", "photos: convert to JPEG", "photos: read JPEG")
+LEFT_OUT = "gray: read"  # No peer takes part in it.
 
 
 def draw_rows(results, title, path):
-    titles = [row for row in SHOWN if row in results] or list(results)
+    titles = [row for row in results if row != LEFT_OUT] or list(results)
     heights = [
         max(len(results[row]) for row in titles[n : n + 2]) + 2 for n in range(0, len(titles), 2)
     ]

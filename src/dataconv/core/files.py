@@ -66,8 +66,8 @@ class Files:
 
     def without(self, other: Files) -> Files:
         """These files less some of them."""
-        if len(other) == len(self):
-            return self.pick([])
+        if len(other) in (0, len(self)):
+            return self.pick([]) if other else self
         taken = set(other.paths)
         return self.where(lambda path: path not in taken)
 
@@ -80,6 +80,8 @@ class Files:
         lasts = {suffix[suffix.rfind(".") :] for suffix in suffixes}
         if lasts.isdisjoint(map(str.lower, self.endings)):
             return self.pick([])
+        if set(suffixes).issuperset(map(str.lower, self.endings)):
+            return self
         return self.where(lambda path: path.lower().endswith(suffixes))
 
     def head(self, path: str, size: int) -> bytes:
