@@ -47,6 +47,12 @@ def test_label_dtypes():
         dataconv.convert(labelled("1", "300"), "c", label_dtype="uint8")
 
 
+@pytest.mark.parametrize("twin", ["CAF\u00c9", "cafe\u0301", "\uff43af\u00e9"])
+def test_classes_that_look_alike_are_pointed_out(twin):
+    report = dataconv.convert([(np.ones(2), name) for name in ("caf\u00e9", twin)], "out")
+    assert "are two classes" in said(report) and len(dataconv.open(report).classes) == 2
+
+
 def test_reindexing_is_offered_and_keeps_the_names():
     source = labelled("label 10", "label -1", "label 3")
     assert "--reindex-labels" in said(dataconv.convert(source))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,7 +94,8 @@ def _numbered(
 def _point_out_twins(classes: list[str], notes: Notes) -> None:
     seen: dict[str, str] = {}
     for name in classes:
-        if (twin := seen.setdefault(name.casefold(), name)) != name and len(name) > 1:
+        plain = unicodedata.normalize("NFKC", name).casefold()
+        if (twin := seen.setdefault(plain, name)) != name and len(name) > 1:
             notes.notice(
                 f"{twin!r} and {name!r} are two classes. If they are one, spell them alike."
             )
