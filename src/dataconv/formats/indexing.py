@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -23,21 +24,25 @@ class FieldIndex:
         self._space, self._field = space, field
         self._dtype, self._size = field.stored_dtype, field.sample_bytes
         self._shape = field.fixed_shape if field.dense else None
-        bases = np.array([space.addresses[place.file] + place.start for place in places])
+        self._places, self._shard_starts = places, shard_starts
         self._whole: Array | None = None
         if isinstance(space, MappedFiles) and field.dense and len(places) == 1:
             self._whole = _as_one_array(space, field, places[0], int(shard_starts[-1]))
-        self._addresses: Callable[[Array], Array]
-        if places[0].begins is None:
-            self._addresses = _spaced_evenly(bases, shard_starts, self._size)
-        else:
-            pairs = zip(bases, places, strict=True)
-            self._addresses = np.concatenate([base + p.spans()[0] for base, p in pairs]).take
         if self._shape is None:
             self.sizes = np.concatenate([place.spans()[1] for place in places])
             self.shapes = np.empty((shard_starts[-1], 0), np.int64)
             if field.shape:
                 self.shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
+
+    @cached_property
+    def _addresses(self) -> Callable[[Array], Array]:
+        places = self._places
+        bases = np.array([self._space.addresses[place.file] + place.start for place in places])
+        if places[0].begins is None:
+            return _spaced_evenly(bases, self._shard_starts, self._size)
+        pairs = zip(bases, places, strict=True)
+        starts: Array = np.concatenate([base + p.spans()[0] for base, p in pairs])
+        return starts.take
 
     def gather(self, rows: Array) -> Column:
         if self._whole is not None:
