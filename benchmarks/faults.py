@@ -17,8 +17,8 @@ import harness
 import workloads
 
 from dataconv import DataconvError
-from dataconv.core.manifest_reading import read_manifest
-from dataconv.formats.verification import find_damage
+from dataconv.formats.verify import find_damage
+from dataconv.manifest import read_manifest
 
 CASES = [
     (to, way)

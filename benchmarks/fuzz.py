@@ -17,18 +17,18 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["dataconv"]):
-    import dataconv.readers.table.reader
-    import dataconv.readers.text.reader
+    import dataconv.readers.table
+    import dataconv.readers.text
     from dataconv import DataconvError, convert
     from dataconv.cli import summary
-    from dataconv.core.files import Files
-    from dataconv.core.manifest_reading import parse_manifest
-    from dataconv.core.notes import Notes
-    from dataconv.core.options import Options
-    from dataconv.core.trees import Tree
-    from dataconv.formats.opening import OpenDataset
-    from dataconv.readers.objects.loading import load_idx
-    from dataconv.readers.protocol import Source
+    from dataconv.formats.open_dataset import OpenDataset
+    from dataconv.manifest import parse_manifest
+    from dataconv.messages import Notes
+    from dataconv.options import Options
+    from dataconv.readers.base import Source
+    from dataconv.readers.objects.load import load_idx
+    from dataconv.storage.files import Files
+    from dataconv.storage.trees import Tree
 
 TEXTS = [
     b"label\t1\nr0\t0.5\t-1e3\t\nr1\t2\t3\t\n",
@@ -64,13 +64,11 @@ def read_with(kind, contents):
 
 
 def text(data):
-    read_with(
-        dataconv.readers.text.reader.TextReader, {"0.txt": data, "1.txt": data, "2.txt": data[::2]}
-    )
+    read_with(dataconv.readers.text.TextReader, {"0.txt": data, "1.txt": data, "2.txt": data[::2]})
 
 
 def table(data):
-    read_with(dataconv.readers.table.reader.TableReader, {"t.csv": data})
+    read_with(dataconv.readers.table.TableReader, {"t.csv": data})
 
 
 def idx(data):

@@ -14,10 +14,10 @@ from tab_by_hand import parse
 from torch.utils.data import DataLoader, Dataset
 
 import dataconv
-from dataconv.core.columns import from_strings
-from dataconv.core.manifest_reading import read_manifest
+from dataconv.columns import from_strings
 from dataconv.formats import FORMATS
-from dataconv.formats.layout import Shard
+from dataconv.formats.base import Shard
+from dataconv.manifest import read_manifest
 
 
 class TextFiles(Dataset):

@@ -8,7 +8,7 @@ from helpers import cli, converted, noise, picture, read_all, said, snapshot, wr
 
 import dataconv
 from dataconv import DataconvError, Loader
-from dataconv.converter import shuffling
+from dataconv.converter import shuffle
 
 
 @pytest.fixture(params=["shards", "webdataset"])
@@ -129,9 +129,9 @@ def test_shuffling_keeps_samples_whole_and_depends_on_the_seed_alone(to):
 
 
 def test_a_shuffle_in_many_piles_is_uniform(monkeypatch):
-    monkeypatch.setattr(shuffling, "PILE_BYTES", 20_000)
-    monkeypatch.setattr(shuffling, "_MOST_PILES", 3)
-    monkeypatch.setattr(shuffling, "_PILES_IN_SEVERAL_ROUNDS", 3)
+    monkeypatch.setattr(shuffle, "PILE_BYTES", 20_000)
+    monkeypatch.setattr(shuffle, "_MOST_PILES", 3)
+    monkeypatch.setattr(shuffle, "_PILES_IN_SEVERAL_ROUNDS", 3)
     for n, rows in enumerate(np.arange(10_000).reshape(40, -1, 1)):
         np.save(write({}, ".") / f"part{n}.npy", rows)
     (x,) = converted(list(Path().glob("part*")), shuffle=True, workers=1)

@@ -16,11 +16,11 @@ from helpers import COMMAND, converted, read_all, run, said, snapshot, tab_folde
 import dataconv
 from dataconv import DataconvError
 from dataconv.converter import prefetch
-from dataconv.converter.local_workspace import LocalWorkspace
-from dataconv.converter.staging import StageTask
-from dataconv.core.options import Options
-from dataconv.readers.listing import list_files, parse_roots
-from dataconv.readers.protocol import Part
+from dataconv.converter.stage import StageTask
+from dataconv.converter.workspace import LocalWorkspace
+from dataconv.options import Options
+from dataconv.readers.base import Part
+from dataconv.readers.discover import list_files, parse_roots
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
 

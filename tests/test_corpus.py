@@ -10,9 +10,9 @@ from helpers import converted
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.core.images.decoding import decode
-from dataconv.readers.delimited.syntax import Syntax
-from dataconv.readers.table import blocks
+from dataconv.codecs.image import decode_image
+from dataconv.readers.delimited import blocks
+from dataconv.readers.delimited.cells import Syntax
 
 # source, options, split, count, shape of the first x, sum of x, the first labels or their counts
 ANSWERS = [
@@ -100,7 +100,7 @@ def test_quoting(corpus):
 
 def test_every_kind_of_png(corpus):
     for path in (corpus / "pngsuite/png").iterdir():
-        pixels = decode(path.read_bytes())
+        pixels = decode_image(path.read_bytes())
         if (answer := corpus / f"pngsuite/json/{path.stem}.json").exists():
             rgba = np.array(json.loads(answer.read_text())).reshape(*pixels.shape[:2], 4)
             assert ((pixels == rgba[..., :3]) | (rgba[..., 3:] == 0)).all(), path.name

@@ -13,9 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.core.manifest import file_checksum
-from dataconv.core.manifest_reading import read_manifest
-from dataconv.formats.verification import find_damage
+from dataconv.formats.verify import find_damage
+from dataconv.manifest import file_checksum, read_manifest
 
 OUT = Path("out")
 

@@ -39,7 +39,7 @@ def test_samples_come_back_in_natural_order(made):
 
 def test_large_datasets_compute_their_addresses(made, monkeypatch):
     expected = read_all("out")
-    monkeypatch.setattr("dataconv.formats.indexing._MOST_TABULATED", 0)
+    monkeypatch.setattr("dataconv.formats.open_dataset._MOST_TABULATED", 0)
     data = dataconv.open("out")
     assert read_all("out") == expected and data[-1][0].tolist() == expected[0][-1]
     with pytest.raises(IndexError):

@@ -17,8 +17,8 @@ from torchvision.transforms import v2
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.core.images.jpeg_cutting import excerpts
-from dataconv.formats.opening import OpenDataset
+from dataconv.codecs.jpeg_crop import excerpts
+from dataconv.formats.open_dataset import OpenDataset
 
 
 def planes(data, mode="RGB"):

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
-from dataconv.loader.order import Order, divide
+from dataconv.loading.order import Order, divide
 
 COUNT = 1000
 MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])

@@ -23,7 +23,7 @@ from PIL import Image
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.readers.objects import lazy
+from dataconv.readers.objects import lazy_array
 
 X = np.arange(60, dtype=np.float32).reshape(10, 2, 3)
 Y = np.arange(10) % 3
@@ -228,7 +228,7 @@ def test_random_arrays_keep_their_bits(x, kind, to):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_large_arrays_are_read_in_pieces(kind, monkeypatch):
-    monkeypatch.setattr(lazy, "LAZY_FROM", 50)
+    monkeypatch.setattr(lazy_array, "LAZY_FROM", 50)
     assert converted(save(kind, X, Y)) == EXPECTED
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.core.manifest_reading import read_manifest
-from dataconv.readers.table import blocks
+from dataconv.manifest import read_manifest
+from dataconv.readers.delimited import blocks
 
 ROWS = [(1.5, -2.0, "cat"), (2.25, 30.0, "dog"), (3.0, 0.125, "cat"), (4.5, 7.0, "dog")] * 2
 X, Y = [list(row[:2]) for row in ROWS], [0, 1] * 4

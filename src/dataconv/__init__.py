@@ -6,31 +6,31 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from dataconv.converter.conversion import convert as convert
-    from dataconv.core.errors import BadSample as BadSample
-    from dataconv.core.errors import DataconvError as DataconvError
-    from dataconv.datasets.dataset import MemmapDataset as MemmapDataset
-    from dataconv.datasets.dataset import ShardDataset as ShardDataset
-    from dataconv.datasets.dataset import TarDataset as TarDataset
-    from dataconv.datasets.dataset import open as open
-    from dataconv.diagnosis.timing import diagnose as diagnose
-    from dataconv.diagnosis.watching import watch as watch
-    from dataconv.loader.loading import Loader as Loader
-    from dataconv.readers.objects.file_reader import FileReader as FileReader
+    from dataconv.converter.run import convert as convert
+    from dataconv.diagnosis.diagnose import diagnose as diagnose
+    from dataconv.diagnosis.watch import watch as watch
+    from dataconv.errors import BadSample as BadSample
+    from dataconv.errors import DataconvError as DataconvError
+    from dataconv.loading.dataset import MemmapDataset as MemmapDataset
+    from dataconv.loading.dataset import ShardDataset as ShardDataset
+    from dataconv.loading.dataset import TarDataset as TarDataset
+    from dataconv.loading.dataset import open as open
+    from dataconv.loading.loader import Loader as Loader
+    from dataconv.readers.plugin import FileReader as FileReader
 
 # Names load on first use, so that the command line and the workers start without torch.
 _HOMES = {
-    "BadSample": "core.errors",
-    "DataconvError": "core.errors",
-    "FileReader": "readers.objects.file_reader",
-    "Loader": "loader.loading",
-    "MemmapDataset": "datasets.dataset",
-    "ShardDataset": "datasets.dataset",
-    "TarDataset": "datasets.dataset",
-    "convert": "converter.conversion",
-    "diagnose": "diagnosis.timing",
-    "open": "datasets.dataset",
-    "watch": "diagnosis.watching",
+    "BadSample": "errors",
+    "DataconvError": "errors",
+    "FileReader": "readers.plugin",
+    "Loader": "loading.loader",
+    "MemmapDataset": "loading.dataset",
+    "ShardDataset": "loading.dataset",
+    "TarDataset": "loading.dataset",
+    "convert": "converter.run",
+    "diagnose": "diagnosis.diagnose",
+    "open": "loading.dataset",
+    "watch": "diagnosis.watch",
 }
 # `from dataconv import *` must not hide Python's own open.
 __all__ = [name for name in _HOMES if name != "open"]

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dataconv.core.dtypes import Array
-from dataconv.core.errors import UsageError
-from dataconv.core.images.editing import centre, square
-from dataconv.core.options import parse_image_size
-from dataconv.datasets.tensors import torch_seeded
-from dataconv.loader.context import CURRENT
+from dataconv.codecs.image_edit import centre, square
+from dataconv.dtypes import Array
+from dataconv.errors import UsageError
+from dataconv.loading.batch_context import CURRENT
+from dataconv.loading.collate import torch_seeded
+from dataconv.options import parse_image_size
 
 __all__ = [
     "CenterCrop",

@@ -11,10 +11,10 @@ from typing import Any
 from torch.utils.data import DataLoader, Subset
 
 from dataconv.bench.results import Epoch, Result
-from dataconv.core import caches
-from dataconv.core.manifest_reading import read_manifest
-from dataconv.datasets.dataset import ConvertedDataset, open
-from dataconv.loader.loading import Loader
+from dataconv.loading.dataset import ConvertedDataset, open
+from dataconv.loading.loader import Loader
+from dataconv.manifest import read_manifest
+from dataconv.storage import system
 
 _CACHED_BYTES = 64_000_000
 _MOST_COLD_BYTES = 1_000_000_000
@@ -27,7 +27,7 @@ def measure_dataset(result: Result, folder: Path, seconds: float) -> None:
     readable = share * result.sequential_mb_s * 1e6
 
     def evicted() -> ConvertedDataset:
-        if not all([caches.evict(str(folder / file.path)) for file in manifest.files]):  # noqa: C419
+        if not all([system.evict(str(folder / file.path)) for file in manifest.files]):  # noqa: C419
             result.cold = False
         return opened(folder)
 

@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 
 from dataconv.bench.results import Result
-from dataconv.core import caches
-from dataconv.core.errors import DataconvError
-from dataconv.core.wording import show_size
+from dataconv.errors import DataconvError
+from dataconv.messages import show_size
+from dataconv.storage import system
 
 PAGE = 4096
 BLOCK_SIZES = (PAGE, 1 << 16, 1 << 20, 1 << 23)
@@ -36,7 +36,7 @@ _MEMORY_SECONDS = 8e-6
 
 
 @dataclass(frozen=True)
-class Target:
+class TestFile:
     path: str
     size: int
 
@@ -44,13 +44,13 @@ class Target:
 def measure_disk(result: Result, scratch: Path | None, own: Sequence[str], seconds: float) -> None:
     """With scratch files if there is a folder for them and room, or else with `own` files."""
     end = time.perf_counter() + seconds
-    large: list[Target] = []
+    large: list[TestFile] = []
     if scratch is not None:
         with suppress(OSError):
             large, small = _write_scratch(scratch, seconds / 4)
     if not large:
         large, small = _own_files(result, own, seconds / 5)
-    result.cold = all([caches.evict(target.path) for target in large])  # noqa: C419
+    result.cold = all([system.evict(target.path) for target in large])  # noqa: C419
     share = max(0.05, (end - time.perf_counter()) / 12)
 
     count, size, took = _read(_in_order(large), 1 << 20, 2.5 * share)
@@ -81,36 +81,36 @@ def measure_disk(result: Result, scratch: Path | None, own: Sequence[str], secon
         )
 
 
-def _write_scratch(folder: Path, seconds: float) -> tuple[list[Target], list[str]]:
+def _write_scratch(folder: Path, seconds: float) -> tuple[list[TestFile], list[str]]:
     limit = min(_LARGEST_SCRATCH, shutil.disk_usage(folder).free // 10)
     if limit < 2 * _LEAST_SCRATCH:
         return [], []
     start, size = time.perf_counter(), 0
     small = [str(folder / f"small-{number}") for number in range(_SMALL_FILES)]
     for number, path in enumerate(small):
-        with caches.open_uncached(path, writing=True) as file:
+        with system.open_uncached(path, writing=True) as file:
             file.write(os.urandom(PAGE))
         if number >= 20 and time.perf_counter() - start > seconds / 4:
             small = small[: number + 1]
             break
     # Random and never repeated, since some disks compress or share equal blocks.
     block = np.random.default_rng().integers(0, 2**63, _LEAST_SCRATCH // 8)
-    with caches.open_uncached(str(folder / "large"), writing=True) as file:
+    with system.open_uncached(str(folder / "large"), writing=True) as file:
         while size + block.nbytes <= limit and (not size or time.perf_counter() - start < seconds):
             block += 1
             size += file.write(block.data)
             os.fsync(file.fileno())
-    return [Target(str(folder / "large"), size)], small
+    return [TestFile(str(folder / "large"), size)], small
 
 
 def _own_files(
     result: Result, paths: Sequence[str], seconds: float
-) -> tuple[list[Target], list[str]]:
+) -> tuple[list[TestFile], list[str]]:
     found, end = [], time.perf_counter() + seconds
     for path in random.sample(paths, min(len(paths), 5000)):
         with suppress(OSError):
             if (size := os.stat(path).st_size) and os.access(path, os.R_OK):
-                found.append(Target(path, size))
+                found.append(TestFile(path, size))
         if found and time.perf_counter() > end:
             break
     if not found:
@@ -128,13 +128,13 @@ def _own_files(
     return large, [target.path for target in found if target.size <= 1 << 20]
 
 
-def _in_order(targets: Sequence[Target]) -> Iterator[tuple[str, int]]:
+def _in_order(targets: Sequence[TestFile]) -> Iterator[tuple[str, int]]:
     while True:
         for target in targets:
             yield from ((target.path, start) for start in range(0, target.size, 1 << 20))
 
 
-def _at_random(targets: Sequence[Target], block: int) -> Iterator[tuple[str, int]]:
+def _at_random(targets: Sequence[TestFile], block: int) -> Iterator[tuple[str, int]]:
     ends = list(accumulate(target.size for target in targets))
     while True:
         (target,) = random.choices(targets, cum_weights=ends)
@@ -154,7 +154,7 @@ def _read(
         end = time.perf_counter() + seconds
         for path, start in places:
             if path not in files:
-                files[path] = stack.enter_context(caches.open_uncached(path))
+                files[path] = stack.enter_context(system.open_uncached(path))
             files[path].seek(start)
             before = time.perf_counter()
             size += files[path].readinto(buffer)
@@ -164,7 +164,7 @@ def _read(
     return len(took), size, np.array(took)
 
 
-def _together(targets: Sequence[Target], readers: int, seconds: float) -> float:
+def _together(targets: Sequence[TestFile], readers: int, seconds: float) -> float:
     start, stop = time.perf_counter(), threading.Event()
     own = targets[: max(1, _MOST_OPEN // readers)]
     with ThreadPoolExecutor(readers) as threads:
@@ -191,7 +191,7 @@ def read_cold(paths: Sequence[str], seconds: float) -> tuple[list[str], list[flo
         # Evicting may seek too, so it is kept apart from the reads, whose seeks it would change.
         group = [waiting.pop() for _ in range(min(len(waiting), 8 + min(len(done), 56)))]
         group = [path for path in group if os.access(path, os.R_OK)]
-        cold &= all([caches.evict(path) for path in group])  # noqa: C419
+        cold &= all([system.evict(path) for path in group])  # noqa: C419
         for path in group:
             before = time.perf_counter()
             with open(path, "rb", buffering=0) as file:

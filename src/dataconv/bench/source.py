@@ -15,22 +15,21 @@ import numpy as np
 from dataconv.bench import dataset
 from dataconv.bench.disk import BLOCK_SIZES, read_cold
 from dataconv.bench.results import Epoch, Result
-from dataconv.converter import packing
-from dataconv.converter.gathering import Gathering
-from dataconv.converter.measuring import Packed
+from dataconv.codecs.image import IMAGE_FORMATS
+from dataconv.converter.gather import Gathering
+from dataconv.converter.pack import Packed, Target, output_size, pack, plan_shards
 from dataconv.converter.schema import Schema
-from dataconv.converter.survey import Piece
-from dataconv.core.errors import DataconvError
-from dataconv.core.images.decoding import KINDS
-from dataconv.core.manifest import MANIFEST
-from dataconv.core.options import Options
-from dataconv.core.wording import show_size
+from dataconv.converter.scratch import Piece
+from dataconv.errors import DataconvError
 from dataconv.formats import FORMATS
+from dataconv.manifest import MANIFEST
+from dataconv.messages import show_size
+from dataconv.options import Options
+from dataconv.readers.arrays import PickleReader
+from dataconv.readers.base import Reader, Source
 from dataconv.readers.images import ImageReader
-from dataconv.readers.objects.file_reader import FileReader
-from dataconv.readers.objects.readers import PickleReader
 from dataconv.readers.per_file import PerFileReader
-from dataconv.readers.protocol import Reader, Source
+from dataconv.readers.plugin import FileReader
 
 _TRIAL_BYTES = 8_000_000
 _LARGEST_PICKLE = 500_000_000
@@ -98,7 +97,7 @@ def _parse_plainly(reader: Reader, data: bytes) -> object:
     if isinstance(reader, ImageReader):
         from PIL import Image
 
-        image = Image.open(io.BytesIO(data), formats=KINDS)
+        image = Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
         if reader.options.resize and min(image.size):
             width, height = (reader.options.resize[0] * n // min(image.size) for n in image.size)
             return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
@@ -124,11 +123,11 @@ def _trial(
     """A sample's bytes in the format, and the Loader's samples a second once they are read."""
     own = [piece for piece in pieces if piece.split == pieces[0].split]
     # A few samples would show the cost of starting an epoch, not that of a batch.
-    own *= min(30, int(_TRIAL_BYTES // packing.output_size(own, schema, format)) + 1)
+    own *= min(30, int(_TRIAL_BYTES // output_size(own, schema, format)) + 1)
     folder.mkdir()
     packed = Packed()
-    for task in packing.plan_shards(own, schema, packing.Target(format, 2**40, folder, folder)):
-        packed.add(packing.pack(task))
+    for task in plan_shards(own, schema, Target(format, 2**40, folder, folder)):
+        packed.add(pack(task))
     manifest = packed.manifest(format, task.shard.fields, None)
     (folder / MANIFEST).write_bytes(manifest.to_bytes())
     rate = dataset.loader_rate(dataset.opened(folder), seconds)

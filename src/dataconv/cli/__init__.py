@@ -16,7 +16,7 @@ from dataconv.cli.terminal import debug_option
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        from dataconv.core.images.editing import resizer_name
+        from dataconv.codecs.image_edit import resizer_name
 
         click.echo(f"dataconv {__version__}, resizing with {resizer_name()}")
         context.exit()

@@ -11,8 +11,7 @@ from pathlib import Path
 import click
 
 from dataconv.cli.terminal import debug_option, reporting
-from dataconv.core.errors import UsageError
-from dataconv.core.extras import import_extra
+from dataconv.errors import UsageError, import_extra
 
 
 @click.command(no_args_is_help=True)
@@ -38,15 +37,16 @@ def bench(paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: fl
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
     with reporting():
-        from dataconv.bench import measuring, presenting
+        from dataconv.bench.report import draw, results_table
+        from dataconv.bench.run import measure_paths
 
         figures = plot and import_extra("matplotlib.figure", "plot", "--plot")
         if plot and not plot.parent.is_dir():
             raise UsageError(f"--plot: the folder {plot.parent} does not exist.")
-        results = measuring.measure_paths(
+        results = measure_paths(
             list(paths), seconds, lambda step: click.echo(f"{step} ...", err=True)
         )
         as_list = [asdict(result) for result in results]
-        click.echo(json.dumps(as_list, indent=2) if as_json else presenting.as_text(results))
+        click.echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
         if plot:
-            presenting.draw(results, figures, plot)
+            draw(results, figures, plot)

@@ -74,10 +74,10 @@ def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
     """
     with reporting("Interrupted. Run the same command to resume."):
         from dataconv.cli import summary
-        from dataconv.converter import conversion
+        from dataconv.converter.run import convert as convert_source
 
         start = time.perf_counter()
-        report = conversion.convert(_expanded(sources), out, progress=True, **options)
+        report = convert_source(_expanded(sources), out, progress=True, **options)
         click.echo(summary.of_conversion(report, time.perf_counter() - start))
 
 

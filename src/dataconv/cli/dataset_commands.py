@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 import click
 
 from dataconv.cli.terminal import debug_option, reporting
-from dataconv.core.errors import DataconvError
+from dataconv.errors import DataconvError
 
 if TYPE_CHECKING:
-    from dataconv.core.locations import Location
+    from dataconv.storage.locations import Location
 
 _dataset = click.argument("dataset")
 
 
 def _folders(dataset: str) -> dict[str, Location]:
-    from dataconv.core.locations import locate
-    from dataconv.core.manifest_reading import dataset_folders
+    from dataconv.manifest import dataset_folders
+    from dataconv.storage.locations import locate
 
     return dataset_folders(locate(dataset)) or {"": locate(dataset)}
 
@@ -33,8 +33,8 @@ def info(dataset: str, as_json: bool) -> None:
     """Show a dataset's count, fields, classes, statistics and size."""
     with reporting():
         from dataconv.cli import summary
-        from dataconv.core.locations import locate
-        from dataconv.formats.opening import OpenDataset
+        from dataconv.formats.open_dataset import OpenDataset
+        from dataconv.storage.locations import locate
 
         manifests = {
             split: OpenDataset(folder).manifest for split, folder in _folders(dataset).items()
@@ -56,7 +56,7 @@ def preview(dataset: str, out: Path | None, count: int) -> None:
     """Draw some samples with their labels, and the class counts."""
     with reporting():
         from dataconv.cli.preview import draw_preview
-        from dataconv.formats.opening import OpenDataset
+        from dataconv.formats.open_dataset import OpenDataset
 
         folder = next(iter(_folders(dataset).values()))
         out = out or Path(f"{Path(dataset).resolve().name}.png")
@@ -72,10 +72,9 @@ def verify(dataset: str) -> None:
     with reporting():
         from tqdm import tqdm
 
-        from dataconv.core.manifest import RESTORE
-        from dataconv.core.manifest_reading import read_manifest
-        from dataconv.core.wording import counted, show_size
-        from dataconv.formats.verification import find_damage
+        from dataconv.formats.verify import find_damage
+        from dataconv.manifest import RESTORE, read_manifest
+        from dataconv.messages import counted, show_size
 
         damaged = False
         for folder in _folders(dataset).values():

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from dataconv import columns
 from dataconv.cli.summary import class_counts
-from dataconv.core import columns
-from dataconv.core.columns import IMAGE, TEXT
-from dataconv.core.dtypes import Array, computable
-from dataconv.core.extras import import_extra
-from dataconv.core.images.decoding import decode
-from dataconv.core.wording import counted, quoted, show_shape, some
-from dataconv.formats.opening import OpenDataset
+from dataconv.codecs.image import decode_image
+from dataconv.columns import IMAGE, TEXT
+from dataconv.dtypes import Array, computable
+from dataconv.errors import import_extra
+from dataconv.formats.open_dataset import OpenDataset
+from dataconv.messages import counted, quoted, show_shape, some
 
 _ACROSS = 8
 _LABELS_SEEN = 5000
@@ -69,7 +69,7 @@ def _sample(opened: OpenDataset, name: str, row: int) -> Array | str:
     if column.encoding == TEXT:
         return column.strings()[0]
     if column.encoding == IMAGE:
-        return decode(column.values.tobytes()).transpose(2, 0, 1)
+        return decode_image(column.values.tobytes()).transpose(2, 0, 1)
     return computable(column.arrays()[0])
 
 

@@ -6,9 +6,9 @@ import json
 import math
 from dataclasses import replace
 
-from dataconv.core.locations import Location
-from dataconv.core.manifest import Field, Manifest
 from dataconv.formats import FORMATS
+from dataconv.manifest import Field, Manifest
+from dataconv.storage.locations import Location
 
 _MOST_CLASSES = 1000
 _CROP = 224

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from dataconv import columns
 from dataconv.cli.snippet import training_snippet
-from dataconv.converter.report import Report, Trial
-from dataconv.core import columns
-from dataconv.core.dtypes import computable
-from dataconv.core.locations import Location
-from dataconv.core.manifest import Field, Manifest
-from dataconv.core.wording import counted, show_shape, show_size, some
+from dataconv.converter.run import Report, Trial
+from dataconv.dtypes import computable
+from dataconv.manifest import Field, Manifest
+from dataconv.messages import counted, show_shape, show_size, some
+from dataconv.storage.locations import Location
 
 
 def of_conversion(report: Report, seconds: float) -> str:

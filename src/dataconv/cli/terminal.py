@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import click
 
-from dataconv.core.errors import DataconvError, UsageError
+from dataconv.errors import DataconvError, UsageError
 
 _INTERRUPTED = 130
 

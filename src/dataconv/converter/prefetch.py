@@ -14,9 +14,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from dataconv.converter.staging import StageTask
-from dataconv.core import system
-from dataconv.core.files import Files
+from dataconv.converter.stage import StageTask
+from dataconv.storage import system
+from dataconv.storage.files import Files
 
 _PROBES = 24
 _SEEK_SECONDS = 0.001

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dataconv.converter.categories import Categories, decide_categories, with_categories
-from dataconv.converter.imaging import SUMS, in_colour
-from dataconv.converter.labelling import Labelling, decide_labels, renumber
-from dataconv.converter.shapes import Pattern
-from dataconv.converter.survey import ColumnSurvey, Survey
-from dataconv.core import columns
-from dataconv.core.columns import RAW, TEXT, Batch, Column
-from dataconv.core.dtypes import BFLOAT16, DTYPES, cast, computable, dtype_name
-from dataconv.core.errors import DataconvError
-from dataconv.core.manifest import Field
-from dataconv.core.notes import Notes
-from dataconv.core.options import Options
-from dataconv.core.wording import counted, show_shape
-from dataconv.readers.protocol import Reader
+from dataconv import columns
+from dataconv.columns import RAW, TEXT, Batch, Column
+from dataconv.converter.classes import Labelling, decide_labels, renumber
+from dataconv.converter.conform import SUMS, bad_samples, in_colour
+from dataconv.converter.scratch import MOST_CLASSES, ColumnSurvey, Piece, Shape, Survey, load_batch
+from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name
+from dataconv.errors import BadSample, DataconvError
+from dataconv.manifest import Field
+from dataconv.messages import Notes, counted, show_shape
+from dataconv.natural_order import natural_key
+from dataconv.options import Options
+from dataconv.readers.base import CATEGORY, LINE, Reader
 
 _IMAGE_SHAPES = {(784,): "1,28,28", (28, 28): "1,28,28", (3072,): "3,32,32"}
+
+# By a column's place in `x`: its name, and the names that it holds in order.
+Categories = dict[int, tuple[str, list[str]]]
+
+Pattern = tuple[int | None, ...]
+
+_USUAL = 0.9
 
 
 @dataclass(frozen=True)
@@ -162,3 +169,106 @@ def _common_dtype(name: str, column: ColumnSurvey, notes: Notes) -> str:
     common = np.result_type(*(DTYPES["float32"] if d == BFLOAT16 else d for d in column.dtypes))
     notes.notice(f"{name} is {_dtypes_in(column)} in different samples, and is stored as {common}.")
     return common.name
+
+
+def decide_categories(
+    survey: Survey, column_names: list[str] | None, known: dict[str, list[str]]
+) -> Categories:
+    """Names that aren't `known` take the next numbers."""
+    categories = {}
+    for hidden, column in survey.items():
+        if hidden.startswith(CATEGORY):
+            place = int(hidden.removeprefix(CATEGORY))
+            unique = column_names and column_names.count(column_names[place]) == 1
+            name = column_names[place] if column_names and unique else str(place)
+            if column.distinct is None:
+                raise DataconvError(
+                    f"Expected at most {MOST_CLASSES:,} different names in the column {name}, "
+                    "found more. Leave it out with --drop."
+                )
+            old = known.get(name, [])
+            new = sorted(column.distinct - {"", *old}, key=natural_key)
+            categories[place] = name, [*old, *new]
+    return categories
+
+
+def with_categories(x: Array, batch: Batch, categories: Categories) -> Array:
+    """`x` with the numbers filled in, and NaN for a missing name."""
+    flat = x.reshape(len(x), -1).copy()
+    for place, (name, names) in categories.items():
+        numbers = {text: float(number) for number, text in enumerate(names)} | {"": np.nan}
+        wide = np.array([numbers[text] for text in columns.strings_of(batch[f"{CATEGORY}{place}"])])
+        narrow, damaged = cast(wide, x.dtype)
+        if damaged is not None or not np.array_equal(computable(narrow), wide, equal_nan=True):
+            raise DataconvError(
+                f"Expected the {len(names):,} names and any empty cells of the column {name} to "
+                f"fit {dtype_name(x.dtype)}. Give --dtype float32, or --drop {name}."
+            )
+        flat[:, place] = narrow
+    return flat.reshape(x.shape)
+
+
+def decide_shape(shapes: Counter[Shape], ragged: bool) -> Pattern:
+    """An axis has a fixed length if nine in ten samples agree on it; with --ragged, if all do."""
+    axes: Counter[int] = Counter()
+    for shape, count in shapes.items():
+        axes[len(shape)] += count
+    ndim, total = axes.most_common(1)[0]
+    pattern = []
+    for axis in range(ndim):
+        lengths: Counter[int] = Counter()
+        for shape, count in shapes.items():
+            if len(shape) == ndim:
+                lengths[shape[axis]] += count
+        length, count = lengths.most_common(1)[0]
+        pattern.append(length if count >= total * (1 if ragged else _USUAL) else None)
+    return tuple(pattern)
+
+
+def decide_image_size(shapes: Counter[Shape], ragged: bool) -> Pattern:
+    """As `decide_shape`, but for whole sizes: a few portraits among landscapes aren't damage."""
+    sizes: Counter[Shape] = Counter()
+    for shape, count in shapes.items():
+        sizes[shape[1:]] += count
+    usual = sizes.most_common(1)[0][1] >= _USUAL * sizes.total()
+    return (None, *decide_shape(sizes, ragged or not usual))
+
+
+def fits(shape: Shape, pattern: Pattern) -> bool:
+    same = (wanted in (None, length) for length, wanted in zip(shape, pattern, strict=True))
+    return len(shape) == len(pattern) and all(same)
+
+
+def drop_misfits(piece: Piece, patterns: dict[str, Pattern]) -> tuple[Piece, Iterator[BadSample]]:
+    """The piece without the samples of another shape, and those as errors."""
+    suspects = [
+        name
+        for name, shape in piece.shapes.items()
+        if name in patterns and (shape is None or not fits(shape, patterns[name]))
+    ]
+    if not suspects:
+        return piece, iter(())
+    batch = load_batch(piece.path)
+    problems = {}
+    for name in suspects:
+        for row, shape in enumerate(map(tuple, columns.shapes_of(batch[name]).tolist())):
+            if not fits(shape, patterns[name]):
+                problems[row] = _explain(name, shape, patterns[name], LINE in batch)
+    dropped = tuple(np.sort(list(problems)).tolist())
+    return replace(piece, dropped=dropped), bad_samples(batch, problems)
+
+
+def _explain(name: str, shape: Shape, pattern: Pattern, from_text: bool) -> str:
+    expected, found = f"{name} of shape {show_shape(pattern)}", show_shape(shape)
+    if from_text and len(shape) == len(pattern) == 2:
+        expected, found = _rows(pattern), f"{_rows(shape)} up to this line"
+    advice = ". If samples differ on purpose, give --ragged" if len(shape) == len(pattern) else ""
+    if len(shape) == len(pattern) == 3 and pattern[0] is None and shape[0] in (1, 3):
+        advice += ", or for images --resize and --crop"
+    return f"expected {expected} like the other samples, found {found}{advice}"
+
+
+def _rows(shape: Pattern) -> str:
+    rows, values = shape
+    height = "rows" if rows is None else counted(rows, "row")
+    return height if values is None else f"{height} of {counted(values, 'value')}"

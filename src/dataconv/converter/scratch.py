@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import io
 import zipfile
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from dataconv.core.columns import Batch, Ragged
-from dataconv.core.locations import Location, write_whole
-from dataconv.core.remote import Url
+from dataconv import columns
+from dataconv.columns import TEXT, Batch, Column, Ragged
+from dataconv.dtypes import DType, computable
+from dataconv.readers.base import CATEGORY
+from dataconv.storage.locations import Location, Url, write_whole
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+
+MOST_CLASSES = 1_000_000
+
+Shape = tuple[int, ...]
 
 
 def save_batch(path: Location, batch: Batch) -> None:
@@ -39,3 +47,81 @@ def load_batch(path: Location) -> Batch:
             elif slash:
                 batch[name] = arrays[entry]
     return batch
+
+
+@dataclass
+class ColumnSurvey:
+    """`distinct` has a label's values while they are few and are names or whole numbers."""
+
+    dtypes: set[DType] = field(default_factory=set)
+    encodings: set[str] = field(default_factory=set)
+    shapes: Counter[Shape] = field(default_factory=Counter)
+    whole: bool = True
+    distinct: set[Any] | None = field(default_factory=set)
+
+    @classmethod
+    def of(cls, column: Column, is_label: bool) -> ColumnSurvey:
+        """The values of a label are noted too, and so are a category's."""
+        survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
+        survey.whole, survey.distinct = False, None
+        if is_label and TEXT in survey.encodings:
+            survey.distinct = set(columns.strings_of(column))
+        elif is_label and all(shape in ((), (1,)) for shape in survey.shapes):
+            values = np.unique(computable(columns.values_of(column)))
+            with np.errstate(invalid="ignore"):
+                numbers = values.astype(np.int64)
+            if (numbers == values).all():
+                survey.whole, survey.distinct = True, set(numbers.tolist())
+        return survey
+
+    def add(self, other: ColumnSurvey) -> None:
+        self.dtypes |= other.dtypes
+        self.encodings |= other.encodings
+        self.shapes += other.shapes
+        self.whole &= other.whole
+        if self.distinct is None or other.distinct is None or len(self.distinct) > MOST_CLASSES:
+            self.distinct = None
+        else:
+            self.distinct |= other.distinct
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One staged batch. `shapes` has None for a column whose samples differ.
+
+    A `finished` one has had the schema applied.
+    """
+
+    path: Location
+    split: str
+    count: int
+    sizes: dict[str, int]
+    shapes: dict[str, Shape | None]
+    dropped: tuple[int, ...] = ()
+    finished: bool = False
+
+    @property
+    def kept(self) -> int:
+        return self.count - len(self.dropped)
+
+
+Survey = dict[str, ColumnSurvey]
+
+
+def summarise(path: Location, split: str, batch: Batch) -> tuple[Piece, Survey]:
+    stored = {name: column for name, column in batch.items() if not name.startswith("_")}
+    survey = {name: ColumnSurvey.of(column, name == "y") for name, column in stored.items()}
+    shapes = {
+        name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()
+    }
+    survey |= {n: ColumnSurvey.of(c, True) for n, c in batch.items() if n.startswith(CATEGORY)}
+    sizes = {name: column.nbytes for name, column in stored.items()}
+    return Piece(path, split, columns.length_of(batch), sizes, shapes), survey
+
+
+def _count_shapes(column: Column) -> Counter[Shape]:
+    if not isinstance(column, Ragged):
+        return Counter({column.shape[1:]: len(column)})
+    if not column.shapes.shape[1]:
+        return Counter({(): len(column)})
+    return Counter(map(tuple, column.shapes.tolist()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from dataconv.core.wording import show_seconds
+from dataconv.messages import show_seconds
 
 # Less than this share of the time is not worth anybody's effort.
 _WORTH_IT = 0.2

@@ -1,6 +1,6 @@
 """The three ways to lay samples out in files."""
 
-from dataconv.formats.layout import Format
+from dataconv.formats.base import Format
 from dataconv.formats.memmap import Memmap
 from dataconv.formats.shards import Shards
 from dataconv.formats.tars import Tars

@@ -11,13 +11,12 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from dataconv.core import remote, system
-from dataconv.core.columns import join_spans, offsets_of, runs_in
-from dataconv.core.dtypes import Array
-from dataconv.core.errors import DataconvError
-from dataconv.core.locations import Location
-from dataconv.core.manifest import RESTORE, FileEntry
-from dataconv.core.remote import Url
+from dataconv.columns import join_spans, offsets_of, runs_in
+from dataconv.dtypes import Array
+from dataconv.errors import DataconvError
+from dataconv.manifest import RESTORE, FileEntry
+from dataconv.storage import system
+from dataconv.storage.locations import REQUESTS_AT_ONCE, Location, Url
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -138,7 +137,7 @@ class MappedFiles:
 
 
 class RemoteFiles:
-    readers = remote.READERS
+    readers = REQUESTS_AT_ONCE
 
     def __init__(self, folder: Url, files: Sequence[FileEntry]) -> None:
         with _reading(folder):

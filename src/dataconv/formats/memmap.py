@@ -11,11 +11,19 @@ from typing import IO
 
 from numpy.lib import format as npy
 
-from dataconv.core.columns import Batch
-from dataconv.core.dtypes import DType
-from dataconv.core.manifest import Field, FileEntry
-from dataconv.formats.flat import StoredArray, bytes_of, flatten, place_flat
-from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
+from dataconv.columns import Batch
+from dataconv.dtypes import DType
+from dataconv.formats.base import (
+    LayoutError,
+    Placement,
+    ReadRange,
+    Shard,
+    StoredArray,
+    bytes_of,
+    flatten,
+    place_flat,
+)
+from dataconv.manifest import Field, FileEntry
 
 
 class Memmap:

@@ -10,11 +10,18 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
-from dataconv.core.columns import Batch
-from dataconv.core.dtypes import DTYPES, Array, dtype_name
-from dataconv.core.manifest import Field, FileEntry
-from dataconv.formats.flat import StoredArray, flatten, place_flat
-from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
+from dataconv.columns import Batch
+from dataconv.dtypes import DTYPES, Array, dtype_name
+from dataconv.formats.base import (
+    LayoutError,
+    Placement,
+    ReadRange,
+    Shard,
+    StoredArray,
+    flatten,
+    place_flat,
+)
+from dataconv.manifest import Field, FileEntry
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
 DTYPE_BY_CODE = dict(zip(_CODES.split(), DTYPES.values(), strict=True))

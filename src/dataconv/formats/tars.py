@@ -14,14 +14,21 @@ from typing import IO
 
 import numpy as np
 
-from dataconv.core import columns
-from dataconv.core.columns import IMAGE, TEXT, Batch, Column, Ragged, runs_in
-from dataconv.core.dtypes import Array
-from dataconv.core.manifest import Field, FileEntry
-from dataconv.formats.flat import bytes_of, flatten, place_flat
-from dataconv.formats.layout import LayoutError, Placement, ReadRange, Shard
+from dataconv import columns
+from dataconv.columns import IMAGE, TEXT, Batch, Column, Ragged, runs_in
+from dataconv.dtypes import Array
+from dataconv.formats.base import (
+    LayoutError,
+    Placement,
+    ReadRange,
+    Shard,
+    bytes_of,
+    flatten,
+    place_flat,
+)
 from dataconv.formats.memmap import npy_header
 from dataconv.formats.shards import read_safetensors_header, write_safetensors
+from dataconv.manifest import Field, FileEntry
 
 _BLOCK = tarfile.BLOCKSIZE
 _KEY_DIGITS = 10

@@ -7,20 +7,19 @@ from functools import lru_cache
 
 import numpy as np
 
-from dataconv.core import columns
-from dataconv.core.columns import IMAGE
-from dataconv.core.errors import DataconvError
-from dataconv.core.files import Files, name_of
-from dataconv.core.locations import Location, locate
-from dataconv.core.manifest import MANIFEST, Manifest
-from dataconv.core.manifest_reading import read_manifest
-from dataconv.core.options import Options
-from dataconv.core.wording import some
-from dataconv.formats.opening import OpenDataset
-from dataconv.formats.verification import find_damage
-from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
+from dataconv import columns
+from dataconv.columns import IMAGE
+from dataconv.errors import DataconvError
+from dataconv.formats.open_dataset import OpenDataset
+from dataconv.formats.verify import find_damage
+from dataconv.manifest import MANIFEST, Manifest, read_manifest
+from dataconv.messages import some
+from dataconv.options import Options
+from dataconv.readers.base import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.selection import select
-from dataconv.readers.storing import IMAGES_SEEN, choose_store
+from dataconv.storage.files import Files, name_of
+from dataconv.storage.locations import Location, locate
 
 
 class ConvertedReader(Reader):

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dataconv.core import columns
-from dataconv.core.errors import BadSample, DataconvError
-from dataconv.core.files import Files
-from dataconv.core.images.decoding import ENDINGS, kind_of
-from dataconv.core.natural import natural_key
-from dataconv.core.options import Options
-from dataconv.core.wording import some
-from dataconv.readers.labels.values import Label
+from dataconv import columns
+from dataconv.codecs.image import IMAGE_ENDINGS, image_format
+from dataconv.errors import BadSample, DataconvError
+from dataconv.messages import some
+from dataconv.natural_order import natural_key
+from dataconv.options import Options
+from dataconv.readers.base import Found, Source
+from dataconv.readers.delimited.cells import Label
+from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
-from dataconv.readers.protocol import Found, Source
-from dataconv.readers.storing import IMAGES_SEEN, choose_store
+from dataconv.storage.files import Files
 
 _MASK_FOLDER = re.compile(
     r"(?:^|/)([^/]*(?:masks?|segmentations?|annotations?|trimaps?|labels|ground.?truth)|gt)/", re.I
@@ -24,20 +24,20 @@ _IMAGE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?
 
 
 class ImageReader(PerFileReader):
-    suffixes = tuple(f".{name}" for name in ENDINGS)
+    suffixes = tuple(f".{name}" for name in IMAGE_ENDINGS)
 
     @classmethod
     def claim(cls, files: Files, options: Options) -> Files:
         claimed = super().claim(files, options)
         # Downloads get endings such as .php. Among images, a few strangers are worth a look.
         if claimed and 0 < len(others := files.without(claimed)) <= max(32, len(claimed) // 10):
-            extra = [path for path in others.paths if kind_of(others.head(path, 32))]
+            extra = [path for path in others.paths if image_format(others.head(path, 32))]
             claimed = files.where({*claimed.paths, *extra}.__contains__) if extra else claimed
         return claimed
 
     @classmethod
     def recognises(cls, head: bytes) -> bool:
-        return kind_of(head) is not None
+        return image_format(head) is not None
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

@@ -12,17 +12,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from dataconv.core import columns, compression
-from dataconv.core.columns import Batch, Column
-from dataconv.core.dtypes import Array
-from dataconv.core.errors import BadSample, Unreadable
-from dataconv.core.files import Files
-from dataconv.core.options import LABEL_OPTIONS, Options
-from dataconv.core.tasks import run_in_order
-from dataconv.core.wording import show_size
-from dataconv.readers.labels.finding import Label, find_labels, without_label_tables
-from dataconv.readers.protocol import PART_BYTES, Found, Part, Reader, Source
+from dataconv import columns
+from dataconv.columns import Batch, Column
+from dataconv.dtypes import Array
+from dataconv.errors import BadSample, Unreadable
+from dataconv.messages import show_size
+from dataconv.options import LABEL_OPTIONS, Options
+from dataconv.readers.base import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.delimited.cells import Label
+from dataconv.readers.labels import find_labels, without_label_tables
 from dataconv.readers.splits import find_splits
+from dataconv.storage import compression
+from dataconv.storage.files import Files
+from dataconv.tasks import run_in_order
 
 _MOST_FILES_IN_A_PART = 2048
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
-from dataconv.core.errors import DataconvError, UsageError
-from dataconv.core.files import Files, suffix_of
-from dataconv.core.notes import Notes
-from dataconv.core.options import READERS_OWN, Options, flag
-from dataconv.core.wording import counted, some
-from dataconv.readers.labels.finding import is_given, is_label_file
-from dataconv.readers.protocol import Reader, Source
+import numpy as np
+
+from dataconv.errors import DataconvError, UsageError
+from dataconv.messages import Notes, counted, some
+from dataconv.options import READERS_OWN, Options, flag
+from dataconv.readers.base import Reader, Source
+from dataconv.readers.discover import Root, list_files, parse_roots
+from dataconv.readers.labels import is_given, is_label_file
+from dataconv.readers.python import PythonReader, imported, is_paths
+from dataconv.storage.files import Files, suffix_of
+from dataconv.storage.trees import Mounts
 
 GROUP = "dataconv.readers"
 # A file goes to the first reader that claims it, and plugins are asked before these.
@@ -21,11 +26,11 @@ _BUILT_IN = {
     "dataconv": "converted:ConvertedReader",
     "webdataset": "webdataset:WebDatasetReader",
     "images": "images:ImageReader",
-    "tensor": "objects.readers:TensorReader",
-    "pickle": "objects.readers:PickleReader",
-    "idx": "objects.readers:IdxReader",
-    "table": "table.reader:TableReader",
-    "text": "text.reader:TextReader",
+    "tensor": "arrays:TensorReader",
+    "pickle": "arrays:PickleReader",
+    "idx": "arrays:IdxReader",
+    "table": "table:TableReader",
+    "text": "text:TextReader",
 }
 _ADVICE = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV, and convert that."),
@@ -134,3 +139,33 @@ def kinds_of(files: Files) -> str:
     for ending, count in files.endings.items():
         suffixes[suffix_of("_" + ending) or "extensionless"] += count
     return some(counted(count, f"{suffix} file") for suffix, count in suffixes.most_common())
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Paths, or else a Python object."""
+
+    name: str
+    roots: list[Root]
+    thing: Any = None
+
+    @classmethod
+    def of(cls, source: Any) -> Origin:
+        if not is_paths(thing := imported(source)):
+            return cls(type(thing).__name__, [], thing)
+        roots = parse_roots(thing)
+        return cls(some(root.path for root in roots), roots)
+
+    def open(
+        self, options: Options, notes: Notes, scratch: Path, wants_labels: bool
+    ) -> tuple[Reader, Source]:
+        reader: type[Reader] = PythonReader
+        if self.roots:
+            files = list_files(self.roots, options, scratch)
+            reader, source = choose_reader(self.name, files, options, notes, scratch)
+        else:
+            refuse_unknown_options(reader, "a Python object as the source", options)
+            files = Files(Mounts({}), [], np.empty(0, np.uint64))
+            source = Source(self.name, files, files, options, notes, scratch, self.thing)
+        source.wants_labels = wants_labels
+        return reader(source), source

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from dataconv.core.errors import UsageError
-from dataconv.core.wording import some
+from dataconv.errors import UsageError
+from dataconv.messages import some
 
 LABEL_NAMES = ("label", "class", "target", "y")
 LABEL_WORDS = frozenset({*LABEL_NAMES, "labels", "targets", "ys", "cls"})

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from dataconv.core.compression import without_compression
-from dataconv.core.errors import DataconvError
-from dataconv.core.files import Files, name_of
-from dataconv.core.wording import some
-from dataconv.readers.protocol import Source
+from dataconv.errors import DataconvError
+from dataconv.messages import some
+from dataconv.readers.base import Source
+from dataconv.storage.compression import without_compression
+from dataconv.storage.files import Files, name_of
 
 _SPLITS = {word: word for word in ("train", "val", "valid", "validation", "test")}
 _SPLITS |= {"training": "train", "testing": "test", "t10k": "test"}

@@ -14,22 +14,22 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import IO, Any
 
-from dataconv.core import archives, compression
-from dataconv.core.archives import Member, open_member, tar_members
-from dataconv.core.errors import BadSample, naming
-from dataconv.core.files import Files, name_of
-from dataconv.core.images.decoding import ENDINGS, kind_of
-from dataconv.core.options import Options
-from dataconv.core.trees import is_clutter
-from dataconv.core.wording import quoted
-from dataconv.readers.delimited.encoding import decode
-from dataconv.readers.objects.batching import batches_of
-from dataconv.readers.objects.extraction import Extractor
-from dataconv.readers.objects.loading import load_objects
+from dataconv.codecs.image import IMAGE_ENDINGS, image_format
+from dataconv.codecs.text import decode_text
+from dataconv.errors import BadSample, naming
+from dataconv.messages import quoted
+from dataconv.options import Options
+from dataconv.readers.base import Found, Part, Reader, Source
+from dataconv.readers.image_store import IMAGES_SEEN, choose_store
+from dataconv.readers.objects.extract import Extractor
+from dataconv.readers.objects.load import load_objects
+from dataconv.readers.objects.records import batches_of
 from dataconv.readers.objects.structure import unwrapped
-from dataconv.readers.protocol import Found, Part, Reader, Source
 from dataconv.readers.splits import find_splits
-from dataconv.readers.storing import IMAGES_SEEN, choose_store
+from dataconv.storage import archives, compression
+from dataconv.storage.archives import Member, open_member, tar_members
+from dataconv.storage.files import Files, name_of
+from dataconv.storage.trees import is_clutter
 
 _MEMBERS_SEEN = 20_000
 _WHOLE_NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
@@ -60,11 +60,11 @@ class WebDatasetReader(Reader):
             self.store = self._choose_store(examples, source)
             self.roles = extractor.roles(examples, path)
             x = self.roles.fields["x"][0].rpartition(".")[2]
-            self.store = self.store if x in ENDINGS else None
+            self.store = self.store if x in IMAGE_ENDINGS else None
 
     def _choose_store(self, examples: list[Any], source: Source) -> str | None:
         members = [value for e in examples if isinstance(e, dict) for value in e.values()]
-        images = [value for value in members if isinstance(value, bytes) and kind_of(value)]
+        images = [value for value in members if isinstance(value, bytes) and image_format(value)]
         return choose_store(images, self.options, source.notes) if images else None
 
     def parts(self, source: Source) -> Iterator[Part]:
@@ -92,13 +92,13 @@ class WebDatasetReader(Reader):
     def _decoded(self, kind: str, data: bytes) -> Any:
         if kind in _OBJECTS:
             return unwrapped(next(load_objects(io.BytesIO(data), self.options.trust)))
-        if kind in ENDINGS and kind_of(data) is None:
+        if kind in IMAGE_ENDINGS and image_format(data) is None:
             raise BadSample(f"expected an image, found a file that begins with {data[:16]!r}")
         if kind in _TEXTS:
             return data.decode(errors="surrogateescape")
         if kind not in (*_WHOLE_NUMBERS, "json", "jsn"):
             return data
-        text = decode(data, "utf-8")[0]
+        text = decode_text(data, "utf-8")[0]
         try:
             return int(text) if kind in _WHOLE_NUMBERS else json.loads(text)
         except (ValueError, RecursionError):

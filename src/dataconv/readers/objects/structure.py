@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from dataconv.core.dtypes import BFLOAT16
-from dataconv.core.errors import BadSample
-from dataconv.core.notes import Notes
-from dataconv.core.options import Options
-from dataconv.core.wording import some
-from dataconv.readers.objects.records import (
-    FEATURE_WORDS,
-    WHOLE,
-    is_single,
-    members_of,
-    named_like,
-)
+from dataconv.dtypes import BFLOAT16
+from dataconv.errors import BadSample
+from dataconv.messages import Notes, some
+from dataconv.options import Options
+from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, is_single, members_of, named_like
 from dataconv.readers.objects.values import as_text, describe, is_array, is_instance, outline
 from dataconv.readers.selection import LABEL_WORDS, select
 from dataconv.readers.splits import split_in, without_split, words_in
 
 _SPLITS_OF_A_TUPLE = {2: ("train", "test"), 3: ("train", "val", "test")}
 _MOST_COLUMNS = 12
+
+_MOST_FIELDS = 12
+_BYTES_SEEN = 64 << 20
 
 
 @dataclass
@@ -280,3 +277,64 @@ def classes_for(names: Mapping[str, list[str]], label: Sequence[str]) -> list[st
         texts for name, texts in names.items() if len(names) == 1 or own & set(words_in(name))
     ]
     return fitting[0] if len(fitting) == 1 and label else None
+
+
+def numbered_faults(dumps: Iterator[Any]) -> Iterator[Any]:
+    """The objects, and then a BadSample if the file breaks off after at least one."""
+    count = 0
+    try:
+        for dump in dumps:
+            count += 1
+            yield dump
+    except BadSample as bad:
+        if not count or type(bad) is not BadSample:
+            raise
+        yield BadSample(f"after {count:,} whole dumps, {bad.problem}")
+
+
+def arrange(
+    dumps: Iterator[Any], position: Callable[[], int], options: Options, notes: Notes
+) -> tuple[Iterator[Any], bool]:
+    """The objects to read, and whether each holds many samples. Few are in memory at a time."""
+    head = list(islice(dumps, 2))
+    if len(head) == 1 or isinstance(head[1], BadSample):
+        many = len(head) == 1 or holds_many(head[0], options) is not False
+        return _handed_on(head, dumps), many and options.each != "sample"
+    ended = False
+    while len(head) <= _MOST_FIELDS and not ended:
+        if position() > _BYTES_SEEN and WHOLE not in members_of(head[0]):
+            break
+        if position() > _BYTES_SEEN and options.each and signature(head[0]) == signature(head[1]):
+            break
+        ended = not (more := list(islice(dumps, 1)))
+        head += more
+    whole = [dump for dump in head if not isinstance(dump, BadSample)]
+    kinds = [signature(dump) for dump in whole]
+    alike = 2 * kinds.count(max(kinds, key=kinds.count)) > len(kinds) + 1 or len(set(kinds)) == 1
+    verdict = holds_many(head[0], options)
+    bare = verdict is None and WHOLE in members_of(head[0])
+    if ended and not options.each and (bare or not alike) and len(whole) == len(head):
+        if not (len(head) > 6 and alike):
+            notes.guess(f"the {len(head)} dumps are parts of one set of samples", "--each")
+            return iter([tuple(head)]), True
+    objects = _handed_on(head, dumps)
+    if not alike and len(set(kinds[::2])) == len(set(kinds[1::2])) == 1:
+        notes.guess("the dumps come in pairs", "--features, --label")
+        verdict, objects = holds_many((head[0], head[1]), options), _pairs(objects)
+    elif not alike:
+        raise unknown(whole, "expected its dumps to be of one kind")
+    if options.each is None:
+        notes.guess(f"each dump is {'a batch of samples' if verdict else 'one sample'}", "--each")
+    return objects, options.each == "batch" if options.each else bool(verdict)
+
+
+def _handed_on(head: list[Any], rest: Iterator[Any]) -> Iterator[Any]:
+    """As `chain`, but it lets go of what it has handed on."""
+    return chain((head.pop(0) for _ in range(len(head))), rest)
+
+
+def _pairs(dumps: Iterator[Any]) -> Iterator[Any]:
+    for first in dumps:
+        second = next(dumps, BadSample("it is cut off: the last dump has no partner"))
+        faults = [dump for dump in (first, second) if isinstance(dump, BadSample)]
+        yield faults[0] if faults else (first, second)

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dataconv.core.dtypes import BFLOAT16, DTYPES, Array, dtype_name
-from dataconv.core.errors import BadSample
-from dataconv.core.images.decoding import kind_of, pixels_of
-from dataconv.core.wording import quoted, show_shape
-from dataconv.readers.objects.lazy import FileArray, require_memory
-from dataconv.readers.objects.unpickling import LoadedArray
+from dataconv.codecs.image import image_format, pixels_of
+from dataconv.dtypes import BFLOAT16, DTYPES, Array, dtype_name
+from dataconv.errors import BadSample
+from dataconv.messages import quoted, show_shape
+from dataconv.readers.objects.lazy_array import FileArray, require_memory
+from dataconv.readers.objects.unpickle import LoadedArray
 
 DEEPEST = 32
 _STORABLE = frozenset(DTYPES.values())
@@ -58,9 +58,9 @@ def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Val
     if isinstance(thing, Mapping) and isinstance(thing.get("bytes"), bytes):
         thing = thing["bytes"]  # as Hugging Face's Parquet files hold images
     if isinstance(thing, bytes):
-        if kind_of(thing) is None and b"\0" in thing:
+        if image_format(thing) is None and b"\0" in thing:
             return np.frombuffer(thing, np.uint8)
-        return thing if kind_of(thing) else as_text(thing)
+        return thing if image_format(thing) else as_text(thing)
     if is_pil_image(thing):
         # In a mask, the palette's numbers are the classes.
         if remarks is None and thing.mode == "P":

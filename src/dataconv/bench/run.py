@@ -1,0 +1,118 @@
+"""Measuring one path: its disk, and then its data if it holds any."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dataconv.bench.disk import measure_disk
+from dataconv.bench.results import Result
+from dataconv.errors import DataconvError, UsageError
+from dataconv.manifest import dataset_folders
+from dataconv.messages import Notes, counted
+from dataconv.natural_order import natural_order
+from dataconv.options import Options
+from dataconv.readers.base import Reader, Source
+from dataconv.readers.image_store import holds_photos
+from dataconv.readers.registry import choose_reader
+from dataconv.storage.files import Files
+from dataconv.storage.trees import Folder
+
+_USUAL_RESIZE = (256,)
+
+
+def measure_paths(
+    paths: list[Path], seconds: float, starting: Callable[[str], None]
+) -> list[Result]:
+    """`starting` is told what is measured next."""
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path} does not exist (the current folder is {Path.cwd()}).")
+    end = time.perf_counter() + 0.9 * seconds
+    return [
+        _measure(path, (end - time.perf_counter()) / (len(paths) - number), starting)
+        for number, path in enumerate(paths)
+    ]
+
+
+def _measure(path: Path, seconds: float, starting: Callable[[str], None]) -> Result:
+    result, end = Result(str(path)), time.perf_counter() + seconds
+
+    def left() -> float:
+        return max(0.2, end - time.perf_counter())
+
+    starting(f"{path}: looking at its files")
+    files = _listed(result, path, seconds / 6)
+    folder = next(iter(dataset_folders(path).values()), None)
+    with tempfile.TemporaryDirectory(prefix="dataconv-", ignore_cleanup_errors=True) as work:
+        found = _as_source(result, files, Path(work)) if files and folder is None else None
+        if folder or found:
+            # Only these need torch, whose import must count against the time.
+            from dataconv.bench.dataset import measure_dataset
+            from dataconv.bench.source import measure_source
+        starting(f"{path}: measuring its disk")
+        with _scratch_in(path if path.is_dir() else path.parent) as scratch:
+            own = [str(files.tree.local(name)) for name in files.paths]
+            measure_disk(result, scratch, own, left() * (0.45 if folder or found else 0.9))
+        starting(f"{path}: reading its samples")
+        if isinstance(folder, Path):
+            measure_dataset(result, folder, left())
+        elif found:
+            with _noted(result):
+                measure_source(result, *found, left())
+    return result
+
+
+def _listed(result: Result, path: Path, seconds: float) -> Files:
+    folder = path if path.is_dir() else path.parent
+    tree, end = Folder(os.path.abspath(folder), str(folder)), time.perf_counter() + seconds
+    names = [] if path.is_dir() else [path.name]
+    with suppress(OSError):
+        for name, _ in tree.walk() if path.is_dir() else ():
+            names.append(name)
+            if time.perf_counter() > end:
+                count = counted(len(names), "file")
+                result.notes.append(f"Only {count} could be listed in time. Give more --seconds.")
+                break
+    return Files(tree, names, np.zeros(len(names), np.uint64)).pick(natural_order(names))
+
+
+def _as_source(result: Result, files: Files, work: Path) -> tuple[Reader, Source] | None:
+    options, notes = Options(skip_bad=True, ragged=True), Notes(quiet=True)
+    with _noted(result):
+        kind, source = choose_reader(result.path, files, options, notes, work)
+        if holds_photos(source.files.head(path, 1 << 26) for path in source.files.spread(3)):
+            source.options = replace(options, resize=_USUAL_RESIZE)
+        return kind(source), source
+    return None
+
+
+@contextmanager
+def _noted(result: Result) -> Iterator[None]:
+    try:
+        yield
+    except DataconvError as error:
+        cause = str(error).removeprefix(f"{result.path}: ").partition("\n")[0].partition(". ")[0]
+        result.notes.append(f"Its files weren't measured as samples: {cause.rstrip('.')}.")
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path | None]:
+    with ExitStack() as stack:
+        scratch = None
+        # The superuser could write anyway, but whoever took the permission away meant it.
+        with suppress(OSError):
+            if folder.stat().st_mode & 0o222 or os.name == "nt":
+                # Unlike tempfile, this gives up at once where Windows denies access.
+                (probe := folder / f".dataconv-probe-{os.getpid()}").mkdir()
+                probe.rmdir()
+                made = tempfile.TemporaryDirectory(prefix=".dataconv-bench-", dir=folder)
+                scratch = Path(stack.enter_context(made))
+        yield scratch

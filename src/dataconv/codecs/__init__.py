@@ -1,0 +1,1 @@
+"""From bytes to arrays or text, and back."""

@@ -1,0 +1,225 @@
+"""From an image file's bytes to upright pixels. Conversion and training share this."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import simplejpeg
+
+from dataconv.dtypes import Array
+from dataconv.errors import BadSample
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+IMAGE_ENDINGS = tuple("jpg jpeg jpe jfif mpo png bmp gif tif tiff webp pnm ppm pgm pbm".split())
+MOST_PIXELS = 175_000_000
+ALPHA = "images whose transparency (alpha) was left out, keeping the colours beneath: {}"
+CMYK = "CMYK images turned into RGB: {}"
+FRAMES = "images with several frames or pages, of which the first was taken: {}"
+
+_SIGNATURES = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8[79]a)"
+    rb"|(?P<BMP>BM.{12}[\x0c-\x7c]\0\0\0)"
+    rb"|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<WEBP>RIFF....WEBP)|(?P<PPM>P[1-6f]\s+[#0-9])",
+    re.DOTALL,
+)
+IMAGE_FORMATS = tuple(_SIGNATURES.groupindex)
+_ORIENTATION = 0x0112
+_UPRIGHT: dict[object, Callable[[Array], Array]] = {
+    2: lambda pixels: pixels[:, ::-1],
+    3: lambda pixels: pixels[::-1, ::-1],
+    4: lambda pixels: pixels[::-1],
+    5: lambda pixels: pixels.swapaxes(0, 1),
+    6: lambda pixels: pixels.swapaxes(0, 1)[:, ::-1],
+    7: lambda pixels: pixels.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
+}
+# Pillow fills such an image up with gray, and says nothing.
+_LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def image_format(data: bytes) -> str | None:
+    """Pillow's name for the file's format, if it is one of those that we decode."""
+    match = _SIGNATURES.match(data[:32])
+    return match.lastgroup if match else None
+
+
+def decode_image(data: bytes, remarks: set[str] | None = None) -> Array:
+    """Raises BadSample. What the pixels don't carry over is added to `remarks`."""
+    if (kind := image_format(data)) is None:
+        raise BadSample(
+            "expected a JPEG, PNG, BMP, GIF, TIFF, WebP or PNM image, "
+            f"found a file that begins with {data[:16]!r}"
+        )
+    if kind == "JPEG" and (pixels := _plain_jpeg(data)) is not None:
+        return _upright(pixels, jpeg_orientation(data))
+    try:
+        # Only a conversion asks for remarks. Training decodes on threads, where this isn't safe.
+        with nullcontext() if remarks is None else warnings.catch_warnings(action="ignore"):
+            return _with_pillow(data, kind, set() if remarks is None else remarks)
+    except (BadSample, MemoryError):
+        raise
+    except ImportError as error:
+        raise BadSample(f"this build of Pillow can't decode it ({error})") from error
+    except Exception as error:  # Pillow's decoders raise errors of a dozen kinds.
+        cause = re.sub(r" <_io.BytesIO.*", "", str(error)) or type(error).__name__
+        raise BadSample(f"the {kind} image is truncated or damaged ({cause})") from error
+
+
+def _check_size(height: int, width: int) -> None:
+    if not 0 < height * width <= MOST_PIXELS:
+        raise BadSample(
+            f"expected an image of at most {MOST_PIXELS:,} pixels, found {width} x {height}. "
+            "Scale it down with another program"
+        )
+
+
+def _plain_jpeg(data: bytes) -> Array | None:
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        _check_size(height, width)
+        if colours not in ("Gray", "YCbCr", "RGB"):
+            return None
+        pixels: Array = simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGBX")
+    except (ValueError, KeyError) as error:
+        if _LOST_PIXELS.search(str(error)):
+            raise BadSample(f"the JPEG image is truncated or damaged ({error})") from None
+        return None
+    return pixels[..., :3]
+
+
+def jpeg_orientation(data: bytes | memoryview) -> object:
+    start = 2
+    while start + 4 < len(data) and data[start] == 0xFF and data[start + 1] >= 0xE0:
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        if data[start + 4 : start + 10] == b"Exif\0\0":
+            return _orientation_in(bytes(data[start + 10 : end]))
+        start = end
+    return None
+
+
+def _orientation_in(exif: bytes) -> int | None:
+    # Pillow would take a tenth as long for this as the decoding takes.
+    order: Any = "little" if exif.startswith(b"II") else "big"
+    first = int.from_bytes(exif[4:8], order) + 2
+    count = int.from_bytes(exif[first - 2 : first], order)
+    for start in range(first, min(len(exif), first + 12 * count), 12):
+        if int.from_bytes(exif[start : start + 2], order) == _ORIENTATION:
+            size = 4 if int.from_bytes(exif[start + 2 : start + 4], order) == 4 else 2
+            return int.from_bytes(exif[start + 8 : start + 8 + size], order)
+    return None
+
+
+def _upright(pixels: Array, orientation: object) -> Array:
+    return (
+        np.ascontiguousarray(_UPRIGHT[orientation](pixels)) if orientation in _UPRIGHT else pixels
+    )
+
+
+def _open(data: bytes, kind: str) -> Any:
+    from PIL import Image
+
+    try:
+        image = Image.open(io.BytesIO(data), formats=[kind])
+    except Image.DecompressionBombError as error:
+        limit = f"expected an image of at most {MOST_PIXELS:,} pixels"
+        raise BadSample(f"{limit}, found more: {str(error).partition(' exceeds')[0]}") from None
+    _check_size(image.height, image.width)
+    return image
+
+
+def _with_pillow(data: bytes, kind: str, remarks: set[str]) -> Array:
+    image = _open(data, kind)
+    if kind != "JPEG" and getattr(image, "is_animated", False):
+        remarks.add(FRAMES)
+    deep = _deep_colour(image, data, kind)
+    # Loading turns a TIFF upright, and then takes its orientation away.
+    image.load()
+    pixels = pixels_of(image, remarks)
+    if deep is not None:
+        pixels = deep(pixels)
+    elif kind in ("PPM", "PNG") and pixels.dtype == np.int32:
+        pixels = pixels.astype(np.uint16)
+    orientation = jpeg_orientation(data) if kind == "JPEG" else image.getexif().get(_ORIENTATION)
+    return _upright(pixels, orientation)
+
+
+def _deep_colour(image: Any, data: bytes, kind: str) -> Callable[[Array], Array] | None:
+    """Pillow keeps only the high bytes of 16-bit colour. This function adds the low ones."""
+    if not image.tile or image.mode not in ("RGB", "RGBA"):
+        return None
+    codec, _, offset, arguments = image.tile[0]
+    if kind == "PPM":
+        if codec == "raw" or (top := arguments[-1]) < 256:
+            return None
+        count = image.height * image.width * 3
+        plain = codec == "ppm_plain"
+        values = np.array(data[offset:].split()[:count], float) if plain else None
+        values = np.frombuffer(data, ">u2", count, offset) if values is None else values
+        return lambda high: (values * (65535 / top)).round().astype(np.uint16).reshape(high.shape)
+    packing = arguments if isinstance(arguments, str) else arguments and arguments[0]
+    if kind not in ("PNG", "TIFF") or not re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", str(packing)):
+        return None
+    other = "RGBA" if packing == "LA;16B" else packing[:-1] + ("L" if packing[-1] == "B" else "B")
+    again = _open(data, kind)
+    replaced = [other if isinstance(t[3], str) else (other, *t[3][1:]) for t in again.tile]
+    again.tile = [
+        tile._replace(args=new) if hasattr(tile, "_replace") else (*tile[:3], new)
+        for tile, new in zip(again.tile, replaced, strict=True)
+    ]
+    low = np.asarray(again)
+    if packing == "LA;16B":
+        return lambda high: high[..., :1].astype(np.uint16) << 8 | low[..., 1:2]
+    return lambda high: high.astype(np.uint16) << 8 | low[..., :3]
+
+
+def pixels_of(image: Image, remarks: set[str]) -> Array:
+    if image.mode in ("P", "PA"):
+        palette = np.array(image.getpalette() or [0, 0, 0]).reshape(-1, 3)
+        image = image.convert("LA" if (palette == palette[:, :1]).all() else "RGBA")
+    elif image.mode == "1":
+        image = image.convert("L")
+    elif image.mode not in ("L", "LA", "RGB", "RGBA", "I", "F") and image.mode[:2] != "I;":
+        remarks |= {CMYK} if image.mode == "CMYK" else set()
+        image = image.convert("RGB")
+    pixels = np.atleast_3d(np.asarray(image))
+    if pixels.shape[2] in (2, 4):
+        if pixels[..., -1].min() < 255:
+            remarks.add(ALPHA)
+        pixels = pixels[..., :-1]
+    return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+
+
+def to_pil(pixels: Array) -> Image:
+    """From (height, width, channels) or (height, width)."""
+    from PIL import Image
+
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def with_spare_byte(pixels: Array) -> Array:
+    """The array of four channels whose first three these pixels are, or else the pixels."""
+    base = pixels.base
+    if not isinstance(base, np.ndarray) or base.shape != (*pixels.shape[:2], 4):
+        return pixels
+    is_view = pixels.__array_interface__ == base[..., :3].__array_interface__
+    return base if is_view and base.dtype == np.uint8 and base.flags.c_contiguous else pixels
+
+
+def shared(pixels: Array, mode: str = "RGBX") -> Image:
+    """An image that is only to be read. It has this `mode` where that spares a copy."""
+    from PIL import Image
+
+    if (padded := with_spare_byte(pixels)) is pixels:
+        return to_pil(pixels)
+    return Image.frombuffer(mode, padded.shape[1::-1], padded, "raw", mode, 0, 1)

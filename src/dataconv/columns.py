@@ -1,0 +1,196 @@
+"""Batches of columns: the one form in which samples travel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from dataconv.dtypes import Array, DType
+
+RAW = "raw"
+TEXT = "utf-8"
+IMAGE = "image"
+ENCODINGS = (RAW, TEXT, IMAGE)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Samples of differing sizes. Sample i is `values[offsets[i]:offsets[i + 1]]`.
+
+    `shapes` has a row a sample: its shape once decoded. Strings have no axes.
+    """
+
+    values: Array
+    offsets: Array
+    shapes: Array
+    encoding: str = RAW
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.offsets.nbytes + self.shapes.nbytes
+
+    def pieces(self) -> list[Array]:
+        """Each sample's flat values."""
+        return [self.values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    def arrays(self) -> list[Array]:
+        shapes = self.shapes.tolist()
+        return [piece.reshape(shape) for piece, shape in zip(self.pieces(), shapes, strict=True)]
+
+    def strings(self) -> list[str]:
+        data = self.values.tobytes()
+        bounds = pairwise(self.offsets.tolist())
+        return [data[start:stop].decode("utf-8", "surrogatepass") for start, stop in bounds]
+
+
+Column: TypeAlias = Array | Ragged
+Batch: TypeAlias = dict[str, Column]
+
+
+def offsets_of(sizes: Array | Sequence[int]) -> Array:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def from_shapes(values: Array, shapes: Array) -> Ragged:
+    return Ragged(values, offsets_of(shapes.prod(axis=1)), shapes)
+
+
+def from_strings(strings: Sequence[str]) -> Ragged:
+    # File names that are not valid Unicode reach Python as lone surrogates.
+    encoded = [string.encode("utf-8", "surrogatepass") for string in strings]
+    values = np.frombuffer(b"".join(encoded), np.uint8)
+    no_axes = np.empty((len(encoded), 0), np.int64)
+    return Ragged(values, offsets_of([len(string) for string in encoded]), no_axes, TEXT)
+
+
+def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:
+    """Encoded images. Until they have been decoded once, they have no shapes."""
+    values = np.frombuffer(b"".join(files), np.uint8)
+    shapes = np.empty((len(files), 0), np.int64) if shapes is None else shapes
+    return Ragged(values, offsets_of([len(file) for file in files]), shapes, IMAGE)
+
+
+def row_keys(path: str, rows: Array) -> Ragged:
+    """The strings `path:row` for rising row numbers, made without a loop over them."""
+    prefix = from_strings([path and f"{path}:"]).values
+    digits = 1 + (10 ** np.arange(1, 18)).searchsorted(rows, "right")
+    blocks = [np.empty(0, np.uint8)]
+    for width in np.unique(digits).tolist():
+        numbers = rows[digits == width]
+        block = np.empty((len(numbers), len(prefix) + width), np.uint8)
+        block[:, : len(prefix)] = prefix
+        block[:, len(prefix) :] = numbers[:, None] // 10 ** np.arange(width)[::-1] % 10 + ord("0")
+        blocks.append(block.ravel())
+    no_axes = np.empty((len(rows), 0), np.int64)
+    return Ragged(np.concatenate(blocks), offsets_of(digits + len(prefix)), no_axes, TEXT)
+
+
+def from_arrays(arrays: Sequence[Array]) -> Column:
+    """A column of arrays that share their dtype and their number of axes."""
+    if len({array.shape for array in arrays}) == 1:
+        return np.array(arrays)
+    shapes = np.array([array.shape for array in arrays], np.int64)
+    return from_shapes(np.concatenate([array.ravel() for array in arrays]), shapes)
+
+
+def to_ragged(column: Column) -> Ragged:
+    if isinstance(column, Ragged):
+        return column
+    return from_shapes(column.ravel(), shapes_of(column))
+
+
+def encoding_of(column: Column) -> str:
+    return column.encoding if isinstance(column, Ragged) else RAW
+
+
+def values_of(column: Column) -> Array:
+    return column.values if isinstance(column, Ragged) else column
+
+
+def with_values(column: Column, values: Array) -> Column:
+    return replace(column, values=values) if isinstance(column, Ragged) else values
+
+
+def strings_of(column: Column) -> list[str]:
+    assert isinstance(column, Ragged)
+    return column.strings()
+
+
+def shapes_of(column: Column) -> Array:
+    if isinstance(column, Ragged):
+        return column.shapes
+    return np.tile(np.array(column.shape[1:], np.int64), (len(column), 1))
+
+
+def sizes_of(column: Column) -> Array:
+    """How many values each sample has."""
+    if isinstance(column, Ragged):
+        return np.diff(column.offsets)
+    return np.full(len(column), math.prod(column.shape[1:]), np.int64)
+
+
+def length_of(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def take(column: Column, rows: Array | slice) -> Column:
+    """Some rows of a column. A slice shares the column's memory."""
+    if not isinstance(column, Ragged):
+        return column[rows]
+    if isinstance(rows, slice):
+        start, stop, _ = rows.indices(len(column))
+        offsets = column.offsets[start : stop + 1]
+        values = column.values[offsets[0] : offsets[-1]]
+        return Ragged(values, offsets - offsets[0], column.shapes[rows], column.encoding)
+    starts = column.offsets[rows]
+    sizes = column.offsets[rows + 1] - starts
+    item = column.dtype.itemsize
+    values = join_spans(column.values.view(np.uint8), starts * item, sizes * item)
+    return Ragged(
+        values.view(column.dtype), offsets_of(sizes), column.shapes[rows], column.encoding
+    )
+
+
+def take_batch(batch: Batch, rows: Array | slice) -> Batch:
+    return {name: take(column, rows) for name, column in batch.items()}
+
+
+def runs_in(data: Array, size: int) -> Array:
+    """A view whose item n is the `size` bytes from n, so that NumPy copies many runs at once."""
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+
+
+def join_spans(data: Array, starts: Array, sizes: Array) -> Array:
+    """A fresh array of the given runs of bytes, one after the other."""
+    view = data.data
+    bounds = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+    return np.frombuffer(bytearray().join([view[start:stop] for start, stop in bounds]), np.uint8)
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    """Columns of one dtype and encoding, joined. It is ragged if any of them is."""
+    if len(columns) == 1:
+        return columns[0]
+    if not any(isinstance(column, Ragged) for column in columns):
+        return np.concatenate([values_of(column) for column in columns])
+    parts = [to_ragged(column) for column in columns]
+    return Ragged(
+        np.concatenate([part.values for part in parts]),
+        offsets_of(np.concatenate([sizes_of(part) for part in parts])),
+        np.concatenate([part.shapes for part in parts]),
+        parts[0].encoding,
+    )

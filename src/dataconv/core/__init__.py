@@ -1,1 +1,0 @@
-"""What every other layer builds on: columns, fields, the manifest and files."""

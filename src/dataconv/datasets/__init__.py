@@ -1,1 +1,0 @@
-"""PyTorch Datasets over converted data."""

@@ -1,0 +1,60 @@
+"""The errors that users see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+
+class DataconvError(Exception):
+    """A problem with the data or the disk. The message says what to do."""
+
+
+class UsageError(DataconvError, ValueError):
+    """A wrong call: an unknown option, or options that contradict each other."""
+
+
+class BadSample(DataconvError):
+    """One sample can't be read. It stops a conversion unless bad samples are skipped."""
+
+    def __init__(self, problem: str, line: int | None = None, file: str = "") -> None:
+        super().__init__(problem, line, file)
+        self.problem = problem
+        self.line = line
+        self.file = file
+
+    def within(self, file: str) -> BadSample:
+        return type(self)(self.problem, self.line, file)
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
+        return f"{place}: {self.problem}" if place else self.problem
+
+
+class Unreadable(BadSample):
+    """The system refused the file. It may become readable with no change to its size or time."""
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    """Turn a fault that no skipping can get round into an error that names its file."""
+    try:
+        yield
+    except BadSample as bad:
+        raise DataconvError(f"{bad.within(file)}{'' if chr(10) in bad.problem else '.'}") from None
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise missing_extra(module.partition(".")[0], extra, purpose) from error
+
+
+def missing_extra(package: str, extra: str, purpose: str) -> UsageError:
+    return UsageError(
+        f"{purpose} needs {package}, which is not installed. Run: pip install {package} "
+        f'(or pip install ".[{extra}]" in dataconv\'s folder)'
+    )

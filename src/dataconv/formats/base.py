@@ -1,0 +1,169 @@
+"""What a format must do: write a shard, and say where in it each field's bytes lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from dataconv.columns import RAW, Batch, Column, Ragged
+from dataconv.dtypes import DTYPES, Array, DType, dtype_name
+from dataconv.manifest import Field, FileEntry
+from dataconv.messages import show_shape
+
+# (file name, first byte, number of bytes) -> those bytes
+ReadRange: TypeAlias = Callable[[str, int, int], Array]
+
+
+class LayoutError(Exception):
+    """A file does not hold what the manifest says. Its arguments are the file and the problem."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A run of samples that is written as a unit."""
+
+    number: int
+    first: int
+    count: int
+    fields: dict[str, Field]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one field of one shard lies: `size` bytes of `file` from `start`.
+
+    Without `begins`, samples of one size follow each other. With it, sample i runs from
+    `begins[i]` to `ends[i]`, counted from `start` in steps of `unit` bytes.
+    """
+
+    file: str
+    start: int
+    size: int
+    begins: Array | None = None
+    ends: Array | None = None
+    unit: int = 1
+    shapes: Array | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a whole file in which the fields take turns. Others follow a header."""
+        return self.start == 0
+
+    def spans(self, rows: slice = slice(None)) -> tuple[Array, Array]:
+        """Each sample's first byte, counted from `start`, and its number of bytes."""
+        assert self.begins is not None and self.ends is not None
+        return self.begins[rows] * self.unit, (self.ends[rows] - self.begins[rows]) * self.unit
+
+    def is_sound(self, field: Field) -> bool:
+        """Whether every sample lies inside the stretch and has the size that its shape needs."""
+        if self.begins is None or self.ends is None:
+            return True
+        limit = self.size // self.unit
+        sizes = self.ends - self.begins
+        if self.begins.min() < 0 or self.ends.max() > limit or (self.begins > self.ends).any():
+            return False
+        if self.shapes is None:
+            return not field.dense or bool((sizes * self.unit == field.sample_bytes).all())
+        for axis, length in enumerate(field.shape):
+            lengths = self.shapes[:, axis]
+            if (lengths < 0 if length is None else lengths != length).any():
+                return False
+        needed = self.shapes.prod(axis=1, dtype=np.float64) * field.stored_dtype.itemsize
+        return field.encoding != RAW or bool((sizes * self.unit == needed).all())
+
+
+class Rows(Protocol):
+    """Samples by their numbers: an open dataset, or a part of it in memory."""
+
+    def gather(self, name: str, rows: Array) -> Column:
+        """A fresh copy of one field's samples."""
+
+    def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+        """Each sample's flat values, not copied, and the samples' shapes."""
+
+
+class Format(Protocol):
+    sharded: bool
+    dataset_class: str
+
+    def overhead(self, fields: dict[str, Field]) -> int:
+        """About how many bytes a sample takes beyond its values."""
+
+    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
+        """Write a shard, and name the files that hold it."""
+
+    def locate(
+        self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
+    ) -> dict[str, Placement]:
+        """Find each field in a shard's files, or raise LayoutError."""
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array as its file's header describes it."""
+
+    name: str
+    file: FileEntry
+    start: int
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def expect(self, dtype: DType, shape: tuple[int, ...]) -> StoredArray:
+        if (self.dtype, self.shape) != (dtype, shape):
+            raise LayoutError(
+                self.file.path,
+                f"expected {self.name} to be {dtype_name(dtype)} {show_shape(shape)}, "
+                f"found {dtype_name(self.dtype)} {show_shape(self.shape)}",
+            )
+        if self.start < 0 or not 0 <= self.size <= self.file.size - self.start:
+            raise LayoutError(self.file.path, f"{self.name} reaches past the end of the file")
+        return self
+
+    def table(self, shape: tuple[int, ...], read: ReadRange) -> Array:
+        """The values of an array of offsets or lengths."""
+        self.expect(DTYPES["int64"], shape)
+        return read(self.file.path, self.start, self.size).view(np.int64).reshape(shape)
+
+
+def flatten(batches: Iterable[Batch]) -> Iterator[tuple[str, Array]]:
+    """The named arrays of a shard, in stretches to be joined along their first axis."""
+    written: dict[str, int] = {}
+    for batch in batches:
+        for name, column in batch.items():
+            if not isinstance(column, Ragged):
+                yield name, column
+                continue
+            yield name, column.values
+            ends = column.offsets[1:] + written[name] if name in written else column.offsets
+            written[name] = int(ends[-1])
+            yield f"{name}.offsets", ends
+            if column.shapes.shape[1]:
+                yield f"{name}.shapes", column.shapes
+
+
+def place_flat(
+    name: str, field: Field, count: int, find: Callable[[str], StoredArray], read: ReadRange
+) -> Placement:
+    values = find(name)
+    if field.dense:
+        values.expect(field.stored_dtype, (count, *field.fixed_shape))
+        return Placement(values.file.path, values.start, values.size)
+    offsets = find(f"{name}.offsets").table((count + 1,), read)
+    values.expect(field.stored_dtype, (int(offsets[-1]),))
+    shapes = find(f"{name}.shapes").table((count, len(field.shape)), read) if field.shape else None
+    unit = field.stored_dtype.itemsize
+    spans = offsets[:-1], offsets[1:]
+    return Placement(values.file.path, values.start, values.size, *spans, unit, shapes)
+
+
+def bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -1,1 +1,0 @@
-"""The Loader: shuffled batches at the speed of sequential reads."""

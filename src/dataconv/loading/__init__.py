@@ -1,0 +1,1 @@
+"""Reading a converted dataset in PyTorch: the Datasets and the Loader."""

@@ -1,0 +1,254 @@
+"""`Loader`: its arguments, its epochs and its saved state."""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any, Never
+
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import Subset
+
+from dataconv.dtypes import Array
+from dataconv.errors import DataconvError, UsageError
+from dataconv.loading.batch_context import CURRENT, BatchContext
+from dataconv.loading.batches import Batching
+from dataconv.loading.dataset import ConvertedDataset
+from dataconv.loading.device import checked_device
+from dataconv.loading.feed import Feed
+from dataconv.loading.order import SCHEME, Order
+from dataconv.messages import parse_size
+
+_SHARE_OF_FREE_GPU_MEMORY = 0.1
+
+
+class Loader:
+    """Batches of a converted dataset, in place of a DataLoader. It uses threads, not processes.
+
+    Args:
+        data: a converted dataset, or a `Subset` of one.
+        batch_size: samples in a batch, in each process.
+        shuffle: give each epoch a new order.
+        seed: the order and the random transforms depend on it, the epoch and the rank alone.
+        drop_last: leave out the last batch if it is not full.
+        device: where the batches arrive, such as "cuda".
+        memory: the most that this process keeps of the dataset. A larger one is streamed.
+        batch_transform: a function of a batch's `x`, on the device. See `dataconv.transforms`.
+        keep_on_device: keep a dataset on the GPU if it takes at most a tenth of the free memory.
+        exact: for evaluation under torch.distributed: repeat no sample to give all ranks the
+            same number of batches.
+        rank, world_size: by default those of torch.distributed, where it is in use.
+    """
+
+    def __init__(
+        self,
+        data: ConvertedDataset | Subset[Any],
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+        device: torch.device | str | int | None = None,
+        memory: int | str = "2GB",
+        batch_transform: Callable[[Any], Any] | None = None,
+        keep_on_device: bool = True,
+        exact: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **unknown: Never,
+    ) -> None:
+        _refuse_options(unknown)
+        self._data, self._rows = _unwrapped(data)
+        for name, value, least in (("batch_size", batch_size, 1), ("seed", seed, 0)):
+            if not isinstance(value, int | np.integer) or value < least:
+                raise UsageError(f"{name}: expected a whole number from {least}, found {value!r}.")
+        if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (world_size or 1):
+            raise UsageError("Expected both rank and world_size or neither, and the rank below it.")
+        if exact and drop_last:
+            raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
+        if batch_transform is not None and "x" not in self._data.fields:
+            raise UsageError("batch_transform is a function of x, which the dataset's fields lack.")
+        self.dataset = data
+        self.batch_size = int(batch_size)
+        self.batch_transform = batch_transform
+        self._settings = bool(shuffle), int(seed), bool(drop_last), bool(exact)
+        self._device = checked_device(device)
+        self._memory = parse_size(memory, "memory")
+        self._keep_on_device = keep_on_device and self._device.type == "cuda"
+        self._place = None if rank is None or world_size is None else (rank, world_size)
+        # The epoch and batch where the next iteration starts, and those after the last batch.
+        self._next = self._reached = (0, 0)
+        self._feed: Feed | None = None
+        self._orders: dict[int, Order] = {}
+        self._on_device: list[torch.Tensor] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_feed": None, "_on_device": None}
+
+    @property
+    def sampler(self) -> Loader:
+        """The Loader itself, so that `loader.sampler.set_epoch(n)` keeps working."""
+        return self
+
+    def __len__(self) -> int:
+        order, rank = self._order()
+        return order.batches(rank)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next epoch's number, and so its order. It is counted up without this."""
+        if epoch != self._next[0]:
+            self._next = (int(epoch), 0)
+        self._reached = self._next
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the Loader is. Any rank's state serves for all of them."""
+        epoch, batch = self._reached
+        return {"epoch": epoch, "batch": batch, **self._identity()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue with the batch that would have come next."""
+        for name, own in self._identity().items():
+            if state.get(name) != own:
+                cause = _CAUSES.get(name, name)
+                raise DataconvError(
+                    f"The state was saved with another {cause} ({state.get(name)!r}, and here it "
+                    f"is {own!r}), so its batches can't be continued. Use the same as then, or "
+                    "start the epoch again with set_epoch."
+                )
+        self._next = self._reached = int(state["epoch"]), int(state["batch"])
+
+    def __iter__(self) -> Iterator[Any]:
+        order, rank = self._order()
+        (epoch, number), total = self._next, order.batches(rank)
+        self._reached, self._next = self._next, (epoch + 1, 0)
+        if number >= total:
+            return
+        feed, seed = self._fed(), (order.seed, epoch, rank)
+        feed.warn_of_poor_mixing(order)
+        sample_bytes = max(1, feed.size // feed.count)
+        batching = Batching(self._data, self.batch_size, sample_bytes, self._device, seed, number)
+        skip = number * self.batch_size
+        if (tensors := self._kept_on_device(batching)) is not None:
+            stretch = next(feed.stretches(order, epoch, rank, skip, threading.Event()))
+            batches: Any = batching.batches_on_device(tensors, stretch.turns)
+        else:
+            batches = batching.batches(partial(feed.stretches, order, epoch, rank, skip))
+        finished = False
+        try:
+            for batch in batches:
+                if self.batch_transform is not None:
+                    batch = self._transformed(batch, (*seed, number, 1))
+                number += 1
+                self._reached = (epoch, number) if number < total else (epoch + 1, 0)
+                yield batch
+            finished = True
+        finally:
+            batch = None
+            batches.close()
+            if not finished:
+                feed.stop_reading()
+
+    def _transformed(self, batch: Any, seed: tuple[int, ...]) -> Any:
+        assert self.batch_transform is not None
+        token = CURRENT.set(BatchContext(seed, self._data.statistics.get("x")))
+        try:
+            if isinstance(batch, dict):
+                return batch | {"x": self.batch_transform(batch["x"])}
+            if not isinstance(batch, tuple | list):
+                return self.batch_transform(batch)
+            place = self._data.fields.index("x")
+            return (*batch[:place], self.batch_transform(batch[place]), *batch[place + 1 :])
+        finally:
+            CURRENT.reset(token)
+
+    def _fed(self) -> Feed:
+        if self._feed is None:
+            data, opened = self._data, self._data._opened
+            # A subclass that changes the length has its own idea of which rows a sample needs.
+            names = list(data._stored) if len(data) == len(opened) else []
+            rows = np.arange(len(data)) if self._rows is None and not names else self._rows
+            self._feed = Feed(opened, names, rows, self._memory)
+        return self._feed
+
+    def _order(self) -> tuple[Order, int]:
+        # Lightning starts torch.distributed only after the Loader has been made.
+        rank, world_size = self._place or (0, 1)
+        if self._place is None and distributed.is_available() and distributed.is_initialized():
+            rank, world_size = distributed.get_rank(), distributed.get_world_size()
+        if world_size not in self._orders:
+            feed = self._fed()
+            settings = feed.count, self.batch_size, *self._settings, world_size
+            self._orders[world_size] = Order(*settings, *feed.divide(world_size))
+        return self._orders[world_size], rank
+
+    def _kept_on_device(self, batching: Batching) -> list[torch.Tensor] | None:
+        feed = self._fed()
+        if not (self._keep_on_device and feed.fits and self._data._is_plain()):
+            return None
+        if self._on_device is None:
+            free = torch.cuda.mem_get_info(self._device)[0]
+            if feed.size + 8 * feed.count > _SHARE_OF_FREE_GPU_MEMORY * free:
+                self._keep_on_device = False
+                return None
+            self._on_device = batching.upload(feed.resident(threading.Event())[0])
+        return self._on_device
+
+    def _identity(self) -> dict[str, Any]:
+        checksums = "".join(file.checksum for file in self._data._opened.manifest.files).encode()
+        dataset = zlib.crc32(
+            b"" if self._rows is None else self._rows.tobytes(), zlib.crc32(checksums)
+        )
+        # NumPy does not promise the same random numbers in every version.
+        random = zlib.crc32(np.random.default_rng(0).permutation(100).astype("<i8").tobytes())
+        return {"dataset": dataset, "scheme": f"{SCHEME}-{random}", **asdict(self._order()[0])}
+
+
+_INSTEAD = {
+    **dict.fromkeys(
+        ("num_workers", "persistent_workers", "prefetch_factor", "worker_init_fn"),
+        "it needs no worker processes, so leave that out",
+    ),
+    **dict.fromkeys(
+        ("sampler", "batch_sampler", "collate_fn"),
+        "it shuffles, pads and shares out batches among ranks by itself. For a rule of your own, "
+        "give the same dataset to a DataLoader",
+    ),
+    "pin_memory": 'give device="cuda" instead, and the batches arrive on the GPU',
+    "generator": "give seed instead",
+}
+_CAUSES = {
+    "scheme": "ordering scheme, from another version of dataconv or NumPy",
+    "world_size": "world size",
+    "windows": "memory, and so another number of windows",
+    "blocks": "memory, and so another number of blocks",
+}
+
+
+def _refuse_options(unknown: dict[str, Never]) -> None:
+    """Whoever swaps a DataLoader for a Loader brings its arguments along."""
+    for name in unknown:
+        advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
+        raise TypeError(f"Loader has no argument {name}: {advice}.")
+
+
+def _unwrapped(data: Any) -> tuple[ConvertedDataset, Array | None]:
+    """The dataset under any Subsets, and the rows that they leave."""
+    if isinstance(data, ConvertedDataset):
+        return data, None
+    if not isinstance(data, Subset) or type(data).__getitem__ is not Subset.__getitem__:
+        raise UsageError(
+            f"Expected a converted dataset or a plain Subset of one, found {type(data).__name__}. "
+            'Convert it with dataconv.convert(data, "out"), or use a DataLoader.'
+        )
+    base, inner = _unwrapped(data.dataset)
+    indices = data.indices.cpu() if isinstance(data.indices, torch.Tensor) else data.indices
+    rows, count = np.asarray(indices), len(base if inner is None else inner)
+    if len(rows) and (rows.dtype.kind not in "iu" or rows.min() < -count or rows.max() >= count):
+        raise UsageError(f"Expected the Subset's indices to be whole numbers below {count:,}.")
+    rows = rows.astype(np.int64) % max(1, count)
+    return base, rows if inner is None else inner[rows]

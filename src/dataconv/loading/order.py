@@ -1,0 +1,128 @@
+"""The order of an epoch: a pure function of the sizes, the settings, the epoch and the rank."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dataconv.dtypes import Array
+
+# Raise this with any change to the order, so that a saved state is refused rather than misread.
+SCHEME = 1
+_BLOCK_BYTES = 8_000_000
+_LEAST_BLOCKS = 28
+# Each sample in a window has its row and its turn, too.
+INDEX_BYTES = 16
+
+
+@dataclass(frozen=True)
+class WindowPlan:
+    """Runs of positions that are in memory together, and how to shuffle them."""
+
+    runs: tuple[tuple[int, int], ...]
+    seed: tuple[int, ...] | None
+    repeats: int = 0
+
+    @property
+    def count(self) -> int:
+        return sum(stop - start for start, stop in self.runs) + self.repeats
+
+    def positions(self) -> Array:
+        return np.concatenate([np.arange(start, stop) for start, stop in self.runs])
+
+    def turns(self) -> Array:
+        """Places in `positions`, in the order in which their samples come."""
+        count = self.count - self.repeats
+        turns = (
+            np.random.default_rng(self.seed).permutation(count) if self.seed else np.arange(count)
+        )
+        return np.concatenate([turns, turns[: self.repeats]]) if self.repeats else turns
+
+
+@dataclass(frozen=True)
+class Order:
+    """`windows` is how many each rank has in an epoch: 0 where all samples stay in memory."""
+
+    count: int
+    batch_size: int
+    shuffle: bool
+    seed: int
+    drop_last: bool
+    exact: bool
+    world_size: int
+    windows: int = 0
+    blocks: int = 0
+
+    def samples(self, rank: int) -> int:
+        """How many samples a rank gets. Unless `exact`, all get the same number."""
+        share, spare = divmod(self.count, self.world_size)
+        count = share + (rank < spare if self.exact else spare > 0 and not self.drop_last)
+        return count - count % self.batch_size if self.drop_last else count
+
+    def batches(self, rank: int) -> int:
+        return -(-self.samples(rank) // self.batch_size)
+
+    def resident_turns(self, epoch: int, rank: int) -> Array:
+        """A rank's positions, from a shuffle of them all."""
+        own = self._share(rank)
+        if not self.shuffle:
+            return np.resize(np.arange(*own), self.samples(rank))
+        turns = np.random.default_rng((self.seed, epoch)).permutation(self.count)[slice(*own)]
+        return turns if len(turns) == self.samples(rank) else np.resize(turns, self.samples(rank))
+
+    def plan(self, epoch: int, rank: int) -> list[WindowPlan]:
+        """A rank's windows."""
+        if self.shuffle and self.count >= self.world_size:
+            runs = self._dealt_blocks(epoch)[rank :: self.world_size]
+        else:
+            bounds = np.linspace(*self._share(rank), self.windows + 1).round().astype(np.int64)
+            runs = np.stack([bounds[:-1], bounds[1:]], axis=1)[:, None]
+        plans = [
+            WindowPlan(
+                tuple(map(tuple, own)), (self.seed, epoch, rank, n) if self.shuffle else None
+            )
+            for n, own in enumerate(runs.tolist())
+        ]
+        plans = [plan for plan in plans if plan.count]
+        lacking = max(0, self.samples(rank) - sum(plan.count for plan in plans))
+        return [*plans[:-1], WindowPlan(plans[-1].runs, plans[-1].seed, lacking)]
+
+    def _share(self, rank: int) -> tuple[int, int]:
+        """A rank that would have nothing borrows a sample."""
+        share, spare = divmod(self.count, self.world_size)
+        start = (rank * share + min(rank, spare)) % self.count
+        return start, start + max(1, share + (rank < spare))
+
+    def _dealt_blocks(self, epoch: int) -> Array:
+        """For every rank's windows, the bounds of a block from each stretch of the whole length."""
+        windows = self.windows * self.world_size
+        each, spare = divmod(self.count, windows)
+        lengths = np.diff(np.linspace(0, each, self.blocks + 1).round().astype(np.int64))
+        sizes = np.tile(lengths[:, None], windows)
+        sizes[-1, :spare] += 1
+        in_order = np.tile(np.arange(windows), (self.blocks, 1))
+        owners = np.random.default_rng((self.seed, epoch)).permuted(in_order, axis=1)
+        stops = np.take_along_axis(sizes, owners, 1).cumsum().reshape(sizes.shape)
+        stops = np.take_along_axis(stops, owners.argsort(axis=1), 1)
+        return np.stack([(stops - sizes).T, stops.T], axis=2)
+
+
+def divide(count: int, sizes: Array | int, window_bytes: int, world_size: int) -> tuple[int, int]:
+    """How many windows a rank needs, and their blocks. `sizes` is each sample's bytes, or all's."""
+    ends = None if isinstance(sizes, int) else np.concatenate([[0], (sizes + INDEX_BYTES).cumsum()])
+    total = count * (int(sizes) + INDEX_BYTES) if ends is None else int(ends[-1])
+    most = max(1, count // world_size)
+    windows = least = min(most, math.ceil(total / world_size / window_bytes))
+    while True:
+        each = count // (windows * world_size)
+        blocks = max(_LEAST_BLOCKS, total // (windows * world_size) // _BLOCK_BYTES)
+        blocks = max(1, min(blocks, each))
+        if ends is None or windows >= min(most, 4 * least):
+            return windows, blocks
+        # Where samples differ in size, even the largest block of every stretch must fit.
+        bounds = np.linspace(0, count, blocks * windows * world_size + 1).round().astype(np.int64)
+        if np.diff(ends[bounds]).reshape(blocks, -1).max(axis=1).sum() <= window_bytes:
+            return windows, blocks
+        windows = min(most, windows + 1 + windows // 8)

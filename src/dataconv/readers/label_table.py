@@ -1,0 +1,324 @@
+"""--label-file: an array or list of labels in order, or a table that names the files."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from dataconv.codecs.text import CODE_PAGE, decode_text
+from dataconv.errors import BadSample, DataconvError, UsageError, naming
+from dataconv.messages import counted, quoted, some
+from dataconv.options import Options
+from dataconv.readers.base import Source
+from dataconv.readers.delimited.cells import (
+    Label,
+    Syntax,
+    is_number,
+    is_word,
+    parse_labels,
+    trimmed,
+)
+from dataconv.readers.delimited.dialect import commonest, sniff_decimal, sniff_delimiter
+from dataconv.readers.objects.load import is_binary, load_labels
+from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, select
+from dataconv.readers.splits import words_in
+from dataconv.storage.compression import unpacked
+from dataconv.storage.files import name_of, stem_of
+from dataconv.storage.locations import Url, locate
+from dataconv.storage.trees import Bucket, Folder, Tree
+
+_LARGEST = 2_000_000_000
+_MOST_PARTNERS = 12
+_ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
+
+Key = tuple[str, ...]
+
+
+def locate_label_file(source: Source, given: str) -> tuple[Tree, str]:
+    """The label file, which is a path of its own or one within the source."""
+    if isinstance(url := locate(given), Url) and url.is_file():
+        return Bucket(url.parent, {}), url.name
+    if os.path.isfile(given):
+        folder, name = os.path.split(given)
+        return Folder(os.path.abspath(folder), folder), name
+    ending = "/" + given.replace("\\", "/")
+    inside = [path for path in source.others.paths if f"/{path}".endswith(ending)]
+    if len(inside) != 1:
+        raise UsageError(f"--label-file: {given} does not exist, here or in {source.name}.")
+    return source.others.tree, inside[0]
+
+
+@dataclass
+class _Table:
+    shown: str
+    syntax: Syntax
+    lines: list[int]
+    rows: list[list[str]]
+
+
+def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
+    """A label for each of the source's files, None for one that the table lacks."""
+    with naming(shown := tree.show(path)):
+        if not is_binary(tree, path):
+            table = _parse(source, tree, path)
+            if max(len(trimmed(row)) for row in table.rows) > 1:
+                return _by_name(source, table)
+    return _in_order(source, shown, labels_in_order(source, tree, path))
+
+
+def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
+    """The labels in an array, or in text with a line for each."""
+    source.used_others.update(p for p in source.others.paths if name_of(p) == name_of(path))
+    with naming(tree.show(path)):
+        if is_binary(tree, path):
+            values = load_labels(tree, path, source.options.trust)
+            return list(values) if values.ndim > 1 else values.tolist()
+        table = _parse(source, tree, path)
+        rows = [trimmed(row) for row in table.rows]
+        names = [""] * len(rows[-1])
+        if _is_heading(rows[0][-1], [row[-1] for row in rows[1:]]):
+            names = rows.pop(0)
+        places = [n for n, name in enumerate(names) if name or not any(names)]
+        if source.options.label:
+            places = select(source.options.label, names, "--label", table.shown)
+        elif named := [n for n in places if names[n].casefold() in LABEL_NAMES]:
+            places = named
+        elif len(places) > 1:
+            source.notes.guess(f"each line of {table.shown} has {len(places)} targets", "--label")
+        return _values(source, table, [[(row + names)[n] for n in places] for row in rows])
+
+
+def partner_files(source: Source) -> dict[str, str]:
+    """The file of labels for each file of features, as y_train.txt is for X_train.txt."""
+    paths = source.files.paths
+    if len(paths) > _MOST_PARTNERS or source.options.label_file or source.options.label_from:
+        return {}
+    plain = {path: _ROLE_WORD.sub("", path) for path in paths}
+    labels = {plain[p]: p for p in paths if LABEL_WORDS.intersection(words_in(stem_of(p)))}
+    pairs = {p: labels[plain[p]] for p in paths if labels.get(plain[p], p) != p}
+    for path, partner in pairs.items():
+        source.notes.guess(f"{partner} has the labels of {path}", "--label-file")
+    return pairs
+
+
+def _parse(source: Source, tree: Tree, path: str) -> _Table:
+    with tree.open(path) as file:
+        shown, data = tree.show(path), unpacked(file).read(_LARGEST)
+    text, encoding = decode_text(data, source.options.encoding)
+    if encoding == CODE_PAGE and not source.options.encoding:
+        source.notes.guess(f"{shown} is in the Windows code page {CODE_PAGE}", "--encoding")
+    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")}
+    if not lines:
+        raise BadSample("expected labels, found an empty file")
+    syntax = sniff_delimiter(list(lines.values())[-50:], Options())
+    return _Table(shown, syntax, list(lines), [syntax.split(line) for line in lines.values()])
+
+
+def _values(source: Source, table: _Table, rows: list[list[str]]) -> list[Label]:
+    options = Options(decimal=source.options.decimal, delimiter=table.syntax.delimiter)
+    return parse_labels(rows, source.options, sniff_decimal(table.syntax, rows[:1000], options))
+
+
+def _is_heading(cell: str, below: list[str]) -> bool:
+    named = not set(words_in(cell)).isdisjoint((*LABEL_NAMES, "labels", "category"))
+    return cell not in below and (named or (is_word(cell) and all(map(is_number, below))))
+
+
+def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
+    paths = source.files.paths
+    if len(labels) != len(paths):
+        raise DataconvError(
+            f"{shown}: expected a label for each of {counted(len(paths), 'file')}, found "
+            f"{len(labels):,}. A table with a column of file names needn't have them all."
+        )
+    source.notes.guess(
+        f"{shown} has the labels in the files' natural order: {some(paths)}",
+        "a column of file names in it",
+    )
+    return labels
+
+
+def _by_name(source: Source, table: _Table) -> list[Label]:
+    paths = source.files.paths
+    columns = list(zip_longest(*table.rows, fillvalue=""))
+    matches = best_matches(paths, columns)
+    if not matches:
+        raise BadSample(
+            f"expected a column that names files such as {paths[0]}, "
+            f"found rows such as {quoted(', '.join(table.rows[-1]), 80)}"
+        )
+    first_row = min(row for match in matches.values() for r in match.rows.values() for row in r)
+    width = commonest(len(trimmed(row)) for row in table.rows[first_row:])
+    header = _header(table, first_row, width)
+    names = header or [""] * width
+    asked = source.options.label and select(source.options.label, names, "--label", table.shown)
+    key = _name_column(table, {p: m for p, m in matches.items() if p not in (asked or ())}, header)
+    match = matches[key]
+    chosen = asked or _label_columns(columns, first_row, key, names)
+    if match.tie is not None:
+        row, one, other = match.tie
+        raise BadSample(
+            f"{columns[key][row]!r} fits both {paths[one]} and {paths[other]}. "
+            "Write paths in the table, or convert one folder at a time",
+            table.lines[row],
+        )
+    found: dict[int, list[str]] = {}
+    for number, rows in match.rows.items():
+        found[number] = [columns[place][rows[0]] for place in chosen]
+        for row in rows:
+            if len(trimmed(table.rows[row])) > len(names):
+                problem = f"expected {len(names)} cells, found {len(trimmed(table.rows[row]))}"
+                raise BadSample(problem, table.lines[row])
+            if [columns[place][row] for place in chosen] != found[number]:
+                problem = f"{paths[number]} has another label in line {table.lines[rows[0]]}"
+                raise BadSample(f"{problem}. Keep one of the two", table.lines[row])
+
+    used = {row for rows in match.rows.values() for row in rows}
+    start = first_row if header else 0
+    if absent := [
+        cell for row, cell in enumerate(columns[key]) if row >= start and row not in used
+    ]:
+        count = counted(len(absent), "file")
+        source.notes.notice(f"{table.shown} lists {count} missing from the source: {some(absent)}")
+    shown = ", ".join(names[place] or str(place) for place in chosen)
+    source.notes.guess(
+        f"labels are column {shown} of {table.shown}, matched to files by {match.way}", "--label"
+    )
+    labels = dict(zip(found, _values(source, table, list(found.values())), strict=True))
+    return [labels.get(number) for number in range(len(paths))]
+
+
+def _header(table: _Table, first_row: int, width: int) -> list[str] | None:
+    """The last row above the first matched one that is made of words found nowhere else."""
+    for row in table.rows[: min(first_row, 20)][::-1]:
+        cells = trimmed(row)
+        below = {cell for other in table.rows[first_row:] for cell in other}
+        words = [cell for cell in cells if cell]
+        like_a_file = any(os.path.splitext(cell)[1] for cell in words)
+        if (
+            len(cells) >= width
+            and not like_a_file
+            and all(is_word(c) and c not in below for c in words)
+        ):
+            return [cell.lstrip("# ") for cell in cells]
+    return None
+
+
+def _name_column(table: _Table, matches: dict[int, Match], header: list[str] | None) -> int:
+    # pandas' unnamed row counter matches numbered files by accident.
+    places = [p for p in matches if not (header and p == 0 and not header[0])] or list(matches)
+    if header and len(places) > 1:
+        places = [p for p in places if set(words_in(header[p])).isdisjoint(LABEL_NAMES)] or places
+    if not places:
+        raise BadSample("--label names the column that holds the file names")
+    if any(matches[place].rows != matches[places[0]].rows for place in places):
+        raise BadSample(
+            f"the columns {some(places)} all fit the file names, in different ways. "
+            "Name the label's column with --label, or write whole file names in the table"
+        )
+    return places[0]
+
+
+def _label_columns(
+    columns: list[tuple[str, ...]], first_row: int, key: int, names: list[str]
+) -> list[int]:
+    places = [place for place in range(len(names)) if place != key]
+    if len(places) > 1 and places[0] == 0 and not names[0]:
+        numbers = columns[0][first_row:]
+        if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers):
+            del places[0]
+    exact = [place for place in places if names[place].casefold() in LABEL_NAMES]
+    close = [p for p in places if not set(words_in(names[p])).isdisjoint(LABEL_NAMES)]
+    for candidates in (places, exact, close):
+        if len(candidates) == 1:
+            return candidates
+    shown = some((f"{p} {names[p]}".strip() + f" ({columns[p][first_row]})" for p in places), 20)
+    raise BadSample(f"the label could be in any of the columns {shown}. Name it with --label")
+
+
+@dataclass
+class Match:
+    """For each matched file, the rows that name it. `tie` is a row that fits two files."""
+
+    way: str
+    rows: dict[int, list[int]] = field(default_factory=dict)
+    tie: tuple[int, int, int] | None = None
+
+
+def _path(text: str) -> Key:
+    plain = unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
+    return tuple(part for part in plain.split("/") if part not in ("", "."))
+
+
+def _stem(text: str) -> Key:
+    return _path(os.path.splitext(text)[0])
+
+
+def _trailing_number(path: str) -> Key:
+    found = re.search(r"([0-9]+)$", os.path.splitext(path)[0])
+    return (found[1].lstrip("0"),) if found else ()
+
+
+def _number(cell: str) -> Key:
+    found = re.fullmatch(r"([0-9]+)(\.0+)?", cell)
+    return (found[1].lstrip("0"),) if found else ()
+
+
+def _other_extension(cell: str) -> Key:
+    return _stem(cell) if re.search(r"\.[A-Za-z]\w{1,3}$", cell) else ()
+
+
+_WAYS: list[tuple[str, Callable[[str], Key], Callable[[str], Key]]] = [
+    ("name", _path, _path),
+    ("name without extension", _stem, _path),
+    ("name with another extension", _stem, _other_extension),
+    ("trailing number", _trailing_number, _number),
+]
+
+
+def best_matches(paths: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[int, Match]:
+    """The columns that name the most files, in the most exact way that names many."""
+    best: dict[int, Match] = {}
+    most = 0
+    for way, file_key, cell_key in _WAYS:
+        files = [file_key(path) for path in paths]
+        matches = [_match(way, files, [cell_key(cell) for cell in cells]) for cells in columns]
+        counts = [len(match.rows) for match in matches]
+        # A row counter matches numbered files too, so it must do far better than names do.
+        if max(counts) > 2 * most:
+            most = max(counts)
+            best = {place: m for place, m in enumerate(matches) if counts[place] == most}
+        if 2 * most >= min(len(paths), len(columns[0])):
+            break
+    return best
+
+
+def _match(way: str, files: list[Key], cells: list[Key]) -> Match:
+    """Pair files and rows by the longest run of folders in which their paths end alike."""
+    match = Match(way)
+    used: set[int] = set()
+    for depth in range(min(max(map(len, files)), max(map(len, cells))), 0, -1):
+        folders_matter = bool(used)
+        rows_by_end = defaultdict(list)
+        for row, cell in enumerate(cells):
+            if len(cell) >= depth and row not in used:
+                rows_by_end[cell[-depth:]].append(row)
+        owners: dict[int, int] = {}
+        for number, file in enumerate(files):
+            if number in match.rows or len(file) < depth:
+                continue
+            rows = rows_by_end.get(file[-depth:], [])
+            if folders_matter and len(file) > depth:
+                rows = [row for row in rows if len(cells[row]) == depth]
+            if rows:
+                match.rows[number] = rows
+                if owners.setdefault(rows[0], number) != number:
+                    match.tie = rows[0], owners[rows[0]], number
+                else:
+                    used.update(rows)
+    return match

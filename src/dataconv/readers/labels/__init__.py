@@ -1,1 +1,0 @@
-"""Where the labels of a folder of files come from."""

@@ -1,0 +1,294 @@
+"""Turning the samples that were found in an object into batches, in this process."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from dataconv import columns
+from dataconv.columns import Batch
+from dataconv.errors import BadSample, UsageError
+from dataconv.messages import Notes
+from dataconv.readers.base import PART_BYTES, Found, Part, Reader
+from dataconv.readers.frames import is_flat, read_frame, survey_frame
+from dataconv.readers.objects import structure
+from dataconv.readers.objects.records import (
+    WHOLE,
+    Roles,
+    batches_of,
+    choose_roles,
+    is_single,
+    members_of,
+    stacked,
+)
+from dataconv.readers.objects.structure import Samples
+from dataconv.readers.objects.values import as_text, is_array, is_instance, to_value
+from dataconv.readers.selection import select
+from dataconv.readers.table_columns import Plan, plan_columns
+from dataconv.storage.files import Files
+
+_MOST_ROWS = 65_536
+_EXAMPLES = 8
+
+_MOST_HELD = 65_536
+
+# A split, something found in it, and the share of the whole that is done.
+Step = tuple[str, Found, float]
+
+
+@dataclass
+class Extractor:
+    """It tells `reader` the class names, column names and kind of images that it meets."""
+
+    reader: Reader
+    notes: Notes
+    names: dict[str, list[str]] = field(default_factory=dict)
+    _roles: dict[tuple[str, ...], Roles] = field(default_factory=dict)
+    _plans: dict[tuple[str, ...], Plan] = field(default_factory=dict)
+
+    def roles(self, examples: list[Any], where: str, whole: Any = None) -> Roles:
+        """The roles in the commonest kind of record among a few."""
+        records = [record for record in examples if not isinstance(record, BadSample)]
+        if not records:
+            raise examples[0] if examples else BadSample("expected samples, found none")
+        kinds = [tuple(n for n, v in members_of(r).items() if v is not None) for r in records]
+        kind = max(kinds, key=kinds.count)
+        if kind not in self._roles:
+            record, options = records[kinds.index(kind)], self.reader.options
+            self._roles[kind] = roles = choose_roles(record, options, self.notes, where, whole)
+            self.reader.store = self.reader.store or roles.store(record, options, self.notes)
+            classes = structure.classes_for(self.names, roles.fields.get("y", ()))
+            self.reader.classes = self.reader.classes or classes
+        return self._roles[kind]
+
+    def of_samples(
+        self, samples: Samples, key: str, first: int = 0
+    ) -> Iterator[tuple[Found, float]]:
+        """What is found, and the share that is done. Keys count from `first`."""
+        self.names |= samples.names
+        if samples.frame is not None:
+            yield from self._of_frame(samples.frame, key, first)
+        elif samples.rows is None:
+            yield from self._of_columns(samples, key, first)
+        else:
+            total, done = count_of(samples), 0
+            for found in self.of_records(records_of(samples.rows), key, first, samples.whole):
+                done += columns.length_of(found) if isinstance(found, dict) else 0
+                yield found, done / total if total else 0
+
+    def of_records(
+        self, records: Iterator[Any], key: str, first: int = 0, whole: Any = None
+    ) -> Iterator[Found]:
+        # Later records are not looked at, as a generator may change its earlier ones.
+        head = list(islice(records, _EXAMPLES if isinstance(whole, list | tuple) else 1))
+        while head and isinstance(head[-1], BadSample) and len(head) < 100:
+            if not (more := list(islice(records, 1))):
+                break
+            head += more
+        roles = self.roles(head, key or "a sample", whole if isinstance(whole, list) else None)
+        yield from batches_of(keyed(chain(head, records), key, first), roles)
+
+    def _of_columns(self, samples: Samples, key: str, first: int) -> Iterator[tuple[Found, float]]:
+        lists = {name: column for name, column in samples.columns.items() if column is not None}
+        total, options = count_of(samples), self.reader.options
+        if not total:
+            raise structure.unknown(samples.whole, "expected samples")
+        cuts_columns = options.label or options.features or options.drop
+        if list(lists) == [WHOLE] and getattr(lists[WHOLE], "ndim", 0) == 2 and cuts_columns:
+            fields, sample_size = None, 8 * lists[WHOLE].shape[1]
+        else:
+            example = {name: _first(column) for name, column in samples.columns.items()}
+            roles = self.roles([example], key or "the source", samples.whole)
+            fields = roles.fields
+            sample_size = sum(_size(example[name]) for own in fields.values() for name in own)
+        step = max(1, min(_MOST_ROWS, 2 * PART_BYTES // max(1, sample_size)))
+        for start in range(0, total, step):
+            stop = min(total, start + step)
+            chunk = {name: column[start:stop] for name, column in lists.items()}
+            batch = self._cut(chunk[WHOLE], key) if fields is None else _as_batch(chunk, fields)
+            if batch is not None:
+                keys = columns.row_keys(key, first + np.arange(start, stop))
+                yield batch | {"key": keys}, stop / total
+                continue
+            rows = (dict(zip(chunk, row, strict=True)) for row in zip(*chunk.values(), strict=True))
+            for found in batches_of(keyed(rows, key, first + start), roles):
+                yield found, stop / total
+
+    def _cut(self, rows: Any, key: str) -> Batch:
+        """The features and labels among the columns of a matrix."""
+        values, options = np.asarray(to_value(rows)), self.reader.options
+        features, labels, dropped = (
+            select(what, [""] * values.shape[1], flag, key) if what else []
+            for flag, what in zip(
+                ("--features", "--label", "--drop"),
+                (options.features, options.label, options.drop),
+                strict=True,
+            )
+        )
+        kept = [n for n in features or range(values.shape[1]) if n not in labels + dropped]
+        return {"x": values[:, kept], **({"y": values[:, labels]} if labels else {})}
+
+    def _of_frame(self, frame: Any, key: str, first: int) -> Iterator[tuple[Found, float]]:
+        table = _as_arrow(frame, self.notes)
+        if table is None or not is_flat(table.schema):
+            names = table.column_names if table is not None else list(frame.columns)
+            lists = {as_text(name): np.asarray(frame[name]) for name in names}
+            yield from self._of_columns(Samples(lists, columns=lists), key, first)
+            return
+        if not len(table):
+            raise BadSample("expected rows, found an empty table")
+        if (names := tuple(table.column_names)) not in self._plans:
+            options = self.reader.options
+            if self._plans and not {
+                p.names[n] for p in self._plans.values() for n in p.labels
+            } & set(names):
+                options = replace(options, label=None, label_from="none")
+            plan = self._plans[names] = plan_columns(
+                survey_frame(table), options, self.notes, key or "the table"
+            )
+            features = None if plan.x_is_text else [plan.names[n] for n in plan.features]
+            if len(self._plans) > 1 and features != self.reader.column_names:
+                raise BadSample(f"expected the columns {self.reader.column_names}, not {features}")
+            self.reader.column_names = features
+        step = max(1, min(_MOST_ROWS, PART_BYTES // table.num_columns))
+        for start in range(0, len(table), step):
+            rows = table.slice(start, step)
+            for found in read_frame(rows, self._plans[names], key, first + start):
+                yield found, (start + len(rows)) / len(table)
+
+
+def count_of(samples: Samples) -> int:
+    """0 where it is not known."""
+    lists = [samples.rows, samples.frame, *samples.columns.values()]
+    try:
+        return len(next(items for items in lists if items is not None))
+    except TypeError:
+        return 0
+
+
+def with_labels(samples: Samples, labels: Any) -> Samples:
+    lists = [column for column in (samples.rows, *samples.columns.values()) if column is not None]
+    if len(lists) != 1 or WHOLE not in members_of(_first(lists[0])):
+        raise UsageError("The samples have members of their own. Name the label with --label.")
+    return Samples(samples.whole, columns={WHOLE: lists[0], "y": labels})
+
+
+def is_indexed(rows: Any) -> bool:
+    streams = is_instance(rows, "torch.utils.data", "IterableDataset")
+    return hasattr(rows, "__getitem__") and hasattr(rows, "__len__") and not streams
+
+
+def records_of(rows: Any, numbers: range | None = None) -> Iterator[Any]:
+    """A Dataset's samples, with a BadSample for each at which it fails."""
+    if not is_indexed(rows):
+        yield from rows
+        return
+    for number in range(len(rows)) if numbers is None else numbers:
+        try:
+            yield rows[number]
+        except Exception as error:
+            yield BadSample(f"the Dataset raised {type(error).__name__}: {error}")
+
+
+def keyed(records: Iterable[Any], key: str, first: int) -> Iterator[tuple[str, Any]]:
+    prefix = f"{key}:" if key else ""
+    return ((f"{prefix}{number}", record) for number, record in enumerate(records, first))
+
+
+def _first(column: Any) -> Any:
+    if column is None:
+        return None
+    first = column[0]
+    return np.asarray(first) if isinstance(first, np.void) else first
+
+
+def _size(thing: Any) -> int:
+    return 8 * math.prod(thing.shape) if is_array(thing) else 1024 if isinstance(thing, list) else 8
+
+
+def _as_batch(chunk: dict[str, Any], fields: dict[str, tuple[str, ...]]) -> Batch | None:
+    """The batch, if that needs no look at each sample."""
+    batch: Batch = {}
+    for name, own in fields.items():
+        found = [_as_column(chunk[member]) for member in own]
+        if any(column is None for column in found):
+            return None
+        batch[name] = found[0] if len(found) == 1 else stacked(found, name)
+    return batch
+
+
+def _as_column(items: Any) -> Any:
+    if is_array(items) and getattr(items.dtype, "kind", "f") not in "OSU":
+        return to_value(items)
+    kinds = set(map(type, items))
+    if all(issubclass(kind, str) for kind in kinds):
+        return columns.from_strings(list(items))
+    if kinds <= {int, float, bool} and (values := np.array(list(items))).dtype.kind != "O":
+        return values
+    return None
+
+
+def _as_arrow(frame: Any, notes: Notes) -> Any:
+    import pyarrow as pa
+
+    if not is_instance(frame, "pandas", "DataFrame"):
+        return frame if isinstance(frame, pa.Table) else frame.to_arrow()
+    if any(frame.index.names) or frame.index.dtype.kind not in "iu":
+        notes.notice("The DataFrame's index is left out. To keep it, call reset_index() first.")
+    arrays = []
+    for _, column in frame.items():
+        try:
+            arrays.append(pa.array(column, from_pandas=True))
+        except pa.ArrowException:
+            if not all(map(is_single, column)):
+                return None
+            arrays.append(pa.array([None if v is None or v != v else str(v) for v in column]))
+    return pa.Table.from_arrays(arrays, names=list(map(as_text, frame.columns)))
+
+
+def parts_of(files: Files, steps: Iterator[Step], weight: float) -> Iterator[Part]:
+    """Parts of a few megabytes, whatever the batches' size. They are `weight` of the source."""
+    held: list[Found] = []
+    size, number, split, done, reported = 0, 0, "", 0.0, 0.0
+
+    def part() -> Part:
+        return Part(files, split, number, weight * (done - reported), partial(_joined, held))
+
+    for own_split, found, share in steps:
+        if held and (own_split != split or size >= PART_BYTES or len(held) >= _MOST_HELD):
+            yield part()
+            held, size, number, reported = [], 0, number + 1, done
+        held.append(found)
+        size += sum(c.nbytes for c in found.values()) if isinstance(found, dict) else 0
+        split, done = own_split, max(done, share)
+    if held:
+        yield part()
+
+
+def _joined(held: list[Found]) -> Iterator[Found]:
+    run: list[Batch] = []
+    for found in [*held, None]:
+        if run and (found is None or (isinstance(found, dict) and _kind(found) != _kind(run[0]))):
+            yield {name: columns.concatenate([batch[name] for batch in run]) for name in run[0]}
+            run = []
+        if isinstance(found, dict):
+            run.append(found)
+        elif found is not None:
+            yield found
+
+
+def _kind(batch: Batch) -> list[object]:
+    return [
+        (
+            name,
+            c.dtype,
+            (c.encoding, c.shapes.shape[1]) if isinstance(c, columns.Ragged) else c.shape[1:],
+        )
+        for name, c in batch.items()
+    ]

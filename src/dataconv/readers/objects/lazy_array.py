@@ -1,0 +1,87 @@
+"""An array that stays in its file until some of its rows are wanted."""
+
+from __future__ import annotations
+
+import math
+from typing import IO, Any
+
+import numpy as np
+
+from dataconv.dtypes import Array, DType
+from dataconv.errors import BadSample
+from dataconv.messages import show_size
+from dataconv.storage import system
+
+# Smaller arrays are read at once.
+LAZY_FROM = 16 << 20
+
+
+class Sealed:
+    """A pickle can't set the attributes of such an object."""
+
+    def __setstate__(self, state: object) -> None:
+        raise TypeError("the state of this object can't be set")
+
+
+class FileArray(Sealed):
+    """Unlike a memory map, it works in archives and buckets, and takes no resident memory."""
+
+    def __init__(self, file: IO[bytes], start: int, dtype: DType, shape: tuple[int, ...]) -> None:
+        self.file, self.start, self.dtype, self.shape = file, start, dtype, shape
+        self.ndim = len(shape)
+        self.nbytes = math.prod(shape) * dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: int | slice) -> Any:
+        if not isinstance(rows, slice):
+            return self[rows % len(self) : rows % len(self) + 1][0]
+        start, stop, _ = rows.indices(len(self))
+        self.file.seek(self.start + start * (self.nbytes // len(self)))
+        return read_array(self.file, self.dtype, (stop - start, *self.shape[1:]))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+        return self[:]
+
+
+def array_at(file: IO[bytes], start: int, dtype: DType, shape: tuple[int, ...]) -> Any:
+    if min(shape, default=0) < 0 or not dtype.itemsize or len(shape) > 32:
+        raise BadSample(f"its header is damaged: it gives the shape {shape!s:.60}")
+    if math.prod(shape) * dtype.itemsize >= LAZY_FROM and shape:
+        return FileArray(file, start, dtype, shape)
+    file.seek(start)
+    return read_array(file, dtype, shape)
+
+
+def read_array(file: IO[bytes], dtype: DType, shape: tuple[int, ...]) -> Array:
+    require_memory(size := math.prod(shape) * dtype.itemsize)
+    data = np.empty(size, np.uint8)
+    fill(file, data)
+    try:
+        return np.ndarray(shape, dtype, data)
+    except (ValueError, OverflowError):
+        raise BadSample(f"its header is damaged: it gives the shape {shape!s:.60}") from None
+
+
+def fill(file: IO[bytes], data: Array) -> None:
+    done = 0
+    while done < len(data):
+        if not (more := file.read(min(len(data) - done, LAZY_FROM))):
+            raise BadSample(
+                f"it is cut off: expected {len(data):,} more bytes of values, found {done:,}"
+            )
+        data[done : done + len(more)] = np.frombuffer(more, np.uint8)
+        done += len(more)
+
+
+def require_memory(size: float) -> None:
+    if size > 4 * LAZY_FROM and size > (free := system.free_memory()) * 0.8:
+        raise too_large(f"about {show_size(size)}", free)
+
+
+def too_large(size: str, free: int) -> BadSample:
+    return BadSample(
+        f"one object has to fit in memory, but this takes {size} and {show_size(free)} are free. "
+        "Save the data in pieces, or convert it on a machine with more memory"
+    )

@@ -1,0 +1,173 @@
+"""Loading the objects in a pickle, torch, NumPy, safetensors or IDX file, whatever its name."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import struct
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from dataconv.dtypes import Array, computable
+from dataconv.errors import BadSample
+from dataconv.formats.shards import DTYPE_BY_CODE, HEADER_LIMIT
+from dataconv.readers.objects.lazy_array import array_at
+from dataconv.readers.objects.torch_file import LEGACY_MAGIC, TENSORS, load_legacy, load_zipped
+from dataconv.readers.objects.unpickle import MemoryWatch, Refused, load_pickle, trusting
+from dataconv.readers.objects.values import to_value
+from dataconv.storage.archives import open_member, zip_members
+from dataconv.storage.compression import unpacked
+from dataconv.storage.trees import Tree
+
+NPY = re.compile(rb"\x93NUMPY")
+ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
+SAFETENSORS = re.compile(rb'.{4}\0{4}\{["}]', re.DOTALL)
+IDX = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]")
+PICKLE = re.compile(rb"\x80[\x02-\x05]|\(+[dl]p\d+\n|\(*c[a-z_.]+\n\w+\n|\(*[\]}]q[\0\1]")
+_IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+def load_objects(file: IO[bytes], trust: bool) -> Iterator[Any]:
+    """One object, or several that were appended. Large arrays need the file to stay open."""
+    file = unpacked(file)
+    head = file.read(16)
+    file.seek(0)
+    if not head:
+        raise BadSample("expected samples, found an empty file")
+    if SAFETENSORS.match(head):
+        yield _load_safetensors(file)
+    elif ZIP.match(head):
+        yield _load_zip(file, trust)
+    elif IDX.match(head):
+        yield load_idx(file)
+    elif NPY.match(head):
+        yield from _load_arrays(file, trust)
+    else:
+        yield from _load_pickles(file, trust)
+
+
+def _load_pickles(file: IO[bytes], trust: bool) -> Iterator[Any]:
+    watch = MemoryWatch(file)
+    buffered = io.BufferedReader(watch, 1 << 14)
+    while buffered.peek(1):
+        watch.in_object = 0
+        loaded = load_pickle(buffered, TENSORS, trust)
+        if type(loaded) is int and loaded == LEGACY_MAGIC:
+            try:
+                loaded = load_legacy(buffered)
+            except Refused:
+                if not trust:
+                    raise
+                buffered.seek(0)
+                loaded = _load_with_torch(buffered)
+        yield loaded
+        del loaded
+
+
+def _load_with_torch(file: IO[bytes]) -> Any:
+    import torch
+
+    return trusting(lambda: torch.load(file, "cpu", weights_only=False))
+
+
+def _load_zip(file: IO[bytes], trust: bool) -> Any:
+    members = dict(zip_members(file))
+    if structure := next((n for n in members if re.fullmatch(r"[^/]*/data\.pkl", n)), None):
+        try:
+            return load_zipped(file, members, structure.removesuffix("data.pkl"))
+        except Refused:
+            if not trust:
+                raise
+        file.seek(0)
+        return _load_with_torch(file)
+    if strangers := [name for name in members if not name.endswith(".npy")]:
+        raise BadSample(f"expected a .pt or .npz file, found a zip that holds {strangers[0]}")
+    return {
+        name.removesuffix(".npy"): next(_load_arrays(open_member(file, member), trust))
+        for name, member in members.items()
+    }
+
+
+def _load_arrays(file: IO[bytes], trust: bool) -> Iterator[Any]:
+    while True:
+        try:
+            version = npy.read_magic(file)
+            read_header = (
+                npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+            )
+            shape, in_columns, dtype = read_header(file)
+        except BadSample:
+            raise
+        except Exception as error:  # NumPy lets its tokenizer's and evaluator's errors out.
+            raise BadSample(f"its NumPy header is damaged ({error!s:.100})") from error
+        start = file.tell()
+        if dtype.hasobject:
+            yield next(_load_pickles(file, trust), None)
+            return
+        array = array_at(file, start, dtype, shape[::-1] if in_columns else shape)
+        yield np.asarray(array).T if in_columns else array
+        file.seek(start + array.nbytes)
+        if not file.read(1):
+            return
+        file.seek(start + array.nbytes)
+
+
+def _load_safetensors(file: IO[bytes]) -> dict[str, Any]:
+    length = int.from_bytes(file.read(8), "little")
+    try:
+        header = json.loads(file.read(min(length, HEADER_LIMIT)))
+        header.pop("__metadata__", None)
+        layouts = {
+            name: (
+                int(e["data_offsets"][0]),
+                DTYPE_BY_CODE[e["dtype"]],
+                tuple(map(int, e["shape"])),
+            )
+            for name, e in header.items()
+        }
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise BadSample(
+            f"its safetensors header is damaged, or has a rare dtype ({error})"
+        ) from None
+    arrays = {}
+    for name, (start, dtype, shape) in layouts.items():
+        arrays[name] = array_at(file, 8 + length + max(0, start), dtype, shape)
+        if header[name]["data_offsets"] != [abs(start), start + arrays[name].nbytes]:
+            raise BadSample(f"its safetensors header is damaged: {name} doesn't fit its shape")
+    return arrays
+
+
+def load_idx(file: IO[bytes]) -> Any:
+    head = file.read(4)
+    if not IDX.match(head) or len(lengths := file.read(4 * head[3])) < 4 * head[3]:
+        raise BadSample(f"expected an IDX header, found the bytes {head.hex(' ')}")
+    shape, start = struct.unpack(f">{head[3]}I", lengths), 4 + len(lengths)
+    array = array_at(file, start, np.dtype(_IDX_DTYPES[head[2]]), shape)
+    if (size := file.seek(0, io.SEEK_END) - start) != array.nbytes:
+        raise BadSample(f"expected {array.nbytes:,} bytes for the shape {shape}, found {size:,}")
+    return array
+
+
+def is_binary(tree: Tree, path: str) -> bool:
+    with tree.open(path) as file:
+        head = unpacked(file).read(64)
+    return any(kind.match(head) for kind in (NPY, ZIP, SAFETENSORS, IDX, PICKLE))
+
+
+def load_labels(tree: Tree, path: str, trust: bool) -> Array:
+    with tree.open(path) as file:
+        loaded = next(load_objects(file, trust))
+        if isinstance(loaded, dict) and len(loaded) == 1:
+            (loaded,) = loaded.values()
+        if isinstance(loaded, list | np.ndarray) and all(
+            isinstance(v, str | bytes) for v in loaded
+        ):
+            return np.array([to_value(name) for name in loaded])
+        labels = to_value(loaded)
+    if not isinstance(labels, np.ndarray) or not labels.ndim:
+        raise BadSample("expected an array of labels, found one value")
+    return computable(labels)

@@ -1,0 +1,167 @@
+"""A Dataset, an iterable, a DataFrame or plain data as the source."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from dataconv.errors import DataconvError, UsageError, naming
+from dataconv.messages import Notes
+from dataconv.readers.base import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.objects import structure
+from dataconv.readers.objects.extract import (
+    Extractor,
+    count_of,
+    is_indexed,
+    keyed,
+    parts_of,
+    records_of,
+)
+from dataconv.readers.objects.records import batches_of, members_of
+from dataconv.readers.objects.values import is_instance
+from dataconv.storage import system
+
+_REFERENCE = re.compile(r"((?:\w\w+|[^\W\d])(?:\.\w+)*|.+\.py):(\w+)")
+_TIMED = 4
+_MOST_IN_A_PART = 256
+# Workers take some seconds to import torch, and each holds a copy of the Dataset.
+_WORTH_WORKERS_SECONDS = 20
+_LARGEST_COPY = 200_000_000
+
+
+def is_paths(source: object) -> bool:
+    items = source.values() if isinstance(source, Mapping) else source
+    many = isinstance(source, Mapping | list | tuple)
+    return all(isinstance(item, str | os.PathLike) for item in (items if many else [source]))  # type: ignore[attr-defined]
+
+
+def imported(source: Any) -> Any:
+    """What `my_module:make_dataset` stands for. Any other source is returned as it is."""
+    text = source[0] if isinstance(source, list) and len(source) == 1 else source
+    if (
+        not isinstance(text, str)
+        or os.path.exists(text)
+        or not (match := _REFERENCE.fullmatch(text))
+    ):
+        return source
+    module, name = match.groups()
+    folder = os.path.abspath(os.path.dirname(module))
+    module = os.path.basename(module).removesuffix(".py")
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        thing = getattr(importlib.import_module(module), name)
+    except (ModuleNotFoundError, AttributeError) as error:
+        raise UsageError(
+            f"{text}: {error} (looked in {folder}, and among the packages)."
+        ) from error
+    return (
+        thing() if isinstance(thing, type) or (callable(thing) and not is_indexed(thing)) else thing
+    )
+
+
+class PythonReader(Reader):
+    """It reads in this process. Only a slow Dataset is copied to the workers."""
+
+    understands = frozenset({"label", "label_from", "features", "drop"})
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        if is_instance(source.thing, "torch.utils.data", "DataLoader"):
+            raise UsageError("Expected samples, found a DataLoader of batches. Give its .dataset.")
+
+    def parts(self, source: Source) -> Iterator[Part]:
+        extractor = Extractor(self, source.notes)
+        with naming(source.name):
+            found = structure.find_samples(source.thing, self.options, source.notes)
+            total = sum(map(count_of, found.values())) or 1
+            for split, samples in found.items():
+                self.classes = self.classes or _classes_of(samples.rows)
+                if structure.is_dataset(samples.rows) and is_indexed(samples.rows):
+                    yield from self._of_dataset(samples.rows, split, total, extractor, source)
+                else:
+                    steps = ((split, *step) for step in extractor.of_samples(samples, ""))
+                    yield from parts_of(source.files, steps, count_of(samples) / total)
+
+    def _of_dataset(
+        self, data: Any, split: str, total: int, extractor: Extractor, source: Source
+    ) -> Iterator[Part]:
+        records = records_of(data)
+        examples = list(islice(records, 1))
+        start = time.perf_counter()
+        examples += islice(records, _TIMED)
+        seconds = (time.perf_counter() - start) / _TIMED * len(data)
+        roles = extractor.roles(examples, "a sample")
+        size = sum(getattr(value, "nbytes", 0) for value in members_of(examples[0]).values())
+        step = max(1, min(max(_MOST_IN_A_PART, len(data) // 1000), 2 * PART_BYTES // (size + 64)))
+        workers, copy = source.options.workers, None
+        is_local = not source.options.scheduler
+        if (
+            is_local
+            and (workers or system.usable_cpus()) > 1
+            and (workers or seconds > _WORTH_WORKERS_SECONDS)
+        ):
+            copy = _copied(data, source.scratch / f"dataset-{split}", source.notes)
+        for first in range(0, len(data), step):
+            numbers = range(first, min(len(data), first + step))
+            share = len(numbers) / total
+            if copy is not None:
+                yield Part(source.files, split, (copy, numbers, roles), share)
+            else:
+                own = keyed(records_of(data, numbers), "", first)
+                yield Part(source.files, split, first, share, batches_of(own, roles).__iter__)
+
+    def read(self, part: Part) -> Iterator[Found]:
+        copy, numbers, roles = part.detail
+        data = _loaded(copy, copy.stat().st_mtime_ns)
+        return batches_of(keyed(records_of(data, numbers), "", numbers.start), roles)
+
+
+def _classes_of(data: Any) -> list[str] | None:
+    while is_instance(data, "torch.utils.data", "Subset"):
+        data = data.dataset
+    classes = getattr(data, "classes", None)
+    is_list = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)
+    return list(classes) if is_list and classes and len(set(classes)) == len(classes) else None
+
+
+class _Bounded:
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def write(self, data: Any) -> int:
+        if self.file.tell() + memoryview(data).nbytes > _LARGEST_COPY:
+            raise OverflowError("it holds too much data to copy")
+        return int(self.file.write(data))
+
+
+def _copied(data: Any, path: Path, notes: Notes) -> Path | None:
+    # Unlike pickle, this carries classes from a notebook or script, which no worker can import.
+    import cloudpickle
+
+    try:
+        with path.open("wb") as file:
+            cloudpickle.dump(data, _Bounded(file))
+    except Exception as error:
+        notes.notice(f"The Dataset is read in one process, as it can't go to others ({error}).")
+        return None
+    return path
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: Path, changed: int) -> Any:
+    try:
+        return pickle.loads(path.read_bytes())
+    except Exception as error:
+        raise DataconvError(
+            f"A worker can't load the Dataset ({error!r}). Give workers=1 to do without."
+        ) from error

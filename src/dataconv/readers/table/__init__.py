@@ -1,1 +1,0 @@
-"""Tables: a row a sample."""

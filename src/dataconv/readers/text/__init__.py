@@ -1,1 +1,0 @@
-"""The text reader: one array a file."""

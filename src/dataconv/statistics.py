@@ -1,0 +1,96 @@
+"""Statistics that can be computed in pieces and merged."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from dataconv.dtypes import Array, computable
+
+# Small enough for the float64 copy to stay in the processor's cache.
+_CHUNK = 1 << 16
+_POWERS_OF_BYTES = np.arange(256)[:, None] ** np.arange(3)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the finite values: count, extremes, mean and M2 (the sum of squared deviations)."""
+
+    count: int = 0
+    min: float = math.inf
+    max: float = -math.inf
+    mean: float = 0.0
+    m2: float = 0.0
+    missing: int = 0
+    infinite: int = 0
+
+    @classmethod
+    def of(cls, values: Array) -> Moments:
+        flat = values.reshape(-1)
+        chunks = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
+        with np.errstate(all="ignore"):
+            return sum((cls._of_chunk(computable(chunk)) for chunk in chunks), cls())
+
+    @classmethod
+    def _of_chunk(cls, values: Array) -> Moments:
+        low, high = values.min().item() + 0, values.max().item() + 0
+        if values.dtype == np.uint8:
+            squares = np.square(values, dtype=np.uint16).sum(dtype=np.uint32)
+            sums = values.size, low, high, values.sum(dtype=np.uint32), squares
+            return cls.of_sums(np.array([sums], np.int64))
+        if not (math.isfinite(low) and math.isfinite(high)):
+            others = cls(missing=int(np.isnan(values).sum()), infinite=int(np.isinf(values).sum()))
+            return cls.of(values[np.isfinite(values)]) + others
+        wide = values.astype(np.float64)
+        mean = float(wide.mean())
+        wide -= mean
+        # Not a dot product: its last bits would depend on the number of BLAS threads.
+        return cls(values.size, low, high, mean, float(np.square(wide, out=wide).sum()))
+
+    @classmethod
+    def of_sums(cls, rows: Array) -> Moments:
+        """From rows of whole numbers: count, minimum, maximum, sum and sum of squares."""
+        count, _, _, total, squares = rows.sum(axis=0).tolist()
+        low, high = int(rows[:, 1].min()), int(rows[:, 2].max())
+        return cls(count, low, high, total / count, (squares * count - total * total) / count)
+
+    @classmethod
+    def from_json(cls, entries: dict[str, Any]) -> Moments:
+        known = {own.name: entries.get(own.name) for own in fields(cls)}
+        return cls(**{name: value for name, value in known.items() if value is not None})
+
+    def __add__(self, other: Moments) -> Moments:
+        count = self.count + other.count
+        share = other.count / count if count else 0.0
+        gap = other.mean - self.mean
+        return Moments(
+            count,
+            min(self.min, other.min),
+            max(self.max, other.max),
+            self.mean + gap * share,
+            self.m2 + other.m2 + gap * share * gap * self.count,
+            self.missing + other.missing,
+            self.infinite + other.infinite,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        std = math.sqrt(self.m2 / self.count) if self.count else math.nan
+        figures = {"min": self.min, "max": self.max, "mean": self.mean, "std": std, "m2": self.m2}
+        return {
+            "count": self.count,
+            **{k: v if self.count and math.isfinite(v) else None for k, v in figures.items()},
+            "missing": self.missing,
+            "infinite": self.infinite,
+        }
+
+
+def channel_sums(histogram: list[int]) -> Array:
+    """Rows for `Moments.of_sums` for red, green and blue, from 256 counts for each channel."""
+    counts = np.fromiter(histogram, np.int64, min(len(histogram), 3 * 256)).reshape(-1, 256)
+    present, sums = counts > 0, np.empty((3, 5), np.int64)
+    sums[:, [0, 3, 4]] = counts @ _POWERS_OF_BYTES
+    sums[:, 1], sums[:, 2] = present.argmax(axis=1), 255 - present[:, ::-1].argmax(axis=1)
+    return sums

@@ -1,0 +1,1 @@
+"""Reaching files: on a disk, in an archive or in a bucket."""

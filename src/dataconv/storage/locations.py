@@ -1,0 +1,260 @@
+"""A file made of a function that reads a range."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+
+from dataconv.errors import UsageError, import_extra, missing_extra
+
+T = TypeVar("T")
+
+REQUESTS_AT_ONCE = 8
+_TRIES = 7
+_FIRST_PAUSE_SECONDS = 0.05
+_BUFFER = 1 << 20
+
+_URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
+
+
+class RangedFile(io.RawIOBase):
+    """`read_range` takes a first byte and a number of bytes, and never gets one past `size`."""
+
+    def __init__(
+        self,
+        read_range: Callable[[int, int], bytes],
+        size: int,
+        on_close: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._read_range, self._size, self._on_close, self._position = read_range, size, on_close, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _next(self, most: int) -> bytes:
+        data = self._read_range(self._position, max(0, min(most, self._size - self._position)))
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        self._on_close()
+        super().close()
+
+
+@dataclass(frozen=True)
+class Url:
+    """Every request is tried several times, and fails with an OSError that names the URL."""
+
+    protocol: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.protocol}://{self.path}"
+
+    def __truediv__(self, name: str) -> Url:
+        return Url(self.protocol, f"{self.path}/{name}".rstrip("/"))
+
+    as_posix = __str__
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Url:
+        return Url(self.protocol, self.path.rpartition("/")[0])
+
+    def with_name(self, name: str) -> Url:
+        return self.parent / name
+
+    def resolve(self) -> Url:
+        return self
+
+    def _call(self, request: Callable[[Any, str], T]) -> T:
+        system = _file_system(self.protocol, os.getpid())
+        for attempt in range(_TRIES):
+            try:
+                system.invalidate_cache()
+                return request(system, str(self))
+            except (
+                FileNotFoundError,
+                FileExistsError,
+                IsADirectoryError,
+                PermissionError,
+            ) as error:
+                cause = str(error) if isinstance(error, PermissionError) else None
+                code = errno.EEXIST if isinstance(error, FileExistsError) else errno.ENOENT
+                raise type(error)(
+                    error.errno or code, cause or os.strerror(error.errno or code), str(self)
+                ) from error
+            except Exception as error:  # Each file system has errors of its own.
+                if attempt == _TRIES - 1 or re.search("Credentials|Endpoint", type(error).__name__):
+                    cause = f"{type(error).__name__}: {error}"
+                    raise OSError(getattr(error, "errno", None), cause, str(self)) from error
+                time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt)
+        raise AssertionError
+
+    def is_file(self) -> bool:
+        return self.stamp() is not None
+
+    def is_dir(self) -> bool:
+        return self._kind() == "directory"
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def _kind(self) -> str | None:
+        return self._info().get("type")
+
+    def _info(self) -> dict[str, Any]:
+        try:
+            return self._call(lambda system, url: dict(system.info(url)))
+        except FileNotFoundError:
+            return {}
+
+    def stamp(self) -> tuple[int, int] | None:
+        return _stamp(info) if (info := self._info()).get("type") == "file" else None
+
+    def listing(self, depth: int | None = None) -> dict[str, tuple[int, int]]:
+        """The size and stamp of each file below, by its relative path."""
+
+        def find(system: Any, url: str) -> dict[str, tuple[int, int]]:
+            top = system._strip_protocol(url).rstrip("/") + "/"
+            found = system.find(url, maxdepth=depth, detail=True).items()
+            below = ((path.removeprefix(top), info) for path, info in found if path.startswith(top))
+            return {
+                path: _stamp(info)
+                for path, info in below
+                if info["type"] == "file" and path[-1:] not in "/"
+            }
+
+        try:
+            return self._call(find)
+        except FileNotFoundError:
+            return {}
+
+    def glob(self, pattern: str) -> list[Url]:
+        paths = self.listing(pattern.count("/") + 1)
+        return [self / path for path in paths if Path(f"/{path}").match(f"/{pattern}")]
+
+    def read_range(self, start: int, size: int) -> bytes:
+        def read(system: Any, url: str) -> bytes:
+            data: bytes = system.cat_file(url, start=start, end=start + size)
+            if len(data) != size:
+                raise EOFError(f"expected {size:,} bytes from {start:,}, got {len(data):,}")
+            return data
+
+        return self._call(read) if size else b""
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def open(self, mode: str = "rb", size: int | None = None) -> IO[bytes]:
+        if size is None:
+            if (stamp := self.stamp()) is None:
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+            size = stamp[0]
+        return io.BufferedReader(RangedFile(self.read_range, size), _BUFFER)
+
+    def write_bytes(self, data: bytes, mode: str = "overwrite") -> None:
+        self._make_room()
+        self._call(lambda system, url: system.pipe_file(url, data, mode=mode))
+
+    def upload(self, file: Path) -> None:
+        self._make_room()
+        self._call(lambda system, url: system.put_file(str(file), url))
+
+    def _make_room(self) -> None:
+        # A bucket has no folders, and asking for one could create the bucket.
+        if not getattr(_file_system(self.protocol, os.getpid()), "async_impl", False):
+            self.parent._call(lambda system, url: system.makedirs(url, exist_ok=True))
+
+    def remove(self, names: Sequence[str]) -> None:
+        if urls := [str(self / name) for name in names]:
+            self._call(lambda system, url: system.rm(urls))
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        if self.is_file():
+            self._call(lambda system, url: system.rm_file(url))
+
+
+@cache
+def _file_system(protocol: str, process: int) -> Any:
+    """One for each process, since its connections don't survive a fork."""
+    fsspec = import_extra("fsspec", "s3", f"{protocol}://")
+    try:
+        return fsspec.filesystem(protocol)
+    except ImportError as error:
+        if protocol.startswith("s3"):
+            raise missing_extra("s3fs", "s3", "s3://") from error
+        raise UsageError(f"{protocol}:// needs a package that is not installed: {error}") from error
+    except ValueError:
+        raise UsageError(
+            f"Expected a path, or a URL such as s3://..., found {protocol}://"
+        ) from None
+
+
+def _stamp(info: dict[str, Any]) -> tuple[int, int]:
+    marks = (info.get(name) for name in ("ETag", "etag", "mtime", "created"))
+    return int(info["size"] or 0), zlib.crc32(
+        str(next(filter(None, marks), "")).strip('"').encode()
+    )
+
+
+def locate(given: str | os.PathLike[str] | Url) -> Location:
+    if isinstance(given, Url):
+        return given
+    if match := _URL.fullmatch(text := os.fspath(given)):
+        return Url(match[1], match[2].rstrip("/"))
+    return Path(text).expanduser()
+
+
+def place(file: Path, target: Location) -> None:
+    """Give a finished file its name in one step, so that nobody sees a part of it."""
+    if isinstance(target, Url):
+        target.upload(file)
+    else:
+        os.replace(file, target)
+
+
+def write_whole(target: Location, write: Callable[[IO[bytes]], object]) -> None:
+    """The same task may be running elsewhere too, so the file appears whole or not at all."""
+    if isinstance(target, Url):
+        write(buffer := io.BytesIO())
+        target.write_bytes(buffer.getvalue())
+        return
+    temporary = target.with_name(f"{target.name}.{os.urandom(6).hex()}")
+    try:
+        with temporary.open("wb") as file:
+            write(file)
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+Location: TypeAlias = Path | Url

@@ -1,0 +1,228 @@
+"""Every call that differs between operating systems."""
+
+from __future__ import annotations
+
+import ctypes
+import io
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from dataconv.dtypes import Array
+from dataconv.storage import system
+
+WINDOWS = sys.platform == "win32"
+READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mmap.restype = ctypes.c_void_p
+    _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+_NO_BUFFERING = 0x20000000
+
+
+@cache
+def usable_cpus() -> int:
+    """The processors that this process may use, within a container's quota."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0))
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return count
+    return max(1, min(count, -(-quota // period)))
+
+
+def seconds_queued(process: int) -> float:
+    """How long a process has been ready to run but had no processor, where the system tells."""
+    with suppress(OSError, ValueError, IndexError):
+        return int(Path(f"/proc/{process}/schedstat").read_text().split()[1]) / 1e9
+    return 0
+
+
+def free_memory() -> int:
+    """The bytes that this process can still take without swapping, within a container's limit."""
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def disk_position(entry: os.DirEntry[str]) -> int:
+    """A number that sorts files roughly as they lie on the disk, at no cost in reads."""
+    if sys.platform == "win32":
+        # The listing has the creation time; the file id would take a seek for each file.
+        return entry.stat(follow_symlinks=False).st_ctime_ns
+    return entry.inode()
+
+
+def start_reading(path: str, size: int) -> None:
+    """Bring the first `size` bytes of a file into the system's cache."""
+    descriptor = os.open(path, READ_BINARY)
+    try:
+        if sys.platform == "linux":
+            # Requests that wait together are merged into fewer, larger reads.
+            os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_WILLNEED)
+        else:
+            os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def read_no_further(file: IO[bytes]) -> None:
+    """Have the system read just what is asked for, and not guess at what follows it."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def announce_read(path: Path, start: int, size: int) -> None:
+    """Have the system begin to read a range, where it can do so in the background."""
+    if sys.platform == "linux":
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            # Linux cuts a larger request short.
+            for first in range(start, start + size, step := 1 << 17):
+                length = min(step, start + size - first)
+                os.posix_fadvise(file.fileno(), first, length, os.POSIX_FADV_WILLNEED)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Otherwise a power cut could leave a finished dataset whose files are hollow."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def map_file(file: IO[bytes], size: int) -> Array:
+    """A read-only view of a file's bytes, which lasts after the file is closed."""
+    if sys.platform == "win32":
+        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+    # The mmap module keeps a descriptor for each map, so many shards would exhaust `ulimit -n`.
+    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+    if address == ctypes.c_void_p(-1).value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), file.name)
+    owner = Memory(address, size)
+    weakref.finalize(owner, _libc.munmap, address, size).atexit = False
+    return np.asarray(owner)
+
+
+class Memory:
+    """A stretch of this process's address space, as NumPy takes it. It keeps `owners` alive."""
+
+    def __init__(self, address: int, size: int, owners: object = None) -> None:
+        self.owners = owners
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+
+def try_lock(file: IO[bytes]) -> bool:
+    """Take a lock that the system drops when the file is closed or the process dies."""
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass  # Some network file systems have no locks; converting there must still work.
+    return True
+
+
+def try_exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system can."""
+    if sys.platform != "linux" or not hasattr(_libc, "renameat2"):
+        return False
+    current_folder, exchange = -100, 2
+    names = current_folder, os.fsencode(first), current_folder, os.fsencode(second)
+    return bool(_libc.renameat2(*names, exchange) == 0)
+
+
+def spawn_deaf_to_ctrl_c(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a process that leaves Ctrl-C to its parent, from its very first instruction."""
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        return subprocess.Popen(command, creationflags=flags, **options)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return subprocess.Popen(command, **options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def open_uncached(path: str, writing: bool = False) -> io.FileIO:
+    """A file whose reads go to the disk, where the system allows it. They must be page-aligned."""
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        if not writing:
+            shared = 0x7
+            handle = _winapi.CreateFile(
+                path, _winapi.GENERIC_READ, shared, 0, _winapi.OPEN_EXISTING, _NO_BUFFERING, 0
+            )
+            return io.FileIO(msvcrt.open_osfhandle(handle, os.O_RDONLY))
+    elif sys.platform == "darwin":
+        import fcntl
+
+        # macOS can't evict a file, so scratch files must never enter its cache.
+        file = io.FileIO(path, "w" if writing else "r")
+        fcntl.fcntl(file, fcntl.F_NOCACHE, 1)
+        return file
+    elif not writing:
+        with suppress(OSError):
+            return io.FileIO(os.open(path, os.O_RDONLY | os.O_DIRECT))
+    file = io.FileIO(path, "w" if writing else "r")
+    if sys.platform == "linux":
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+    return file
+
+
+def evict(path: str) -> bool:
+    """Take a file out of the cache, and say whether that could be confirmed."""
+    if sys.platform == "win32":
+        # Opening a file unbuffered drops its cached pages, but nothing reports on that.
+        open_uncached(path).close()
+        return False
+    with open(path, "rb") as file:
+        if sys.platform == "linux":
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            if _cached_share(file) > 0.05:
+                with suppress(OSError):  # Pages that aren't written yet stay.
+                    os.fdatasync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return _cached_share(file) <= 0.05
+
+
+def _cached_share(file: io.BufferedReader) -> float:
+    if not (size := os.fstat(file.fileno()).st_size):
+        return 0
+    try:
+        mapped = system.map_file(file, size)
+    except OSError:
+        return 1
+    pages = np.ones(-(-size // mmap.PAGESIZE), np.uint8)
+    arguments = ctypes.c_void_p(mapped.ctypes.data), ctypes.c_size_t(size)
+    ctypes.CDLL(None).mincore(*arguments, ctypes.c_void_p(pages.ctypes.data))
+    return float((pages & 1).mean())
