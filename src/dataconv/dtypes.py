@@ -12,7 +12,7 @@ from dataconv.errors import UsageError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-# NumPy has no bfloat16. A one-member record carries the bits, and can't be mistaken for uint16.
+# A .npy file can't name bfloat16, so a one-member record carries the bits. ml_dtypes converts them.
 BFLOAT16: DType = np.dtype([("bfloat16", "<u2")])
 
 _NUMPY_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -49,7 +49,7 @@ def computable(values: Array) -> Array:
     """The same numbers in a dtype that NumPy can compute with."""
     if values.dtype != BFLOAT16:
         return values
-    return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return values.view(_ml_bfloat16()).astype(np.float32)
 
 
 def cast(values: Array, dtype: DType) -> tuple[Array, Array | None]:
@@ -62,7 +62,7 @@ def cast(values: Array, dtype: DType) -> tuple[Array, Array | None]:
         return values, None
     values = computable(values)
     with np.errstate(all="ignore"):
-        result = _to_bfloat16(values) if dtype == BFLOAT16 else values.astype(dtype)
+        result = values.astype(_ml_bfloat16() if dtype == BFLOAT16 else dtype).view(dtype)
         if is_whole(dtype):
             damaged = (result.astype(values.dtype) != values) | ((result < 0) != (values < 0))
             if values.dtype.kind == "f" and dtype.kind != "b":
@@ -75,7 +75,7 @@ def cast(values: Array, dtype: DType) -> tuple[Array, Array | None]:
     return result, damaged if damaged.any() else None
 
 
-def _to_bfloat16(values: Array) -> Array:
-    bits = values.astype(np.float32).view(np.uint32)
-    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return np.where(np.isnan(values), 0x7FC0, nearest_even).astype(np.uint16).view(BFLOAT16)
+def _ml_bfloat16() -> DType:
+    import ml_dtypes  # It is slow to import, and few datasets need it.
+
+    return np.dtype(ml_dtypes.bfloat16)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -191,20 +191,12 @@ def _thread_count(pixels: int, images: int) -> int:
 
 
 def _on_threads(work: Callable[[], None], count: int) -> None:
-    """The threads last for one batch, so that none is left behind or lost in a fork."""
-    faults: list[BaseException] = []
-
-    def guarded() -> None:
-        try:
-            work()
-        except BaseException as fault:
-            faults.append(fault)
-
-    threads = [threading.Thread(target=guarded) for _ in range(count - 1)]
-    for thread in threads:
-        thread.start()
-    guarded()
-    for thread in threads:
-        thread.join()
-    if faults:
-        raise faults[0]
+    """Run `work` on this thread and `count - 1` others."""
+    if count == 1:
+        return work()
+    # A pool for each batch, since one that is kept would not survive a DataLoader's fork.
+    with ThreadPoolExecutor(count - 1, "dataconv-image") as pool:
+        others = [pool.submit(work) for _ in range(count - 1)]
+        work()
+        for other in others:
+            other.result()

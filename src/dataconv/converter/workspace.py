@@ -124,7 +124,6 @@ class LocalWorkspace(Workspace):
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
-        """The folder stays only while it has work in it."""
         self._folder.mkdir(parents=True, exist_ok=True)
         names = set(os.listdir(self._folder)) - _SYSTEM_FILES
         if names and (LOCK not in names or not names <= {LOCK, _STAGED, _DATASET, _OLD}):
@@ -132,10 +131,7 @@ class LocalWorkspace(Workspace):
                 f"{self._folder}: expected unfinished work, found {some(sorted(names))}. "
                 "Move that folder away, or choose another output with -o."
             )
-        lock_path = self._folder / LOCK
-        with lock_path.open("ab") as lock:
-            if not system.try_lock(lock) or not os.fstat(lock.fileno()).st_nlink:
-                raise self._busy()
+        with self._locked():
             try:
                 if not resume:
                     self.discard_staged()
@@ -143,14 +139,37 @@ class LocalWorkspace(Workspace):
                 yield
             finally:
                 self._tidy()
-                if os.listdir(self._folder) == [LOCK]:
-                    with suppress(OSError):  # Windows deletes no open file.
-                        lock_path.unlink()
-                    lock.close()
-                    with suppress(OSError):
-                        if system.WINDOWS:
-                            lock_path.unlink()
-                        self._folder.rmdir()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Hold the folder's lock. Afterwards the folder goes, unless there is work in it."""
+        import filelock
+
+        path = self._folder / LOCK
+        lock = filelock.FileLock(path, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise self._busy() from None
+        except (OSError, NotImplementedError):
+            path.touch()  # Some network drives have no locks, and converting there must still work.
+        if not path.exists():  # Its holder has just ended, and another may have made it anew.
+            lock.release()
+            raise self._busy()
+        try:
+            yield
+        finally:
+            has_work = os.listdir(self._folder) != [LOCK]
+            if not has_work and not system.WINDOWS:  # Windows deletes no open file.
+                path.unlink()
+            lock.release()
+            with suppress(OSError):
+                if has_work:
+                    path.touch()  # It marks the folder as ours, and filelock may have removed it.
+                else:
+                    if system.WINDOWS:
+                        path.unlink(missing_ok=True)
+                    self._folder.rmdir()
 
     def _recover(self) -> None:
         if self._old.exists() and not self._path.exists():

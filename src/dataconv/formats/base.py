@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import math
+import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import IO, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from dataconv.codecs.headers import ArrayHeader
 from dataconv.columns import RAW, Batch, Column, Ragged
 from dataconv.dtypes import DTYPES, Array, DType, dtype_name
+from dataconv.errors import BadSample
 from dataconv.manifest import Field, FileEntry
 from dataconv.messages import show_shape
+from dataconv.storage.locations import RangedFile
+
+T = TypeVar("T")
 
 # (file name, first byte, number of bytes) -> those bytes
 ReadRange: TypeAlias = Callable[[str, int, int], Array]
@@ -105,33 +110,38 @@ class Format(Protocol):
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array as its file's header describes it."""
+    """A named array in one of a dataset's files."""
 
     name: str
     file: FileEntry
-    start: int
-    dtype: DType
-    shape: tuple[int, ...]
+    header: ArrayHeader
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def expect(self, dtype: DType, shape: tuple[int, ...]) -> StoredArray:
-        if (self.dtype, self.shape) != (dtype, shape):
+    def expect(self, dtype: DType, shape: tuple[int, ...]) -> ArrayHeader:
+        """The header, once it is known to have this dtype and shape and to fit in the file."""
+        found = self.header
+        if (found.dtype, found.shape) != (dtype, shape):
             raise LayoutError(
                 self.file.path,
                 f"expected {self.name} to be {dtype_name(dtype)} {show_shape(shape)}, "
-                f"found {dtype_name(self.dtype)} {show_shape(self.shape)}",
+                f"found {dtype_name(found.dtype)} {show_shape(found.shape)}",
             )
-        if self.start < 0 or not 0 <= self.size <= self.file.size - self.start:
+        if not 0 <= found.size <= self.file.size - found.start:
             raise LayoutError(self.file.path, f"{self.name} reaches past the end of the file")
-        return self
+        return found
 
     def table(self, shape: tuple[int, ...], read: ReadRange) -> Array:
-        """The values of an array of offsets or lengths."""
-        self.expect(DTYPES["int64"], shape)
-        return read(self.file.path, self.start, self.size).view(np.int64).reshape(shape)
+        """Read an int64 array of offsets or lengths."""
+        header = self.expect(DTYPES["int64"], shape)
+        return read(self.file.path, header.start, header.size).view(np.int64).reshape(shape)
+
+
+def parse_header(file: FileEntry, read: ReadRange, parse: Callable[[IO[bytes]], T]) -> T:
+    """Run a header parser on one of a dataset's files."""
+    stream = RangedFile(lambda start, size: read(file.path, start, size).tobytes(), file.size)
+    try:
+        return parse(io.BufferedReader(stream, 4096))
+    except BadSample as error:
+        raise LayoutError(file.path, error.problem) from error
 
 
 def flatten(batches: Iterable[Batch]) -> Iterator[tuple[str, Array]]:
@@ -153,16 +163,17 @@ def flatten(batches: Iterable[Batch]) -> Iterator[tuple[str, Array]]:
 def place_flat(
     name: str, field: Field, count: int, find: Callable[[str], StoredArray], read: ReadRange
 ) -> Placement:
+    """Locate a field that `flatten` laid out."""
     values = find(name)
     if field.dense:
-        values.expect(field.stored_dtype, (count, *field.fixed_shape))
-        return Placement(values.file.path, values.start, values.size)
+        header = values.expect(field.stored_dtype, (count, *field.fixed_shape))
+        return Placement(values.file.path, header.start, header.size)
     offsets = find(f"{name}.offsets").table((count + 1,), read)
-    values.expect(field.stored_dtype, (int(offsets[-1]),))
+    header = values.expect(field.stored_dtype, (int(offsets[-1]),))
     shapes = find(f"{name}.shapes").table((count, len(field.shape)), read) if field.shape else None
     unit = field.stored_dtype.itemsize
     spans = offsets[:-1], offsets[1:]
-    return Placement(values.file.path, values.start, values.size, *spans, unit, shapes)
+    return Placement(values.file.path, header.start, header.size, *spans, unit, shapes)
 
 
 def bytes_of(array: Array) -> memoryview:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
-from numpy.lib import format as npy
-
+from dataconv.codecs.headers import npy_header, read_npy_header
 from dataconv.columns import Batch
 from dataconv.dtypes import DType
 from dataconv.formats.base import (
@@ -21,6 +18,7 @@ from dataconv.formats.base import (
     StoredArray,
     bytes_of,
     flatten,
+    parse_header,
     place_flat,
 )
 from dataconv.manifest import Field, FileEntry
@@ -58,24 +56,10 @@ class Memmap:
         def find(name: str) -> StoredArray:
             if (file := by_path.get(f"{name}.npy")) is None:
                 raise LayoutError(f"{name}.npy", "the manifest does not list it")
-            head = io.BytesIO(read(file.path, 0, 4096).tobytes())
-            try:
-                npy.read_magic(head)
-                shape, fortran_order, dtype = npy.read_array_header_1_0(head)
-            except Exception as error:  # NumPy lets its tokenizer's and evaluator's errors out.
-                raise LayoutError(file.path, f"its NumPy header is unreadable ({error})") from error
-            stored = StoredArray(name, file, head.tell(), dtype, shape)
-            if fortran_order or stored.start + stored.size != file.size:
+            header = parse_header(file, read, read_npy_header)
+            if header.fortran_order or header.start + header.size != file.size:
                 raise LayoutError(file.path, "its NumPy header does not match its content")
-            return stored
+            return StoredArray(name, file, header)
 
         count = files[0].count
         return {name: place_flat(name, field, count, find, read) for name, field in fields.items()}
-
-
-@lru_cache(maxsize=4096)
-def npy_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
-    header = io.BytesIO()
-    entries = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    npy.write_array_header_1_0(header, entries)
-    return header.getvalue()

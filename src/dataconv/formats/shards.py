@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import safetensors
 
+from dataconv.codecs.headers import read_safetensors_header
 from dataconv.columns import Batch
-from dataconv.dtypes import DTYPES, Array, dtype_name
+from dataconv.dtypes import Array, dtype_name
 from dataconv.formats.base import (
     LayoutError,
     Placement,
@@ -19,13 +20,10 @@ from dataconv.formats.base import (
     Shard,
     StoredArray,
     flatten,
+    parse_header,
     place_flat,
 )
 from dataconv.manifest import Field, FileEntry
-
-_CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
-DTYPE_BY_CODE = dict(zip(_CODES.split(), DTYPES.values(), strict=True))
-HEADER_LIMIT = 100_000_000
 
 
 class Shards:
@@ -43,7 +41,7 @@ class Shards:
     def locate(
         self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
     ) -> dict[str, Placement]:
-        find = read_safetensors_header(files[0], read)
+        find = tensor_finder(files[0], read)
         count = files[0].count
         return {name: place_flat(name, field, count, find, read) for name, field in fields.items()}
 
@@ -89,33 +87,16 @@ def write_safetensors(path: Path, stretches: Iterable[tuple[str, Array]], count:
         os.chmod(path, mode)
 
 
-def read_safetensors_header(file: FileEntry, read: ReadRange) -> Callable[[str], StoredArray]:
-    """A function that finds a tensor in the file. The library keeps offsets to itself."""
-    length = int.from_bytes(read(file.path, 0, 8).tobytes(), "little")
-    try:
-        if length > min(HEADER_LIMIT, file.size - 8):
-            raise ValueError(f"it claims {length} bytes")
-        header = json.loads(read(file.path, 8, length).tobytes())
-        arrays, end = {}, 0
-        header.pop("__metadata__", None)
-        for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            dtype, shape = DTYPE_BY_CODE[entry["dtype"]], tuple(map(int, entry["shape"]))
-            arrays[name] = StoredArray(name, file, 8 + length + end, dtype, shape)
-            if entry["data_offsets"] != [end, end := end + arrays[name].size]:
-                raise ValueError(f"the offsets of {name} don't follow from the shapes")
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        raise LayoutError(file.path, f"its safetensors header is unreadable ({error})") from error
+def tensor_finder(file: FileEntry, read: ReadRange) -> Callable[[str], StoredArray]:
+    """Parse a safetensors file's header, and return a function that finds a tensor by name."""
+    headers = parse_header(file, read, read_safetensors_header)
+    spans = sorted((header.start, header.start + header.size) for header in headers.values())
+    if any(end != start for (_, end), (start, _) in pairwise(spans)):
+        raise LayoutError(file.path, "the offsets in its safetensors header leave gaps or overlap")
 
     def find(name: str) -> StoredArray:
-        if name not in arrays:
-            raise LayoutError(file.path, f"expected a tensor {name}, found {', '.join(arrays)}")
-        return arrays[name]
+        if name not in headers:
+            raise LayoutError(file.path, f"expected a tensor {name}, found {', '.join(headers)}")
+        return StoredArray(name, file, headers[name])
 
     return find

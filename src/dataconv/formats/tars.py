@@ -15,6 +15,7 @@ from typing import IO
 import numpy as np
 
 from dataconv import columns
+from dataconv.codecs.headers import npy_header
 from dataconv.columns import IMAGE, TEXT, Batch, Column, Ragged, runs_in
 from dataconv.dtypes import Array
 from dataconv.formats.base import (
@@ -26,8 +27,7 @@ from dataconv.formats.base import (
     flatten,
     place_flat,
 )
-from dataconv.formats.memmap import npy_header
-from dataconv.formats.shards import read_safetensors_header, write_safetensors
+from dataconv.formats.shards import tensor_finder, write_safetensors
 from dataconv.manifest import Field, FileEntry
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -60,7 +60,7 @@ class Tars:
         if len(files) != 2:
             raise LayoutError(files[0].path, "expected the manifest to list a tar and its index")
         tar, index = files
-        find = read_safetensors_header(index, read)
+        find = tensor_finder(index, read)
         placements = {}
         for name, field in fields.items():
             if _is_copied(name, field):

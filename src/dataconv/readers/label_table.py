@@ -109,8 +109,8 @@ def partner_files(source: Source) -> dict[str, str]:
 def _parse(source: Source, tree: Tree, path: str) -> _Table:
     with tree.open(path) as file:
         shown, data = tree.show(path), unpacked(file).read(_LARGEST)
-    text, encoding = decode_text(data, source.options.encoding)
-    if encoding == CODE_PAGE and not source.options.encoding:
+    text, is_legacy = decode_text(data, source.options.encoding)
+    if is_legacy:
         source.notes.guess(f"{shown} is in the Windows code page {CODE_PAGE}", "--encoding")
     lines = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")}
     if not lines:

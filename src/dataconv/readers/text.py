@@ -98,8 +98,8 @@ class TextReader(PerFileReader):
         size = 0
         for path, label, data in loaded:
             try:
-                text, encoding = decode_text(data, self.options.encoding)
-                if encoding == CODE_PAGE and not self.options.encoding:
+                text, is_legacy = decode_text(data, self.options.encoding)
+                if is_legacy:
                     yield Tally(IN_CODE_PAGE)
                 if (head := heads.get(text[:size])) is None:
                     head = self.layout.head(text)

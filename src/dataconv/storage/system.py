@@ -23,11 +23,7 @@ from dataconv.storage import system
 WINDOWS = sys.platform == "win32"
 READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
-if sys.platform == "win32":
-    import msvcrt
-else:
-    import fcntl
-
+if sys.platform != "win32":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_void_p
     _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
@@ -134,20 +130,6 @@ class Memory:
             "shape": (size,),
             "data": (address, True),
         }
-
-
-def try_lock(file: IO[bytes]) -> bool:
-    """Take a lock that the system drops when the file is closed or the process dies."""
-    try:
-        if sys.platform == "win32":
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    except OSError:
-        pass  # Some network file systems have no locks; converting there must still work.
-    return True
 
 
 def try_exchange(first: Path, second: Path) -> bool:

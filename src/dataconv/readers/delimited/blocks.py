@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from typing import IO
 
 import numpy as np
 
-from dataconv.codecs.text import wide_encoding
 from dataconv.errors import BadSample
 from dataconv.messages import show_size
 from dataconv.options import DIGITS, SPACES
@@ -46,8 +46,9 @@ class Stream:
         self._plain = unpacked(file)
         head = self._plain.read(1 << 16)
         self._plain.seek(0)
-        wide = encoding if encoding and "\n".encode(encoding)[-2:] != b"\n" else None
-        wide = None if wide == "utf-8-sig" else wide or (None if encoding else wide_encoding(head))
+        wide: str | None = encoding or json.detect_encoding(head)
+        if wide and "\n".encode(wide).removeprefix(codecs.BOM_UTF8) == b"\n":
+            wide = None
         self.encoding = "utf-8" if wide else encoding
         self._decoder = codecs.getincrementaldecoder(wide)() if wide else None
         text = head.decode(wide or "latin-1", "replace")

@@ -66,11 +66,11 @@ class RowParser:
                 yield from found
                 return
         try:
-            text, encoding = decode_text(data, self.dialect.encoding)
+            text, is_legacy = decode_text(data, self.dialect.encoding)
         except BadSample as bad:
             yield from self._around(bad, block, data)
             return
-        if encoding == CODE_PAGE and not self.dialect.encoding:
+        if is_legacy:
             yield Tally(f"a table is not UTF-8, and was read in {CODE_PAGE} (--encoding)")
         text = blocks.joined_rows(text, self.dialect.syntax).rstrip("\n")
         if block.is_last and (total := self._total_row(text)):

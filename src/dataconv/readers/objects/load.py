@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import io
-import json
 import re
 import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-from numpy.lib import format as npy
 
+from dataconv.codecs.headers import read_npy_header, read_safetensors_header
 from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample
-from dataconv.formats.shards import DTYPE_BY_CODE, HEADER_LIMIT
 from dataconv.readers.objects.lazy_array import array_at
 from dataconv.readers.objects.torch_file import LEGACY_MAGIC, TENSORS, load_legacy, load_zipped
 from dataconv.readers.objects.unpickle import MemoryWatch, Refused, load_pickle, trusting
@@ -93,52 +91,24 @@ def _load_zip(file: IO[bytes], trust: bool) -> Any:
 
 
 def _load_arrays(file: IO[bytes], trust: bool) -> Iterator[Any]:
+    """The arrays of a .npy file, to which np.save may have appended several."""
     while True:
-        try:
-            version = npy.read_magic(file)
-            read_header = (
-                npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-            )
-            shape, in_columns, dtype = read_header(file)
-        except BadSample:
-            raise
-        except Exception as error:  # NumPy lets its tokenizer's and evaluator's errors out.
-            raise BadSample(f"its NumPy header is damaged ({error!s:.100})") from error
-        start = file.tell()
-        if dtype.hasobject:
+        header = read_npy_header(file)
+        if header.dtype.hasobject:
             yield next(_load_pickles(file, trust), None)
             return
-        array = array_at(file, start, dtype, shape[::-1] if in_columns else shape)
-        yield np.asarray(array).T if in_columns else array
-        file.seek(start + array.nbytes)
+        shape = header.shape[::-1] if header.fortran_order else header.shape
+        array = array_at(file, header.start, header.dtype, shape)
+        yield np.asarray(array).T if header.fortran_order else array
+        file.seek(header.start + header.size)
         if not file.read(1):
             return
-        file.seek(start + array.nbytes)
+        file.seek(header.start + header.size)
 
 
 def _load_safetensors(file: IO[bytes]) -> dict[str, Any]:
-    length = int.from_bytes(file.read(8), "little")
-    try:
-        header = json.loads(file.read(min(length, HEADER_LIMIT)))
-        header.pop("__metadata__", None)
-        layouts = {
-            name: (
-                int(e["data_offsets"][0]),
-                DTYPE_BY_CODE[e["dtype"]],
-                tuple(map(int, e["shape"])),
-            )
-            for name, e in header.items()
-        }
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise BadSample(
-            f"its safetensors header is damaged, or has a rare dtype ({error})"
-        ) from None
-    arrays = {}
-    for name, (start, dtype, shape) in layouts.items():
-        arrays[name] = array_at(file, 8 + length + max(0, start), dtype, shape)
-        if header[name]["data_offsets"] != [abs(start), start + arrays[name].nbytes]:
-            raise BadSample(f"its safetensors header is damaged: {name} doesn't fit its shape")
-    return arrays
+    headers = read_safetensors_header(file)
+    return {name: array_at(file, h.start, h.dtype, h.shape) for name, h in headers.items()}
 
 
 def load_idx(file: IO[bytes]) -> Any:
