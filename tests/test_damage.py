@@ -41,10 +41,9 @@ def with_first_file(manifest, **changes):
     return replace(manifest, files=[replace(manifest.files[0], **changes), *manifest.files[1:]])
 
 
-def with_x(manifest, **changes):
-    return replace(
-        manifest, fields=manifest.fields | {"x": replace(manifest.fields["x"], **changes)}
-    )
+def with_field(manifest, name, **changes):
+    changed = replace(manifest.fields[name], **changes)
+    return replace(manifest, fields=manifest.fields | {name: changed})
 
 
 LIES = {
@@ -53,14 +52,19 @@ LIES = {
     "windows path": lambda m: with_first_file(m, path="C:\\secret"),
     "absurd count": lambda m: replace(with_first_file(m, count=10**15), count=10**15),
     "larger count": lambda m: replace(with_first_file(m, count=31), count=31),
-    "a list as a count": lambda m: replace(m, class_counts={"0": []}),
-    "text as a figure": lambda m: with_x(m, statistics=m.fields["x"].statistics | {"min": "a"}),
+    "a list as a count": lambda m: with_field(m, "y", class_counts={"0": []}),
+    "a negative length": lambda m: with_field(m, "x", shape=(-4, -3)),
+    "numbers as an image": lambda m: with_field(m, "x", kind="image"),
+    "unknown kind": lambda m: with_field(m, "x", kind="hologram"),
+    "text as a figure": lambda m: with_field(
+        m, "x", statistics=m.fields["x"].statistics | {"min": "a"}
+    ),
     "no files": lambda m: replace(m, files=[]),
     "a file twice": lambda m: replace(m, files=m.files * 2),
-    "absurd shape": lambda m: with_x(m, shape=(2**60, 2**60)),
-    "wider dtype": lambda m: with_x(m, dtype="float64"),
-    "text as numbers": lambda m: with_x(m, dtype="str"),
-    "unknown encoding": lambda m: with_x(m, encoding="pickle"),
+    "absurd shape": lambda m: with_field(m, "x", shape=(2**60, 2**60)),
+    "wider dtype": lambda m: with_field(m, "x", dtype="float64"),
+    "text as numbers": lambda m: with_field(m, "x", dtype="str"),
+    "unknown encoding": lambda m: with_field(m, "x", encoding="pickle"),
 }
 
 

@@ -327,7 +327,7 @@ def test_a_crop_has_the_pixels_of_the_whole_jpeg(settings):
 def test_only_the_tiles_of_a_crop_are_decoded():
     write({"0.png": picture(noise(300, 400), "PNG")})
     dataset = OpenDataset(dataconv.convert("src", "out", resize=240, store="jpeg").path)
-    (file,), _ = dataset.pieces("x", np.array([0]))
+    (file,), _ = dataset.views("x", np.array([0]))
     (part,) = excerpts([file], np.array([[240, 320]]), np.array([[40, 70, 100, 150]]))
     assert part.box == [32, 64, 112, 160] and len(part.data) < len(file) / 6
     whole, cut = (np.asarray(Image.open(io.BytesIO(data))) for data in (file, part.data))

@@ -81,10 +81,10 @@ def test_ranks_share_out_the_samples(count, batch_size, world_size, window, shuf
     order = Order(*settings, *divide(count, 4, window, world_size))
     ranks = [rank for rank in range(world_size) if order.samples(rank)]
     streamed = [
-        [n for plan in order.plan(3, rank) for n in plan.positions()[plan.turns()]]
+        [n for plan in order.plan(3, rank) for n in plan.positions()[plan.indices()]]
         for rank in ranks
     ]
-    for shares in (streamed, [order.resident_turns(3, rank) for rank in ranks]):
+    for shares in (streamed, [order.resident_positions(3, rank) for rank in ranks]):
         assert all(len(own) >= order.samples(r) for r, own in zip(ranks, shares, strict=True))
         seen = [n for r, own in zip(ranks, shares, strict=True) for n in own[: order.samples(r)]]
         assert len(set(seen)) == (len(seen) if mode == "drop_last" else count)

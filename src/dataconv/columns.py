@@ -6,16 +6,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from dataconv.dtypes import Array, DType
 
+# How a column's values stand for its samples. These are the manifest's `encoding`.
 RAW = "raw"
-TEXT = "utf-8"
-IMAGE = "image"
-ENCODINGS = (RAW, TEXT, IMAGE)
+UTF8 = "utf-8"
+IMAGE_FILE = "image"
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,15 @@ class Ragged:
     def nbytes(self) -> int:
         return self.values.nbytes + self.offsets.nbytes + self.shapes.nbytes
 
-    def pieces(self) -> list[Array]:
+    def flat_samples(self) -> list[Array]:
         """Each sample's flat values."""
         return [self.values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
     def arrays(self) -> list[Array]:
         shapes = self.shapes.tolist()
-        return [piece.reshape(shape) for piece, shape in zip(self.pieces(), shapes, strict=True)]
+        return [
+            flat.reshape(shape) for flat, shape in zip(self.flat_samples(), shapes, strict=True)
+        ]
 
     def strings(self) -> list[str]:
         data = self.values.tobytes()
@@ -57,6 +59,16 @@ class Ragged:
 
 Column: TypeAlias = Array | Ragged
 Batch: TypeAlias = dict[str, Column]
+
+
+class Rows(Protocol):
+    """Random access to stored samples: an open dataset, or a buffer in memory."""
+
+    def gather(self, name: str, rows: Array) -> Column:
+        """A fresh copy of one field's samples."""
+
+    def views(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+        """Each sample's flat values, read-only and not copied, and the samples' shapes."""
 
 
 def offsets_of(sizes: Array | Sequence[int]) -> Array:
@@ -74,14 +86,14 @@ def from_strings(strings: Sequence[str]) -> Ragged:
     encoded = [string.encode("utf-8", "surrogatepass") for string in strings]
     values = np.frombuffer(b"".join(encoded), np.uint8)
     no_axes = np.empty((len(encoded), 0), np.int64)
-    return Ragged(values, offsets_of([len(string) for string in encoded]), no_axes, TEXT)
+    return Ragged(values, offsets_of([len(string) for string in encoded]), no_axes, UTF8)
 
 
 def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:
     """Encoded images. Until they have been decoded once, they have no shapes."""
     values = np.frombuffer(b"".join(files), np.uint8)
     shapes = np.empty((len(files), 0), np.int64) if shapes is None else shapes
-    return Ragged(values, offsets_of([len(file) for file in files]), shapes, IMAGE)
+    return Ragged(values, offsets_of([len(file) for file in files]), shapes, IMAGE_FILE)
 
 
 def row_keys(path: str, rows: Array) -> Ragged:
@@ -96,7 +108,7 @@ def row_keys(path: str, rows: Array) -> Ragged:
         block[:, len(prefix) :] = numbers[:, None] // 10 ** np.arange(width)[::-1] % 10 + ord("0")
         blocks.append(block.ravel())
     no_axes = np.empty((len(rows), 0), np.int64)
-    return Ragged(np.concatenate(blocks), offsets_of(digits + len(prefix)), no_axes, TEXT)
+    return Ragged(np.concatenate(blocks), offsets_of(digits + len(prefix)), no_axes, UTF8)
 
 
 def from_arrays(arrays: Sequence[Array]) -> Column:

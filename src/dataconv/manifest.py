@@ -1,4 +1,4 @@
-"""manifest.json: what a dataset holds. docs/format.md is the specification."""
+"""manifest.json: writing it, finding it, and checking it. docs/format.md is the specification."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ import math
 import re
 import sys
 import zlib
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any
 
-from dataconv.columns import ENCODINGS, IMAGE, RAW, TEXT
-from dataconv.dtypes import DTYPES, DType
+import msgspec
+
+from dataconv.columns import IMAGE_FILE, RAW, UTF8
+from dataconv.dtypes import DTYPES
 from dataconv.errors import DataconvError
+from dataconv.fields import KEY, KINDS, LABEL, Field, input_of, kind_of, label_of, with_kind
 from dataconv.natural_order import natural_key
 from dataconv.storage.locations import Location, locate
 
@@ -22,83 +26,102 @@ FORMAT_NAMES = ("shards", "memmap", "webdataset")
 MANIFEST = "manifest.json"
 SKIPPED = "skipped.jsonl"
 RESTORE = "Restore it from a copy, or convert the source again with --overwrite."
-
 _UNSIGNED = b'{\n "checksum": "00000000",'
+# The label has these at the top of the manifest; any other field has them in its own entry.
+_LABEL_ENTRIES = ("classes", "class_counts")
 
-_FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,59}")
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Figure = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)] | None
+_FieldName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,59}\Z")]
+# A name in the dataset's own folder, so that no manifest can point outside it.
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Field:
-    """One named part of every sample. `dtype` and `shape` describe it once decoded."""
-
-    dtype: str
-    shape: tuple[int | None, ...]
-    encoding: str = RAW
-    columns: list[str] | None = None
-    categories: dict[str, list[str]] | None = None
-    statistics: dict[str, Any] | None = None
-
-    @property
-    def dense(self) -> bool:
-        return self.encoding == RAW and None not in self.shape
-
-    @property
-    def is_image(self) -> bool:
-        return "channels" in (self.statistics or ())
-
-    @property
-    def stored_dtype(self) -> DType:
-        return DTYPES[self.dtype if self.encoding == RAW else "uint8"]
-
-    @property
-    def fixed_shape(self) -> tuple[int, ...]:
-        return tuple(length or 0 for length in self.shape)
-
-    @property
-    def sample_bytes(self) -> int:
-        """The size of one sample of a dense field."""
-        return math.prod(self.fixed_shape) * self.stored_dtype.itemsize
 
 
 @dataclass(frozen=True)
 class FileEntry:
+    """One data file. `count` is the number of samples in its shard."""
+
     path: str
-    shard: int
-    count: int
-    size: int
+    shard: _Count
+    count: _Count
+    size: _Count
     checksum: str
 
 
 @dataclass(frozen=True)
 class Manifest:
     format: str
-    count: int
-    fields: dict[str, Field]
-    classes: list[str] | None
-    class_counts: dict[str, int] | None
+    count: _Count
+    fields: dict[_FieldName, Field]
     files: list[FileEntry]
-    skipped: int = 0
+    skipped: _Count = 0
     recipe: str = field(default="", compare=False)
+
+    @property
+    def input(self) -> str:
+        return input_of(self.fields)
+
+    @property
+    def label(self) -> str | None:
+        return label_of(self.fields)
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.fields[self.label].classes if self.label else None
+
+    @property
+    def class_counts(self) -> dict[str, int] | None:
+        return self.fields[self.label].class_counts if self.label else None
 
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.files)
 
     def shards(self) -> list[list[FileEntry]]:
+        """The files of each shard, in the order of the samples."""
         shards: dict[int, list[FileEntry]] = {}
         for entry in self.files:
             shards.setdefault(entry.shard, []).append(entry)
         return [shards[number] for number in sorted(shards)]
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        entries = asdict(self)
+        label = {name: entries["fields"].get(LABEL, {}).pop(name, None) for name in _LABEL_ENTRIES}
+        for entry in entries["fields"].values():
+            for name in ("kind", *_LABEL_ENTRIES):
+                if not entry.get(name):
+                    entry.pop(name, None)
+        # The checksum of a reformatted copy depends on this order.
+        first = {name: entries.pop(name) for name in ("format", "count", "fields")}
+        return {"format_version": FORMAT_VERSION, **first, **label, **entries}
 
     def to_bytes(self) -> bytes:
         body = json.dumps(self.to_json(), indent=1, allow_nan=False).encode()[1:] + b"\n"
         return _UNSIGNED.replace(b"00000000", _checksum(body).encode()) + body
+
+
+class _Header(msgspec.Struct):
+    """What every version of the format begins with."""
+
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
+    checksum: str = ""
+
+
+class _Labels(msgspec.Struct):
+    classes: list[str] | None
+    class_counts: dict[str, int] | None
+
+
+class _Statistics(msgspec.Struct):
+    count: _Count
+    missing: _Count
+    infinite: _Count
+    min: _Figure
+    max: _Figure
+    mean: _Figure
+    std: _Figure
+    m2: _Figure
+    channels: list[_Statistics] = []
 
 
 def _checksum(data: bytes) -> str:
@@ -141,28 +164,6 @@ def read_manifest(folder: Location) -> Manifest:
         raise DataconvError(f"{path} can't be read: {error.strerror or error}.") from error
 
 
-def parse_manifest(data: bytes, where: str) -> Manifest:
-    try:
-        entries = _typed(json.loads(data), dict, "the whole")
-        version = _typed(entries["format_version"], int, "format_version")
-        if version > FORMAT_VERSION:
-            raise DataconvError(
-                f"{where}: expected format_version {FORMAT_VERSION} or older, found {version}. "
-                "A newer dataconv wrote this dataset: upgrade dataconv to read it."
-            )
-        _require(version >= 1, f"expected a format_version from 1, found {version}")
-        manifest = _parse(entries)
-        # A copy that was only reformatted, or given further entries, still says the same.
-        is_right = (
-            is_intact(data) or json.loads(manifest.to_bytes())["checksum"] == entries["checksum"]
-        )
-        _require(is_right, "its content does not match its checksum")
-    except (KeyError, ValueError, RecursionError) as error:
-        problem = f"the entry {error} is missing" if isinstance(error, KeyError) else error
-        raise DataconvError(f"{where} is damaged: {problem}. {RESTORE}") from error
-    return manifest
-
-
 def _explain_absence(folder: Location) -> str:
     if splits := dataset_folders(folder):
         choices = ", ".join(repr(path.as_posix()) for path in splits.values())
@@ -177,80 +178,69 @@ def _explain_absence(folder: Location) -> str:
     )
 
 
-def _parse(entries: dict[str, Any]) -> Manifest:
-    fields = _typed(entries["fields"], dict, "fields")
-    manifest = Manifest(
-        _known(entries["format"], FORMAT_NAMES, "format"),
-        _count(entries["count"], "count"),
-        {name: _parse_field(name, _typed(entry, dict, name)) for name, entry in fields.items()},
-        _optional(entries["classes"], list, "classes"),
-        _optional(entries["class_counts"], dict, "class_counts"),
-        [
-            _parse_file(_typed(item, dict, "a file"))
-            for item in _typed(entries["files"], list, "files")
-        ],
-        _count(entries["skipped"], "skipped"),
-        _typed(entries["recipe"], str, "recipe"),
-    )
-    _require({"x", "key"} <= fields.keys(), "expected the fields x and key")
-    _require(len({f.path for f in manifest.files}) == len(manifest.files), "it lists a file twice")
-    _check_names(manifest.classes)
-    for label, count in (manifest.class_counts or {}).items():
-        _count(count, f"the count of the label {int(label)}")
-    total = sum(files[0].count for files in manifest.shards())
-    _require(total == manifest.count > 0, f"count is {manifest.count}, but the files hold {total}")
+def parse_manifest(data: bytes, where: str) -> Manifest:
+    """Check every entry, as a manifest may come from anybody, and give old fields their kinds."""
+    try:
+        # msgspec's own parser refuses the lone surrogates of names that aren't valid Unicode.
+        entries = json.loads(data)
+        header = msgspec.convert(entries, _Header)
+        if header.format_version > FORMAT_VERSION:
+            raise DataconvError(
+                f"{where}: expected format_version {FORMAT_VERSION} or older, found "
+                f"{header.format_version}. A newer dataconv wrote this dataset: upgrade dataconv "
+                "to read it."
+            )
+        as_written = _with_labels(msgspec.convert(entries, Manifest), entries)
+        fields = {name: _upgraded(field) for name, field in as_written.fields.items()}
+        _check(manifest := replace(as_written, fields=fields))
+        # A copy that was only reformatted, or given further entries, still says the same.
+        is_right = (
+            is_intact(data) or json.loads(as_written.to_bytes())["checksum"] == header.checksum
+        )
+        _require(is_right, "its content does not match its checksum")
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
+        raise DataconvError(f"{where} is damaged: {error}. {RESTORE}") from error
     return manifest
 
 
-def _parse_field(name: str, entry: dict[str, Any]) -> Field:
-    _require(bool(_FIELD_NAME.fullmatch(name)), f"{name!r} is no field name")
-    shape = _typed(entry["shape"], list, f"the shape of {name}")
-    _require(len(shape) < 32, f"{name} has {len(shape)} axes")
-    field = Field(
-        _known(entry["dtype"], (*DTYPES, "str"), "dtype"),
-        tuple(length if length is None else _count(length, "a length") for length in shape),
-        _known(entry["encoding"], ENCODINGS, "encoding"),
-        _optional(entry["columns"], list, "columns"),
-        _optional(entry["categories"], dict, "categories"),
-        _optional(entry["statistics"], dict, "statistics"),
+def _with_labels(manifest: Manifest, entries: object) -> Manifest:
+    labels = msgspec.convert(entries, _Labels)
+    if LABEL not in manifest.fields:
+        return manifest
+    label = replace(
+        manifest.fields[LABEL], classes=labels.classes, class_counts=labels.class_counts
     )
-    is_image = field.dtype == "uint8" and len(shape) == 3 and shape[0] in (1, 3)
-    fitting = {
-        RAW: field.dtype != "str",
-        TEXT: field.dtype == "str" and not shape,
-        IMAGE: is_image,
-    }
-    _require(fitting[field.encoding], f"the dtype or shape of {name} doesn't fit its encoding")
-    _require(math.prod(length or 1 for length in shape) < 2**48, f"{name} is absurdly large")
-    for names in (field.columns, *(field.categories or {}).values()):
-        _check_names(names)
-    if field.statistics is not None:
-        channels = _typed(field.statistics.get("channels", []), list, "channels")
-        _require(not field.is_image or len(shape) == 3, f"{name} has channels, but is no image")
-        for figures in (field.statistics, *channels):
-            _check_figures(_typed(figures, dict, "statistics"))
-    return field
+    return replace(manifest, fields=manifest.fields | {LABEL: label})
 
 
-def _check_names(names: Any) -> None:
-    for name in _optional(names, list, "names") or ():
-        _typed(name, str, "a name")
+def _upgraded(field: Field) -> Field:
+    """The first release wrote no kinds. It measured the channels of images, and of nothing else."""
+    return field if field.kind else with_kind(field, "channels" in (field.statistics or ()))
 
 
-def _check_figures(figures: dict[str, Any]) -> None:
-    for name in ("count", "missing", "infinite"):
-        _count(figures[name], name)
-    for name in ("min", "max", "mean", "std", "m2"):
-        value = figures[name]
-        is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
-        _require(value is None or is_number, f"expected {name} to be a number")
-
-
-def _parse_file(entry: dict[str, Any]) -> FileEntry:
-    path = _typed(entry["path"], str, "a path")
-    _require(bool(_FILE_NAME.fullmatch(path)), f"the path {path!r} is no file name in this folder")
-    shard, count, size = (_count(entry[name], name) for name in ("shard", "count", "size"))
-    return FileEntry(path, shard, count, size, _typed(entry["checksum"], str, "a checksum"))
+def _check(manifest: Manifest) -> None:
+    """What the types alone don't say."""
+    _require_known(manifest.format, FORMAT_NAMES, "format")
+    names, files = manifest.fields.keys(), manifest.files
+    _require(KEY in names and len(names) > 1, f"expected the field {KEY} and at least one more")
+    _require(len({file.path for file in files}) == len(files), "it lists a file twice")
+    for path in (file.path for file in files):
+        _require(
+            bool(_FILE_NAME.fullmatch(path)), f"the path {path!r} is no file name in this folder"
+        )
+    total = sum(shard[0].count for shard in manifest.shards())
+    _require(total == manifest.count > 0, f"count is {manifest.count}, but the files hold {total}")
+    for name, own in manifest.fields.items():
+        _require_known(own.kind, KINDS, "kind")
+        _require_known(own.encoding, (RAW, UTF8, IMAGE_FILE), "encoding")
+        _require_known(own.dtype, (*DTYPES, "str"), "dtype")
+        _require(kind_of(own).is_valid, f"{name} has no dtype, shape or encoding of its kind")
+        msgspec.convert(own.shape, Annotated[list[_Count | None], msgspec.Meta(max_length=31)])
+        _require(
+            math.prod(length or 1 for length in own.shape) < 2**48, f"{name} is absurdly large"
+        )
+        msgspec.convert(own.class_counts, dict[int, _Count] | None, str_keys=True)
+        msgspec.convert(own.statistics, _Statistics | None)
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -258,22 +248,6 @@ def _require(condition: bool, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _typed(value: Any, kind: type[T], what: str) -> T:
-    if not isinstance(value, kind):
-        raise ValueError(f"expected {what} to be {kind.__name__}, found {value!r:.40}")
-    return value
-
-
-def _optional(value: Any, kind: type[T], what: str) -> T | None:
-    return None if value is None else _typed(value, kind, what)
-
-
-def _count(value: Any, what: str) -> int:
-    _require(0 <= _typed(value, int, what) < 2**62, f"{what} is {value}")
-    return int(value)
-
-
-def _known(value: Any, known: tuple[str, ...], what: str) -> str:
+def _require_known(value: str, known: Collection[str], what: str) -> None:
     problem = f"expected the {what} to be one of {', '.join(known)}, found {value!r:.40}"
     _require(value in known, f"{problem} (if a newer dataconv wrote it, upgrade)")
-    return str(value)

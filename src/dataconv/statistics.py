@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from dataconv.dtypes import Array, computable
+from dataconv.columns import Column
+from dataconv.dtypes import Array, computable, is_whole
 
 # Small enough for the float64 copy to stay in the processor's cache.
 _CHUNK = 1 << 16
+# With more different values than this, whole numbers are more likely amounts than classes.
+MOST_COUNTED = 100_000
 _POWERS_OF_BYTES = np.arange(256)[:, None] ** np.arange(3)
 
 
@@ -85,6 +90,53 @@ class Moments:
             "missing": self.missing,
             "infinite": self.infinite,
         }
+
+
+@dataclass(frozen=True)
+class FieldStatistics:
+    """What is measured of a field: all its values, each channel of images, and a label's counts."""
+
+    moments: Moments | None = None
+    channels: tuple[Moments, ...] = ()
+    counts: Counter[int] = field(default_factory=Counter)
+
+    @classmethod
+    def from_json(
+        cls, entries: dict[str, Any] | None, counts: dict[str, int] | None
+    ) -> FieldStatistics:
+        return cls(
+            Moments.from_json(entries) if entries else None,
+            tuple(map(Moments.from_json, (entries or {}).get("channels", ()))),
+            Counter({int(label): count for label, count in (counts or {}).items()}),
+        )
+
+    def __add__(self, other: FieldStatistics) -> FieldStatistics:
+        channels = zip_longest(self.channels, other.channels, fillvalue=Moments())
+        return FieldStatistics(
+            other.moments and (self.moments or Moments()) + other.moments,
+            tuple(mine + theirs for mine, theirs in channels),
+            self.counts + other.counts if len(self.counts) <= MOST_COUNTED else self.counts,
+        )
+
+    def to_json(self) -> dict[str, Any] | None:
+        if self.moments is None:
+            return None
+        channels = {"channels": [own.to_json() for own in self.channels]} if self.channels else {}
+        return self.moments.to_json() | channels
+
+    def class_counts(self, samples: int) -> dict[str, int] | None:
+        """The counts by label, if each of so many samples was counted."""
+        if len(self.counts) > MOST_COUNTED or self.counts.total() != samples:
+            return None
+        return {str(label): self.counts[label] for label in sorted(self.counts)}
+
+
+def count_labels(column: Column) -> Counter[int]:
+    """How often each label occurs. It is empty unless each sample is one whole number."""
+    if not isinstance(column, np.ndarray) or column.ndim != 1 or not is_whole(column.dtype):
+        return Counter()
+    labels, counts = np.unique(column, return_counts=True)
+    return Counter(dict(zip(map(int, labels), counts.tolist(), strict=True)))
 
 
 def channel_sums(histogram: list[int]) -> Array:

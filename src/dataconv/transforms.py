@@ -19,8 +19,7 @@ from torch.nn import functional
 from dataconv.codecs.image_edit import centre, square
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
-from dataconv.loading.batch_context import CURRENT
-from dataconv.loading.collate import torch_seeded
+from dataconv.loading.batch_context import CURRENT, torch_seeded
 from dataconv.options import parse_image_size
 
 __all__ = [

@@ -61,8 +61,9 @@ def measure_dataset(result: Result, folder: Path, seconds: float) -> None:
 
 
 def opened(folder: Path) -> ConvertedDataset:
-    x = read_manifest(folder).fields["x"]
-    return open(folder, crop=_CROP if x.is_image and None in x.shape else None)
+    manifest = read_manifest(folder)
+    main = manifest.fields[manifest.input]
+    return open(folder, crop=_CROP if main.is_image and None in main.shape else None)
 
 
 def batch_size(data: Subset[Any] | ConvertedDataset) -> int:

@@ -6,8 +6,9 @@ import json
 import math
 from dataclasses import replace
 
+from dataconv.fields import Field
 from dataconv.formats import FORMATS
-from dataconv.manifest import Field, Manifest
+from dataconv.manifest import Manifest
 from dataconv.storage.locations import Location
 
 _MOST_CLASSES = 1000
@@ -17,7 +18,7 @@ _WIDEST_SPREAD = 10
 
 
 def training_snippet(path: Location, manifest: Manifest) -> str:
-    x, y = manifest.fields["x"], manifest.fields.get("y")
+    x, y = manifest.fields[manifest.input], manifest.fields.get(manifest.label or "")
     dataset_class = FORMATS[manifest.format].dataset_class
     cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"
     if x.is_image and None in x.shape:

@@ -9,9 +9,11 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.cli.snippet import training_snippet
+from dataconv.columns import IMAGE_FILE, UTF8
 from dataconv.converter.run import Report, Trial
 from dataconv.dtypes import computable
-from dataconv.manifest import Field, Manifest
+from dataconv.fields import KEY, Field
+from dataconv.manifest import Manifest
 from dataconv.messages import counted, show_shape, show_size, some
 from dataconv.storage.locations import Location
 
@@ -54,18 +56,19 @@ def class_counts(manifest: Manifest) -> dict[str, int]:
 
 def _describe(manifest: Manifest) -> list[str]:
     width = max(map(len, [*manifest.fields, "channels"]))
-    kinds = {name: _kind(field) for name, field in manifest.fields.items()}
-    kind_width = max(map(len, kinds.values()))
+    types = {name: _type_of(field) for name, field in manifest.fields.items()}
+    type_width = max(map(len, types.values()))
     lines = [
-        f"  {name:{width}}  {kinds[name]:{kind_width}}  {_figures(field)}".rstrip()
+        f"  {name:{width}}  {types[name]:{type_width}}  {_figures(field)}".rstrip()
         for name, field in manifest.fields.items()
     ]
-    if names := manifest.fields["x"].columns:
+    main = manifest.fields[manifest.input]
+    if names := main.columns:
         lines.append(f"  {'columns':{width}}  {some(names, 8)}")
-    for name, categories in islice((manifest.fields["x"].categories or {}).items(), 8):
+    for name, categories in islice((main.categories or {}).items(), 8):
         shown = some((f"{number} = {text}" for number, text in enumerate(categories)), 6)
         lines.append(f"  {'':{width}}  column {name}: {shown}")
-    if channels := (manifest.fields["x"].statistics or {}).get("channels"):
+    if channels := (main.statistics or {}).get("channels"):
         means, stds = (", ".join(f"{c[n] or 0:.4g}" for c in channels) for n in ("mean", "std"))
         lines.append(f"  {'channels':{width}}  mean {means}; std {stds}")
     if counts := class_counts(manifest):
@@ -74,8 +77,8 @@ def _describe(manifest: Manifest) -> list[str]:
     return lines
 
 
-def _kind(field: Field) -> str:
-    encoded = ", encoded" * (field.encoding == columns.IMAGE)
+def _type_of(field: Field) -> str:
+    encoded = ", encoded" * (field.encoding == IMAGE_FILE)
     return f"{field.dtype} {show_shape(field.shape)}{encoded}" if field.shape else field.dtype
 
 
@@ -97,19 +100,19 @@ def _of_trial(report: Report, trial: Trial) -> str:
         f"In the first {counted(manifest.count, 'sample')}:" if about else "Fields:",
         *_describe(manifest),
     ]
-    for row, key in enumerate(columns.strings_of(trial.first["key"])):
+    for row, key in enumerate(columns.strings_of(trial.first[KEY])):
         lines += ["", key]
         for name, column in trial.first.items():
-            if name in manifest.fields and name != "key":
+            if name in manifest.fields and name != KEY:
                 prefix = f"  {name} = "
                 lines.append(prefix + _show(columns.take(column, slice(row, row + 1)), prefix))
     return "\n".join(lines)
 
 
 def _show(one: columns.Column, prefix: str) -> str:
-    if columns.encoding_of(one) == columns.TEXT:
+    if columns.encoding_of(one) == UTF8:
         return repr(columns.strings_of(one)[0])
-    if columns.encoding_of(one) == columns.IMAGE:
+    if columns.encoding_of(one) == IMAGE_FILE:
         return f"an image of shape {show_shape(columns.shapes_of(one)[0].tolist())}"
     values = computable(columns.to_ragged(one).arrays()[0])
     return np.array2string(values, 100, threshold=24, edgeitems=3, prefix=prefix)

@@ -1,4 +1,4 @@
-"""Large arrays whose memory is used again once nobody holds them."""
+"""Decoding and cropping a batch of images on threads, straight into one array."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -17,23 +16,16 @@ from typing import Any
 
 import numpy as np
 import simplejpeg
-from torch.utils.data import get_worker_info
 
 from dataconv.codecs.image import decode_image, jpeg_orientation
 from dataconv.codecs.image_edit import Size, centre, overlap
 from dataconv.codecs.jpeg_crop import Excerpt, excerpts
-from dataconv.columns import IMAGE
 from dataconv.dtypes import Array, DType
 from dataconv.errors import BadSample
-from dataconv.loading.collate import torch_seeded
-from dataconv.manifest import Field
-from dataconv.storage import system
 
 _LEAST_BYTES = 1 << 20
 _SPARES = 4
 
-# How many batches are read side by side, sharing the processors with this thread's.
-BATCHES_AT_ONCE = ContextVar("dataconv batches at once", default=1)
 _MOST_THREADS = 16
 # Less work than this takes no longer than starting a thread, or is mostly Python's.
 _PIXELS_A_THREAD = 400_000
@@ -42,7 +34,10 @@ _PIXELS_A_JOB = 6_000_000
 
 
 class Recycler:
-    """The system zeroes fresh memory, which costs half as much as filling it with crops."""
+    """Hands out large arrays, and reuses their memory once nobody holds them.
+
+    The system zeroes fresh memory, which costs half as much as filling it with crops.
+    """
 
     def __init__(self) -> None:
         self._spares: deque[Array] = deque(maxlen=_SPARES)
@@ -71,80 +66,94 @@ class _Lease:
 
 
 @dataclass(frozen=True)
-class ImageReading:
-    crop: Size | None
-    random_crop: bool
-    fast_decode: bool
-    _spares: Recycler = dataclasses.field(default_factory=Recycler)
+class Crop:
+    """The part of each image to take: the whole if `size` is None, else its centre or any."""
+
+    size: Size | None = None
+    is_random: bool = False
+    fast_decode: bool = False
+
+    def corners(self, sizes: Array, random: np.random.Generator | None) -> Array:
+        """Each crop's top and left. They are negative where an image is too small."""
+        if self.size is None:
+            return np.zeros_like(sizes)
+        if not self.is_random:
+            return centre(sizes, self.size)
+        assert random is not None
+        spare = sizes - self.size
+        return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
+
+
+@dataclass(frozen=True)
+class ImageBatcher:
+    """Makes batches of one field's images. `shape` is (C, H, W), with None where they differ."""
+
+    shape: tuple[int | None, ...]
+    dtype: DType
+    is_encoded: bool
+    crop: Crop
+    _recycler: Recycler = dataclasses.field(default_factory=Recycler)
 
     def read(
-        self, field: Field, pieces: list[Array], shapes: Array, random: np.random.Generator | None
+        self, views: list[Array], shapes: Array, random: np.random.Generator | None, cpus: int
     ) -> Array | list[Array]:
         """The images stacked, or as a list if they differ in size. Raises BadSample."""
         sizes = shapes[:, 1:]
-        size = self.crop or (None if None in field.shape else field.shape[1:])
-        dtype, corners = field.stored_dtype, self._corners(sizes, random)
+        size = self.crop.size or (None if None in self.shape else self.shape[1:])
+        corners = self.crop.corners(sizes, random)
         images: Any = (
-            self._spares.empty((len(pieces), field.shape[0], *size), dtype)
+            self._recycler.empty((len(views), self.shape[0], *size), self.dtype)
             if size
-            else [np.empty(shape, dtype) for shape in shapes.tolist()]
+            else [np.empty(shape, self.dtype) for shape in shapes.tolist()]
         )
-        pixels, count = sizes.prod(axis=1), len(pieces)
-        threads = _thread_count(int(pixels.sum()), count)
+        pixels, count = sizes.prod(axis=1), len(views)
+        threads = _thread_count(int(pixels.sum()), count, cpus)
         # Large jobs spare Python's time, but threads need several each to end together.
         step = max(1, min(_PIXELS_A_JOB // int(pixels.max()), count // (4 * threads - 3)))
         jobs = iter([slice(start, start + step) for start in range(0, count, step)])
-        crops = np.hstack([corners, corners + (size or sizes)])
+        boxes = np.hstack([corners, corners + (size or sizes)])
 
         def cut() -> None:
             for rows in jobs:
-                _cut_out(pieces[rows], sizes[rows], corners[rows], images[rows])
+                _cut_out(views[rows], sizes[rows], corners[rows], images[rows])
 
         def fill() -> None:
             # One spare pixel, since `_planes` reads a little past the last.
-            scratch = np.empty((4 * int(pixels.max()) + 4) * (field.encoding == IMAGE), np.uint8)
+            scratch = np.empty((4 * int(pixels.max()) + 4) * self.is_encoded, np.uint8)
             for rows in jobs:
-                found = self._pixels(field, pieces[rows], shapes[rows], crops[rows], scratch)
-                for target, crop, (image, box) in zip(
-                    images[rows], crops[rows].tolist(), found, strict=True
+                found = self._pixels(views[rows], shapes[rows], boxes[rows], scratch)
+                for target, box, (image, origin) in zip(
+                    images[rows], boxes[rows].tolist(), found, strict=True
                 ):
-                    _copy_crop(image, crop[0] - box[0], crop[1] - box[1], target)
+                    _copy_crop(image, box[0] - origin[0], box[1] - origin[1], target)
 
-        only_cuts = field.encoding != IMAGE and self.crop and (sizes >= self.crop).all()
+        only_cuts = not self.is_encoded and self.crop.size and (sizes >= self.crop.size).all()
         _on_threads(cut if only_cuts else fill, threads)
         return images  # type: ignore[no-any-return]
 
-    def _corners(self, sizes: Array, random: np.random.Generator | None) -> Array:
-        if self.crop is None:
-            return np.zeros_like(sizes)
-        if not self.random_crop:
-            return centre(sizes, self.crop)
-        spare, random = sizes - self.crop, random or torch_seeded()
-        return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
-
     def _pixels(
-        self, field: Field, pieces: list[Array], shapes: Array, crops: Array, scratch: Array
+        self, views: list[Array], shapes: Array, boxes: Array, scratch: Array
     ) -> Iterator[tuple[Array, Sequence[int]]]:
-        """At least each crop, channels first, and its top and left. The next one overwrites it."""
+        """Yield (CHW pixels that cover the box, their origin). The next overwrites `scratch`."""
         all_shapes = shapes.tolist()
-        if field.encoding != IMAGE:
-            return zip(map(np.ndarray.reshape, pieces, all_shapes), repeat((0, 0)))
+        if not self.is_encoded:
+            return zip(map(np.ndarray.reshape, views, all_shapes), repeat((0, 0)))
         # A pixel's exact colour depends on those up to two away.
-        needed = crops if self.fast_decode else crops + np.array([-2, -2, 2, 2])
-        parts = excerpts(pieces, shapes[:, 1:], needed)
-        return map(partial(self._decoded, scratch), pieces, all_shapes, parts)
+        needed = boxes if self.crop.fast_decode else boxes + np.array([-2, -2, 2, 2])
+        parts = excerpts(views, shapes[:, 1:], needed)
+        return map(partial(self._decoded, scratch), views, all_shapes, parts)
 
     def _decoded(
         self, scratch: Array, file: Array, shape: list[int], part: Excerpt
     ) -> tuple[Array, Sequence[int]]:
-        """The low bytes of the values are the pixels."""
+        """Decode one excerpt. Colour may come as uint32, whose low bytes are the pixels."""
         (channels, height, width), (data, box, has_rest) = shape, part
         if file[0] == 0xFF and jpeg_orientation(file.data) in (None, 1):
             colours = "RGBX" if channels == 3 else "GRAY"
             # Slightly flawed files take the way that the conversion took.
             with suppress(ValueError):
                 pixels: Array = simplejpeg.decode_jpeg(
-                    data, colours, self.fast_decode, buffer=scratch, strict=not has_rest
+                    data, colours, self.crop.fast_decode, buffer=scratch, strict=not has_rest
                 )
                 if (size := pixels.shape[:2]) == (box[2] - box[0], box[3] - box[1]):
                     return _planes(scratch, *size) if channels == 3 else pixels[None, ..., 0], box
@@ -154,15 +163,15 @@ class ImageReading:
         return image, (0, 0)
 
 
-def _cut_out(pieces: list[Array], sizes: Array, corners: Array, targets: Array) -> None:
-    """Crops that lie within raw images. NumPy copies faster if a row is one item."""
+def _cut_out(views: list[Array], sizes: Array, corners: Array, targets: Array) -> None:
+    """Copy crops that lie within raw images. NumPy is faster if a row is one item."""
     _, channels, height, width = targets.shape
     row, across = np.dtype(f"V{width * targets.itemsize}"), sizes[:, 1] * targets.itemsize
     starts = corners[:, 0] * across + corners[:, 1] * targets.itemsize
     layouts = np.column_stack([starts, sizes[:, 0] * across, across]).tolist()
     crops = [
-        np.ndarray((channels, height), row, piece, start, strides)
-        for piece, (start, *strides) in zip(pieces, layouts, strict=True)
+        np.ndarray((channels, height), row, view, start, strides)
+        for view, (start, *strides) in zip(views, layouts, strict=True)
     ]
     np.concatenate(crops, out=targets.view(row).reshape(-1, height))
 
@@ -179,15 +188,16 @@ def _copy_crop(image: Array, top: int, left: int, target: Array) -> None:
 
 
 def _planes(rgbx: Array, height: int, width: int) -> Array:
-    """Narrowing these words to bytes is vectorised, and thrice as fast as a transposing copy."""
+    """View RGBX pixels as three planes of uint32, each with its channel in the low byte.
+
+    Narrowing them to bytes is vectorised, and three times as fast as a transposing copy.
+    """
     return np.ndarray((3, height, width), np.uint32, rgbx, strides=(1, 4 * width, 4))
 
 
-def _thread_count(pixels: int, images: int) -> int:
-    worker = get_worker_info()
-    sharers = worker.num_workers if worker else BATCHES_AT_ONCE.get()
+def _thread_count(pixels: int, images: int, cpus: int) -> int:
     wanted = pixels // _PIXELS_A_THREAD if pixels > _SMALL_IMAGE * images else 1
-    return max(1, min(wanted, _MOST_THREADS, system.usable_cpus() // sharers))
+    return max(1, min(wanted, _MOST_THREADS, cpus))
 
 
 def _on_threads(work: Callable[[], None], count: int) -> None:

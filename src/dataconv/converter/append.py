@@ -11,17 +11,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import RAW, TEXT, Batch
+from dataconv.columns import RAW, UTF8, Batch
 from dataconv.converter.classes import Labelling
 from dataconv.converter.pack import finished_batch
 from dataconv.converter.schema import Schema, count_channels, decide_categories
 from dataconv.converter.scratch import ColumnSurvey, Piece, Survey
 from dataconv.dtypes import dtype_name, holds_exactly
 from dataconv.errors import DataconvError, UsageError
+from dataconv.fields import Field
 from dataconv.formats import FORMATS
 from dataconv.formats.base import bytes_of
 from dataconv.formats.open_dataset import OpenDataset
-from dataconv.manifest import Field, Manifest, dataset_folders, read_manifest
+from dataconv.manifest import Manifest, dataset_folders, read_manifest
 from dataconv.messages import Notes, counted, some
 from dataconv.natural_order import natural_key
 from dataconv.options import Options
@@ -112,7 +113,7 @@ class Base:
     def _check(self, name: str, column: ColumnSurvey, options: Options) -> None:
         if (field := self.fields.get(name)) is None:
             raise self._misfit(f"the fields {', '.join(self.fields)}", f"also {name}")
-        if name == "y" and (TEXT in column.encodings or field.dtype == "float32" or column.whole):
+        if name == "y" and (UTF8 in column.encodings or field.dtype == "float32" or column.whole):
             return
         if column.encodings != {field.encoding}:
             raise self._misfit(f"{name} to be {field.encoding}", some(column.encodings))
@@ -122,7 +123,7 @@ class Base:
                 raise self._misfit(f"{name} to be {field.dtype}", dtype_name(dtype), advice)
 
     def _labelling(self, survey: ColumnSurvey, known: list[str] | None, notes: Notes) -> Labelling:
-        are_names, values = TEXT in survey.encodings, survey.distinct or set()
+        are_names, values = UTF8 in survey.encodings, survey.distinct or set()
         if not self.classes:
             if are_names:
                 raise self._misfit("numbers as labels", "names", "Give --label-dtype int64")
@@ -225,6 +226,6 @@ def _digests(batch: Batch, names: list[str]) -> Iterator[tuple[str, bytes]]:
     """Each sample's key, and a digest of all its fields."""
     ragged = [columns.to_ragged(batch[name]) for name in names]
     shapes = np.hstack([column.shapes for column in ragged])
-    pieces = zip(shapes, *(column.pieces() for column in ragged), strict=True)
+    pieces = zip(shapes, *(column.flat_samples() for column in ragged), strict=True)
     for key, own in zip(columns.strings_of(batch["key"]), pieces, strict=True):
         yield key, hashlib.blake2b(b"".join(map(bytes_of, own)), digest_size=16).digest()

@@ -10,7 +10,7 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.text import decode_text
-from dataconv.columns import TEXT, Column
+from dataconv.columns import UTF8, Column
 from dataconv.converter.scratch import MOST_CLASSES, ColumnSurvey
 from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample, DataconvError, UsageError
@@ -19,9 +19,6 @@ from dataconv.messages import Notes, counted, some
 from dataconv.natural_order import natural_key
 from dataconv.options import Options
 from dataconv.storage.locations import locate
-
-# Beyond this, whole numbers are more likely amounts than classes.
-MOST_COUNTED = 100_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ def decide_labels(
 ) -> Labelling:
     given = read_classes(options.classes) if options.classes else None
     asked = None if options.label_dtype == "str" else options.label_dtype
-    if TEXT in survey.encodings:
+    if UTF8 in survey.encodings:
         if survey.distinct is None:
             raise DataconvError(
                 f"Expected at most {MOST_CLASSES:,} different names as labels, found more. "
@@ -102,7 +99,7 @@ def _point_out_twins(classes: list[str], notes: Notes) -> None:
 
 
 def renumber(column: Column, numbers: dict[Any, int]) -> Array:
-    if columns.encoding_of(column) == TEXT:
+    if columns.encoding_of(column) == UTF8:
         return np.array([numbers[name] for name in columns.strings_of(column)], np.int64)
     values, places = np.unique(computable(columns.values_of(column)).ravel(), return_inverse=True)
     return np.array([numbers[value] for value in values.tolist()], np.int64)[places]

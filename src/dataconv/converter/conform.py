@@ -21,7 +21,7 @@ from dataconv.codecs.image_edit import (
     resized_size,
     square,
 )
-from dataconv.columns import IMAGE, RAW, Batch, Column, Ragged
+from dataconv.columns import IMAGE_FILE, RAW, Batch, Column, Ragged
 from dataconv.dtypes import DTYPES, Array, DType, cast, computable, dtype_name
 from dataconv.errors import BadSample, UsageError
 from dataconv.messages import show_shape
@@ -39,7 +39,7 @@ def conform(batch: Batch, reader: Reader) -> Iterator[Found]:
     options = reader.options
     store = reader.store or options.store_for_arrays
     steps = [lambda batch: _cast_and_reshape(batch, options)]
-    if columns.encoding_of(batch["x"]) == IMAGE:
+    if columns.encoding_of(batch["x"]) == IMAGE_FILE:
         steps.insert(0, lambda batch: store_images(batch, options, store))
     elif options.changes_images:
         steps.append(lambda batch: store_images(batch, options, store))
@@ -111,7 +111,7 @@ class _Stored(NamedTuple):
 def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
     """The batch with `x` as it is stored: channels first, or as JPEG and PNG files."""
     x = columns.to_ragged(batch["x"])
-    if x.encoding != IMAGE and (
+    if x.encoding != IMAGE_FILE and (
         x.shapes.shape[1] != 3 or not np.isin(x.shapes[:, 0], (1, 3)).all()
     ):
         raise UsageError(
@@ -121,10 +121,10 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
     keys = columns.strings_of(batch["key"])
     done: list[_Stored] = []
     size = 0
-    for row, item in enumerate(x.pieces() if x.encoding == IMAGE else x.arrays()):
+    for row, item in enumerate(x.flat_samples() if x.encoding == IMAGE_FILE else x.arrays()):
         remarks: set[str] = set()
         try:
-            data = item.tobytes() if x.encoding == IMAGE else None
+            data = item.tobytes() if x.encoding == IMAGE_FILE else None
             pixels = item.transpose(1, 2, 0) if data is None else decode_image(data, remarks)
             edited = _edit(pixels, options, remarks)
             stored = _encode(
@@ -202,16 +202,3 @@ def _image_batch(batch: Batch, done: list[_Stored]) -> Batch:
         x = columns.from_files(files, np.array(shapes))
         result[SUMS] = np.array(values)
     return {"x": x, **result}
-
-
-def in_colour(x: Column) -> Column:
-    """Gray images with three equal channels. Encoded ones get them when they are decoded."""
-    if not isinstance(x, columns.Ragged):
-        return x if x.shape[1] == 3 else x.repeat(3, axis=1)
-    if x.encoding == IMAGE:
-        shapes = x.shapes.copy()
-        shapes[:, 0] = 3
-        return columns.Ragged(x.values, x.offsets, shapes, IMAGE)
-    if (x.shapes[:, 0] == 3).all():
-        return x
-    return columns.from_arrays([a if len(a) == 3 else a.repeat(3, axis=0) for a in x.arrays()])

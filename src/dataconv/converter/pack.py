@@ -14,18 +14,18 @@ from pathlib import Path
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import IMAGE, RAW, Batch, Ragged
-from dataconv.converter.classes import MOST_COUNTED
+from dataconv.columns import IMAGE_FILE, RAW, Batch, Ragged
 from dataconv.converter.conform import SUMS
 from dataconv.converter.schema import Schema
 from dataconv.converter.scratch import Piece, load_batch
 from dataconv.converter.workspace import UNDER_WAY
 from dataconv.dtypes import is_whole
 from dataconv.errors import DataconvError
+from dataconv.fields import Field
 from dataconv.formats import FORMATS
 from dataconv.formats.base import Shard
-from dataconv.manifest import Field, FileEntry, Manifest, file_checksum
-from dataconv.statistics import Moments
+from dataconv.manifest import FileEntry, Manifest, file_checksum
+from dataconv.statistics import MOST_COUNTED, Moments
 from dataconv.storage import system
 from dataconv.storage.locations import Location, place
 from dataconv.tasks import run_in_order
@@ -193,7 +193,11 @@ class Packed:
         counts = None
         if len(self.label_counts) <= MOST_COUNTED and self.label_counts.total() == count:
             counts = {str(label): self.label_counts[label] for label in sorted(self.label_counts)}
-        return Manifest(format, count, fields | measured, classes, counts, self.files)
+        if "y" in fields:
+            measured["y"] = replace(
+                measured.get("y", fields["y"]), classes=classes, class_counts=counts
+            )
+        return Manifest(format, count, fields | measured, self.files)
 
 
 def measure(batch: Batch, schema: Schema) -> Packed:
@@ -214,7 +218,7 @@ def _channels(batch: Batch, schema: Schema) -> list[Moments]:
     x, channels = batch["x"], range(schema.fields["x"].fixed_shape[0])
     if not isinstance(x, Ragged):
         return [Moments.of(x[:, channel]) for channel in channels]
-    if x.encoding == IMAGE:
+    if x.encoding == IMAGE_FILE:
         return [Moments.of_sums(columns.values_of(batch[SUMS])[:, n]) for n in channels]
     images = x.arrays()
     return [Moments.of(np.concatenate([image[n].ravel() for image in images])) for n in channels]

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import RAW, TEXT, Batch, Column
+from dataconv.columns import RAW, UTF8, Batch, Column
 from dataconv.converter.classes import Labelling, decide_labels, renumber
-from dataconv.converter.conform import SUMS, bad_samples, in_colour
+from dataconv.converter.conform import SUMS, bad_samples
 from dataconv.converter.scratch import MOST_CLASSES, ColumnSurvey, Piece, Shape, Survey, load_batch
 from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name
 from dataconv.errors import BadSample, DataconvError
-from dataconv.manifest import Field
+from dataconv.fields import DoesNotFit, Field, kind_of, with_kind
 from dataconv.messages import Notes, counted, show_shape
 from dataconv.natural_order import natural_key
 from dataconv.options import Options
@@ -49,25 +49,17 @@ class Schema:
         column, field = batch[name], self.fields[name]
         if name == "y" and self.label_numbers is not None:
             column = renumber(column, self.label_numbers)
-        if name == "x" and self.has_images and field.shape[0] == 3:
-            column = in_colour(column)
-        if field.encoding != RAW:
-            return column
-        before = columns.values_of(column)
-        values, damaged = cast(before, field.stored_dtype)
-        if damaged is not None:
-            place = int(damaged.argmax())
-            row = columns.offsets_of(columns.sizes_of(column)).searchsorted(place, "right") - 1
+        try:
+            column = kind_of(field).store(column)
+        except DoesNotFit as misfit:
+            row, value = misfit.args
             raise DataconvError(
                 f"{columns.strings_of(batch['key'])[row]}: expected {name} to fit {field.dtype}, "
-                f"found {computable(before).flat[place]}. Give a wider "
-                f"{'--label-dtype' if name == 'y' else '--dtype'}."
-            )
+                f"found {value}. Give a wider {'--label-dtype' if name == 'y' else '--dtype'}."
+            ) from None
         if name == "x" and self.categories:
-            values = with_categories(values, batch, self.categories)
-        if field.dense:
-            return values.reshape(len(column), *field.fixed_shape)
-        return columns.to_ragged(columns.with_values(column, values))
+            return with_categories(columns.values_of(column), batch, self.categories)
+        return column
 
 
 def decide_schema(
@@ -82,11 +74,11 @@ def decide_schema(
                 "Make them alike in the source."
             )
         (encoding,) = column.encodings
-        dtype = "str" if encoding == TEXT else None
+        dtype = "str" if encoding == UTF8 else None
         if name == "y":
             labelling = _labelling(column, shape, reader, options, notes)
             dtype = labelling.dtype
-            if encoding == TEXT or shape == (1,):
+            if encoding == UTF8 or shape == (1,):
                 encoding, shape = RAW, ()
         if name == "x" and is_images(reader, options):
             shape = (count_channels(column, options, notes), *shape[1:])
@@ -101,6 +93,9 @@ def decide_schema(
     )
     has_images = len(x.shape) == 3 and x.shape[0] in (1, 3)
     has_images = has_images and (x.dtype == "uint8" or is_images(reader, options))
+    if "y" in fields:
+        fields["y"] = replace(fields["y"], classes=labelling.classes)
+    fields = {name: with_kind(own, name == "x" and has_images) for name, own in fields.items()}
     if not reader.fields or options.changes_images:
         _give_hints(fields, survey["x"], has_images, options, notes)
     return Schema(fields, labelling.classes, labelling.numbers, categories, has_images)

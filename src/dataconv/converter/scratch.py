@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import TEXT, Batch, Column, Ragged
+from dataconv.columns import UTF8, Batch, Column, Ragged
 from dataconv.dtypes import DType, computable
 from dataconv.readers.base import CATEGORY
 from dataconv.storage.locations import Location, Url, write_whole
@@ -64,7 +64,7 @@ class ColumnSurvey:
         """The values of a label are noted too, and so are a category's."""
         survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
         survey.whole, survey.distinct = False, None
-        if is_label and TEXT in survey.encodings:
+        if is_label and UTF8 in survey.encodings:
             survey.distinct = set(columns.strings_of(column))
         elif is_label and all(shape in ((), (1,)) for shape in survey.shapes):
             values = np.unique(computable(columns.values_of(column)))

@@ -11,10 +11,11 @@ from typing import IO, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from dataconv.codecs.headers import ArrayHeader
-from dataconv.columns import RAW, Batch, Column, Ragged
+from dataconv.columns import RAW, Batch, Ragged
 from dataconv.dtypes import DTYPES, Array, DType, dtype_name
 from dataconv.errors import BadSample
-from dataconv.manifest import Field, FileEntry
+from dataconv.fields import Field
+from dataconv.manifest import FileEntry
 from dataconv.messages import show_shape
 from dataconv.storage.locations import RangedFile
 
@@ -55,8 +56,8 @@ class Placement:
     shapes: Array | None = None
 
     @property
-    def is_shared(self) -> bool:
-        """Whether it is a whole file in which the fields take turns. Others follow a header."""
+    def is_interleaved(self) -> bool:
+        """True for tars, which store a sample's fields together. Others begin with a header."""
         return self.start == 0
 
     def spans(self, rows: slice = slice(None)) -> tuple[Array, Array]:
@@ -80,16 +81,6 @@ class Placement:
                 return False
         needed = self.shapes.prod(axis=1, dtype=np.float64) * field.stored_dtype.itemsize
         return field.encoding != RAW or bool((sizes * self.unit == needed).all())
-
-
-class Rows(Protocol):
-    """Samples by their numbers: an open dataset, or a part of it in memory."""
-
-    def gather(self, name: str, rows: Array) -> Column:
-        """A fresh copy of one field's samples."""
-
-    def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
-        """Each sample's flat values, not copied, and the samples' shapes."""
 
 
 class Format(Protocol):

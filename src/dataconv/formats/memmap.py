@@ -10,6 +10,7 @@ from typing import IO
 from dataconv.codecs.headers import npy_header, read_npy_header
 from dataconv.columns import Batch
 from dataconv.dtypes import DType
+from dataconv.fields import Field
 from dataconv.formats.base import (
     LayoutError,
     Placement,
@@ -21,7 +22,7 @@ from dataconv.formats.base import (
     parse_header,
     place_flat,
 )
-from dataconv.manifest import Field, FileEntry
+from dataconv.manifest import FileEntry
 
 
 class Memmap:

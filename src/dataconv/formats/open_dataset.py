@@ -12,10 +12,11 @@ import numpy as np
 from dataconv.columns import Batch, Column, Ragged, concatenate, join_spans, offsets_of, runs_in
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError
+from dataconv.fields import Field
 from dataconv.formats import FORMATS
 from dataconv.formats.access import Access, MappedFiles, access_to
 from dataconv.formats.base import LayoutError, Placement, ReadRange
-from dataconv.manifest import RESTORE, Field, FileEntry, Manifest, read_manifest
+from dataconv.manifest import RESTORE, FileEntry, Manifest, read_manifest
 from dataconv.storage.locations import Location
 
 # A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
@@ -59,10 +60,10 @@ class OpenDataset:
         except IndexError:
             raise self._outside(rows) from None
 
-    def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+    def views(self, name: str, rows: Array) -> tuple[list[Array], Array]:
         """Each sample's flat values, read-only and not copied, and the samples' shapes."""
         try:
-            return self._field(name).pieces(rows)
+            return self._field(name).views(rows)
         except IndexError:
             raise self._outside(rows) from None
 
@@ -116,9 +117,9 @@ class OpenDataset:
         shapes = self._field(name).shapes[rows]
         return Ragged(np.empty(offsets[-1], dtype), offsets, shapes, field.encoding)
 
-    def is_apart(self, name: str) -> bool:
+    def is_separate(self, name: str) -> bool:
         """Whether a field can be read without reading through the others."""
-        return not self.placements[0][name].is_shared
+        return not self.placements[0][name].is_interleaved
 
     def bytes_on_disk(self, names: Sequence[str]) -> float:
         """How many bytes reading these fields takes for an average sample."""
@@ -176,7 +177,7 @@ class FieldIndex:
         offsets = offsets_of(sizes // self._dtype.itemsize)
         return Ragged(values, offsets, self.shapes[rows], self._field.encoding)
 
-    def pieces(self, rows: Array) -> tuple[list[Array], Array]:
+    def views(self, rows: Array) -> tuple[list[Array], Array]:
         if self._shape is not None:
             sizes, shapes = np.full(len(rows), self._size), np.tile(self._shape, (len(rows), 1))
         else:

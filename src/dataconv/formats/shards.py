@@ -13,6 +13,7 @@ import safetensors
 from dataconv.codecs.headers import read_safetensors_header
 from dataconv.columns import Batch
 from dataconv.dtypes import Array, dtype_name
+from dataconv.fields import Field
 from dataconv.formats.base import (
     LayoutError,
     Placement,
@@ -23,7 +24,7 @@ from dataconv.formats.base import (
     parse_header,
     place_flat,
 )
-from dataconv.manifest import Field, FileEntry
+from dataconv.manifest import FileEntry
 
 
 class Shards:

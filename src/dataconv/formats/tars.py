@@ -16,8 +16,9 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.headers import npy_header
-from dataconv.columns import IMAGE, TEXT, Batch, Column, Ragged, runs_in
+from dataconv.columns import IMAGE_FILE, UTF8, Batch, Column, Ragged, runs_in
 from dataconv.dtypes import Array
+from dataconv.fields import KEY, LABEL, Field
 from dataconv.formats.base import (
     LayoutError,
     Placement,
@@ -28,7 +29,7 @@ from dataconv.formats.base import (
     place_flat,
 )
 from dataconv.formats.shards import tensor_finder, write_safetensors
-from dataconv.manifest import Field, FileEntry
+from dataconv.manifest import FileEntry
 
 _BLOCK = tarfile.BLOCKSIZE
 _KEY_DIGITS = 10
@@ -83,12 +84,12 @@ def _overhead(field: Field) -> int:
 
 def _is_class_number(name: str, field: Field) -> bool:
     """Such a label is text in the tar, as WebDataset users expect."""
-    return name == "y" and field.dtype == "int64" and field.shape == ()
+    return name == LABEL and field.dtype == "int64" and field.shape == ()
 
 
 def _is_copied(name: str, field: Field) -> bool:
     """The index has these fields too, so that they can be read without the whole tar."""
-    return name == "key" or _is_class_number(name, field)
+    return name == KEY or _is_class_number(name, field)
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,9 @@ class _Members:
 
     @classmethod
     def of(cls, name: str, field: Field, column: Column) -> _Members:
-        if field.encoding == TEXT:
+        if field.encoding == UTF8:
             return cls(f"{name}.txt", None, column)
-        if field.encoding == IMAGE:
+        if field.encoding == IMAGE_FILE:
             files = columns.to_ragged(column)
             is_jpeg = files.values[files.offsets[:-1]] == 0xFF
             return cls(np.where(is_jpeg, f"{name}.jpg", f"{name}.png"), None, column)

@@ -1,4 +1,4 @@
-"""From stretches of samples in memory to batches on the device."""
+"""From runs of samples in memory to batches on the device."""
 
 from __future__ import annotations
 
@@ -12,16 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 
 from dataconv import columns
-from dataconv.codecs.image_batch import BATCHES_AT_ONCE
 from dataconv.dtypes import Array
-from dataconv.loading.buffer import Window
+from dataconv.loading.buffer import Buffer, Run
 from dataconv.loading.collate import to_tensor
-from dataconv.loading.dataset import ConvertedDataset
-from dataconv.loading.device import Transfer
-from dataconv.loading.feed import Stretch
+from dataconv.loading.device import DeviceTransfer
+from dataconv.loading.protocol import Description, Loadable
 from dataconv.loading.threads import ahead
 from dataconv.tasks import run_in_order
 
@@ -29,44 +26,46 @@ from dataconv.tasks import run_in_order
 _CHUNK_BYTES = 1 << 19
 _DEVICE_CHUNK_BYTES = 1 << 23
 _BATCHES_AHEAD = 2
+# While one batch of images holds the GIL, the other keeps the processors busy.
+_AT_ONCE = 2
 
-Stretches = Callable[[threading.Event], Generator[Stretch]]
+RunMaker = Callable[[threading.Event], Generator[Run]]
 
 
 @dataclass(frozen=True)
-class Batching:
-    """`seed` is the Loader's seed, the epoch and the rank. `first` is the first batch's number."""
+class BatchMaker:
+    """Makes one epoch's batches, from number `first`. `seed` is (Loader's seed, epoch, rank)."""
 
-    data: ConvertedDataset
+    data: Loadable
+    about: Description
     batch_size: int
     sample_bytes: int
     device: torch.device
     seed: tuple[int, ...]
     first: int
 
-    def batches(self, stretches: Stretches) -> Iterator[Any]:
+    def batches(self, runs: RunMaker) -> Iterator[Any]:
         on_cpu, batch_bytes = self.device.type == "cpu", self.batch_size * self.sample_bytes
         count = 1
-        if self.data._is_plain():
+        if self.about.is_plain:
             count = max(1, (_CHUNK_BYTES if on_cpu else _DEVICE_CHUNK_BYTES) // batch_bytes)
-        transfer = Transfer(self.device)
+        transfer = DeviceTransfer(self.device)
 
         def chunks(stop: threading.Event) -> Generator[tuple[Any, Any]]:
             number, step = self.first, count * self.batch_size
-            # While one batch of images is in Python's hands, the other keeps the processors busy.
-            threads = ThreadPoolExecutor(2, "dataconv-decode", BATCHES_AT_ONCE.set, (2,))
-            with closing(stretches(stop)) as made, threads:
-                for stretch in made:
-                    starts = range(0, len(stretch.turns), step)
+            threads = ThreadPoolExecutor(_AT_ONCE, "dataconv-decode")
+            with closing(runs(stop)) as made, threads:
+                for run in made:
+                    starts = range(0, len(run.indices), step)
                     jobs = enumerate((slice(start, start + step) for start in starts), number)
-                    used = threads if self.data._only_decodes() else None
-                    with closing(run_in_order(used, partial(self._make, stretch), jobs, 4)) as done:
+                    used = threads if self.about.is_parallel else None
+                    with closing(run_in_order(used, partial(self._make, run), jobs, 4)) as done:
                         yield from map(transfer.send, done)
                     number += len(starts)
-                    del stretch, done
+                    del run, done
 
         # Handing a batch from thread to thread would cost more than gathering a small one.
-        is_light = on_cpu and self.data._is_plain() and batch_bytes <= 4 * _CHUNK_BYTES
+        is_light = on_cpu and self.about.is_plain and batch_bytes <= 4 * _CHUNK_BYTES
         source = chunks(threading.Event()) if is_light else ahead(chunks, _BATCHES_AHEAD)
         try:
             for sent in source:
@@ -76,26 +75,25 @@ class Batching:
             sent = chunk = None  # type: ignore[assignment]
             source.close()  # type: ignore[attr-defined]
 
-    def _make(self, stretch: Stretch, job: tuple[int, slice]) -> Any:
-        data, number, turns = self.data, job[0], stretch.turns[job[1]]
-        if data._overrides_getitem():
-            return default_collate([data[row] for row in stretch.rows[turns].tolist()])
-        random = np.random.default_rng((*self.seed, number, 0)) if data._is_random() else None
-        return data._batch(stretch.window, turns, random)
+    def _make(self, run: Run, job: tuple[int, slice]) -> Any:
+        number, places = job
+        random = np.random.default_rng((*self.seed, number, 0)) if self.about.is_random else None
+        at_once = _AT_ONCE if self.about.is_parallel else 1
+        return self.data.batch(Run(run.buffer, run.indices[places], run.rows), random, at_once)
 
     def _split(self, chunk: tuple[torch.Tensor, ...]) -> Iterator[tuple[torch.Tensor, ...]]:
         # Unlike those of split, these views can be changed in place without upsetting autograd.
         return zip(*[tensor.unsafe_split(self.batch_size) for tensor in chunk], strict=True)
 
-    def upload(self, window: Window) -> list[torch.Tensor]:
-        arrays = (columns.values_of(window.columns[name]) for name in self.data.fields)
+    def upload(self, buffer: Buffer) -> list[torch.Tensor]:
+        arrays = (columns.values_of(buffer.columns[name]) for name in self.about.fields)
         return [to_tensor(array).to(self.device) for array in arrays]
 
-    def batches_on_device(self, tensors: list[torch.Tensor], turns: Array) -> Iterator[Any]:
-        step = (
-            max(1, _DEVICE_CHUNK_BYTES // (self.batch_size * self.sample_bytes)) * self.batch_size
-        )
-        fields = self.data.fields
-        for rows in torch.from_numpy(turns).to(self.device).split(step):  # type: ignore[no-untyped-call]
+    def batches_on_device(self, tensors: list[torch.Tensor], indices: Array) -> Iterator[Any]:
+        """Batches from the tensors that `upload` gave."""
+        count = max(1, _DEVICE_CHUNK_BYTES // (self.batch_size * self.sample_bytes))
+        dtypes = [self.about.dtypes.get(name) for name in self.about.fields]
+        for rows in torch.from_numpy(indices).to(self.device).split(count * self.batch_size):  # type: ignore[no-untyped-call]
             gathered = (tensor.index_select(0, rows) for tensor in tensors)
-            yield from self._split(tuple(map(self.data._cast, fields, gathered)))
+            pairs = zip(gathered, dtypes, strict=True)
+            yield from self._split(tuple(tensor.to(dtype=dtype) for tensor, dtype in pairs))

@@ -1,4 +1,4 @@
-"""Reading some of a dataset's samples into memory, in the order in which they lie on the disk."""
+"""Samples in memory, and reading them there in the order in which they lie on the disk."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from dataconv import columns
 from dataconv.columns import Batch, Column, Ragged
 from dataconv.dtypes import Array
 from dataconv.formats.open_dataset import OpenDataset
+from dataconv.loading.threads import Stopped
 from dataconv.tasks import run_in_order
 
 # Reading through a smaller gap costs a hard disk less than a seek.
@@ -22,13 +23,9 @@ _GAP_BYTES = 1_000_000
 _LARGEST_READ = 12_000_000
 
 
-class Stopped(Exception):
-    """Nobody wants the result any more."""
-
-
 @dataclass(frozen=True)
-class Window:
-    """Samples in memory, which are asked for by their places in it."""
+class Buffer:
+    """Stored samples in memory, not yet decoded."""
 
     columns: Batch
 
@@ -36,7 +33,7 @@ class Window:
         column = self.columns[name]
         return columns.take(column, rows) if isinstance(column, Ragged) else column.take(rows, 0)
 
-    def pieces(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+    def views(self, name: str, rows: Array) -> tuple[list[Array], Array]:
         column = self.columns[name]
         if not isinstance(column, Ragged):
             shapes = np.tile(column.shape[1:], (len(rows), 1))
@@ -44,19 +41,34 @@ class Window:
         bounds = zip(column.offsets[rows].tolist(), column.offsets[rows + 1].tolist(), strict=True)
         return [column.values[start:stop] for start, stop in bounds], column.shapes[rows]
 
-    def part(self, rows: Array) -> Window:
-        return Window({name: self.gather(name, rows) for name in self.columns})
 
-    def joined(self, other: Window) -> Window:
-        return Window(
-            {n: columns.concatenate([c, other.columns[n]]) for n, c in self.columns.items()}
-        )
+@dataclass(frozen=True)
+class Run:
+    """Samples to yield in order. `indices` index the buffer; `rows` maps those to dataset rows."""
+
+    buffer: Buffer
+    indices: Array
+    rows: Array
+
+    def copied(self, indices: Array) -> Run:
+        """A run of some samples with a buffer of its own, so that the large one can be freed."""
+        own = {name: self.buffer.gather(name, indices) for name in self.buffer.columns}
+        return Run(Buffer(own), np.arange(len(indices)), self.rows[indices])
+
+    def joined(self, other: Run) -> Run:
+        """Two copied runs as one."""
+        both = {
+            name: columns.concatenate([column, other.buffer.columns[name]])
+            for name, column in self.buffer.columns.items()
+        }
+        rows = np.concatenate([self.rows, other.rows])
+        return Run(Buffer(both), np.arange(len(rows)), rows)
 
 
-def read_window(
+def read_rows(
     opened: OpenDataset, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
 ) -> Batch:
-    """The samples at rising `rows`. Reads that are under way take about `spare_bytes`."""
+    """Read the samples at sorted `rows`, with about `spare_bytes` of reads under way."""
     batch = {name: opened.allocate(name, rows) for name in names}
     if not names or not len(rows):
         return batch
@@ -93,7 +105,7 @@ def read_window(
 
 
 def _reads(rows: Array, row_bytes: float, largest: int) -> Iterator[tuple[int, int]]:
-    """The bounds, as places in `rows`, of the samples that each read fetches."""
+    """Yield the (start, stop) in `rows` of each read, splitting at gaps and at `largest` bytes."""
     gaps = np.flatnonzero(np.diff(rows) > 1 + min(_GAP_BYTES, largest // 8) / row_bytes) + 1
     for first, last in pairwise([0, *gaps.tolist(), len(rows)]):
         low, high = rows[first], rows[last - 1] + 1

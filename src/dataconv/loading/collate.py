@@ -1,7 +1,8 @@
-"""Handing the DataLoader a finished batch, while a user's collate_fn still sees a list.
+"""Tensors and batches: from NumPy, padded, and through the DataLoader's collation.
 
-Whatever `__getitems__` returns goes to `collate_fn`. The default one looks at the type of the
-first sample, so a sample type of our own leads it back here.
+Whatever `__getitems__` returns goes to `collate_fn`, and a user's own must see a list of samples.
+The default one dispatches on the type of the first sample, so our own `Sample` type leads it back
+here, where a finished batch passes through untouched.
 """
 
 from __future__ import annotations
@@ -91,9 +92,11 @@ def to_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def torch_seeded() -> np.random.Generator:
-    """Random numbers that follow torch's seed, which a DataLoader sets anew in each worker."""
-    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+def to_tensors(values: Array | list[Any], dtype: torch.dtype | None) -> Any:
+    """What a kind has decoded, with tensors in place of arrays."""
+    if isinstance(values, list):
+        return [value if isinstance(value, str) else to_tensors(value, dtype) for value in values]
+    return to_tensor(values) if dtype is None else to_tensor(values).to(dtype)
 
 
 def pad(samples: Sequence[torch.Tensor], value: float) -> torch.Tensor:

@@ -5,48 +5,43 @@ from __future__ import annotations
 import operator
 import os
 import struct
+import threading
+import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from dataconv.codecs.image import to_pil
-from dataconv.codecs.image_batch import ImageReading
+from dataconv.codecs.image_batch import Crop
 from dataconv.codecs.image_edit import square
-from dataconv.columns import IMAGE, TEXT, Ragged
+from dataconv.columns import Batch, Rows
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
+from dataconv.fields import Field, kind_of
 from dataconv.formats import FORMATS
-from dataconv.formats.base import Rows
 from dataconv.formats.open_dataset import OpenDataset
-from dataconv.loading.collate import FinishedBatch, Sample, collate_samples, to_tensor
-from dataconv.manifest import Field, read_manifest
+from dataconv.loading.batch_context import torch_seeded
+from dataconv.loading.buffer import Run, read_rows
+from dataconv.loading.collate import FinishedBatch, Sample, collate_samples, to_tensors
+from dataconv.loading.protocol import Description
+from dataconv.manifest import Manifest, read_manifest
 from dataconv.messages import counted, show_shape
 from dataconv.options import parse_image_size
+from dataconv.storage import system
 from dataconv.storage.locations import locate
 
 LENGTH = "_length"
-
-Random: TypeAlias = np.random.Generator | None
 
 
 class ConvertedDataset(Dataset[tuple[Any, ...]]):
     """The samples of a converted dataset, as tuples of tensors.
 
-    Args:
-        path: the folder or URL that `dataconv convert` wrote.
-        fields: what a sample holds, in order. By default `x`, and `y` if there are labels.
-            `key` is the sample's source file, and `x_length` the length of a ragged `x`.
-        dtype: what `x` is cast to on reading.
-        transform: a function of one sample's `x`.
-        target_transform: a function of one sample's `y`.
-        pad_value: what fills a batch of ragged samples.
-        crop: the size, or (height, width), of the centre that is taken from each image.
-        random_crop: take the crop from a random place instead.
-        fast_decode: decode JPEGs faster, which changes pixels a little.
-        pil: give `x` as a PIL image, for transforms that expect one.
+    `dataconv.open` explains the arguments.
     """
 
     format: ClassVar[str]
@@ -74,31 +69,43 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             )
         if dtype is not None and not isinstance(dtype, torch.dtype):
             raise UsageError(f"dtype: expected one like torch.float32, found {dtype!r}.")
-        self.classes = manifest.classes
-        self.dtype = dtype
-        self.transform = transform
-        self.target_transform = target_transform
-        self.pad_value = pad_value
-        self._fields = _choose_fields(fields, manifest.fields, str(path))
-        self._origins = [_origin(name, manifest.fields) for name in self._fields]
-        self._stored = {name: manifest.fields[name] for name in self._origins}
-        self._ragged = {name for name, field in self._stored.items() if None in field.shape}
-        x = manifest.fields["x"]
-        if (crop or random_crop or pil) and not x.is_image:
+        self._input, self._label = manifest.input, manifest.label
+        self._fields = _choose_fields(fields, manifest, str(path))
+        main = manifest.fields[self._input]
+        if (crop or random_crop or pil) and not main.is_image:
             raise UsageError(
-                f"{path}: crop and pil expect images, found x of {x.dtype} {show_shape(x.shape)}. "
-                "Convert it with --shape, as in 1,28,28, and --dtype uint8."
+                f"{path}: crop and pil expect images, found {self._input} of {main.dtype} "
+                f"{show_shape(main.shape)}. Convert it with --shape, as in 1,28,28, and "
+                "--dtype uint8."
             )
         if (random_crop and not crop) or (pil and dtype):
             raise UsageError(
                 "random_crop=True needs crop, as in crop=224; pil=True excludes dtype."
             )
-        self._pil, self._images = pil, None
-        if crop or x.encoding == IMAGE:
-            size = square(parse_image_size(crop, "crop")) if crop else None
-            self._images = ImageReading(size, random_crop, fast_decode)
-            self._ragged -= {"x"} if crop else set()
-        self._stacks = not self._ragged and list(self._fields) == self._origins
+        self.classes = manifest.classes
+        self.dtype = dtype
+        self.transform = transform
+        self.target_transform = target_transform
+        self.pad_value = pad_value
+        self._pil = pil
+        size = square(parse_image_size(crop, "crop")) if crop else None
+        crops = {self._input: Crop(size, random_crop, fast_decode)}
+        whole = Crop(fast_decode=fast_decode)
+        # The stored field behind each of a sample's: itself, or the one whose length it is.
+        self._origins = [
+            name if name in manifest.fields else name.removesuffix(LENGTH) for name in self._fields
+        ]
+        self._kinds = {
+            name: kind_of(manifest.fields[name], crops.get(name, whole)) for name in self._origins
+        }
+        self._padded = [
+            place
+            for place, name in enumerate(self._fields)
+            if name in self._kinds and self._kinds[name].is_padded
+        ]
+        self._stacks = not self._padded and list(self._fields) == self._origins
+        self._uses_threads = any(kind.uses_threads for kind in self._kinds.values())
+        self._is_random = random_crop and self._input in self._kinds
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -118,8 +125,8 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
 
     def __repr__(self) -> str:
         fields = ", ".join(
-            f"{name}: {field.dtype} {show_shape(field.shape)}"
-            for name, field in self._stored.items()
+            f"{name}: {kind.field.dtype} {show_shape(kind.field.shape)}"
+            for name, kind in self._kinds.items()
         )
         size = counted(len(self), "sample")
         return f"{type(self).__name__}({str(self._opened.folder)!r}, {size}, {fields})"
@@ -129,42 +136,16 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             raise TypeError(
                 "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
             )
-        return self._samples(self._opened, as_rows([operator.index(index)]))[0]
+        return self._samples(self._decode(self._opened, _as_rows([operator.index(index)])))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
         if self._overrides_getitem():
             return [self[index] for index in indices]
-        rows = as_rows(indices)
+        decoded = self._decode(self._opened, _as_rows(indices))
         if self._needs_samples():
-            return self._samples(self._opened, rows)
-        return FinishedBatch(self._stacked(self._opened, rows, None))
-
-    def _batch(self, source: Rows, rows: Array, random: Random) -> tuple[Any, ...]:
-        """What a DataLoader would make of these samples."""
-        if self._needs_samples():
-            return collate_samples(self._samples(source, rows, random))
-        return self._stacked(source, rows, random)
-
-    def _needs_samples(self) -> bool:
-        return not self._stacks or self._has_transforms()
-
-    def _stacked(self, source: Rows, rows: Array, random: Random) -> tuple[Any, ...]:
-        return tuple([self._values(name, source, rows, random) for name in self._fields])
-
-    def _is_plain(self) -> bool:
-        """Whether a batch is just rows of the stored arrays."""
-        is_dense = self._stacks and all(field.dense for field in self._stored.values())
-        return is_dense and not (
-            self._images or self._has_transforms() or self._overrides_getitem()
-        )
-
-    def _only_decodes(self) -> bool:
-        """Whether a batch is images, made by no code of the user's."""
-        return bool(self._images) and not (self._has_transforms() or self._overrides_getitem())
-
-    def _is_random(self) -> bool:
-        return self._images is not None and self._images.random_crop
+            return self._samples(decoded)
+        return FinishedBatch(tuple([decoded[name] for name in self._fields]))
 
     def _overrides_getitem(self) -> bool:
         return type(self).__getitem__ is not ConvertedDataset.__getitem__
@@ -172,51 +153,48 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
     def _has_transforms(self) -> bool:
         return self.transform is not None or self.target_transform is not None or self._pil
 
-    def _values(self, name: str, source: Rows, rows: Array, random: Random = None) -> Any:
-        """A field's samples as a stacked tensor, or else as a list."""
-        if name == "x" and self._images is not None:
-            images = self._read_images(self._images, source, rows, random)
-            if isinstance(images, list):
-                return [self._cast(name, to_tensor(image)) for image in images]
-            return self._cast(name, to_tensor(images))
-        column = source.gather(name, rows)
-        if not isinstance(column, Ragged):
-            return self._cast(name, to_tensor(column))
-        if column.encoding == TEXT:
-            return column.strings()
-        return [self._cast(name, to_tensor(array)) for array in column.arrays()]
+    def _needs_samples(self) -> bool:
+        """Whether a batch has to be taken apart into samples, and collated again."""
+        return not self._stacks or self._has_transforms()
 
-    def _read_images(
-        self, reading: ImageReading, source: Rows, rows: Array, random: Random
-    ) -> Array | list[Array]:
-        try:
-            return reading.read(self._stored["x"], *source.pieces("x", rows), random)
-        except BadSample as bad:
-            raise DataconvError(
-                f"{self._opened.folder}: {bad.problem}. The dataset has changed since it was "
-                "written; dataconv verify names the damaged file."
-            ) from bad
+    def _decode(
+        self, source: Rows, rows: Array, random: np.random.Generator | None = None, at_once: int = 1
+    ) -> dict[str, Any]:
+        """Each stored field's samples: a stacked tensor, or a list of tensors or strings."""
+        cpus = 1
+        if self._uses_threads:
+            worker = get_worker_info()
+            cpus = system.usable_cpus() // (worker.num_workers if worker else at_once)
+            random = random or (torch_seeded() if self._is_random else None)
+        decoded = {}
+        for name, kind in self._kinds.items():
+            try:
+                values = kind.decode(source, name, rows, random, cpus)
+            except BadSample as bad:
+                raise DataconvError(
+                    f"{self._opened.folder}: {bad.problem}. The dataset has changed since it was "
+                    "written; dataconv verify names the damaged file."
+                ) from bad
+            decoded[name] = to_tensors(values, self.dtype if name == self._input else None)
+        return decoded
 
-    def _cast(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor if self.dtype is None or name != "x" else tensor.to(self.dtype)
-
-    def _samples(self, source: Rows, rows: Array, random: Random = None) -> list[tuple[Any, ...]]:
-        values = {name: list(self._values(name, source, rows, random)) for name in self._stored}
-        if self._pil and "x" in values:
-            values["x"] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in values["x"]]
-        for name, transform in (("x", self.transform), ("y", self.target_transform)):
+    def _samples(self, decoded: dict[str, Any]) -> list[tuple[Any, ...]]:
+        """A tuple for each sample, with the user's transforms applied."""
+        values = {name: list(samples) for name, samples in decoded.items()}
+        if self._pil and self._input in values:
+            images = values[self._input]
+            values[self._input] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in images]
+        for name, transform in (self._input, self.transform), (self._label, self.target_transform):
             if transform is not None and name in values:
                 values[name] = _transformed(transform, values[name])
         for name, origin in zip(self._fields, self._origins, strict=True):
             if name != origin:
-                axis = length_axis(self._stored[origin])
+                axis = _length_axis(self._kinds[origin].field)
                 values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
         tuples = zip(*(values[name] for name in self._fields), strict=True)
-        padding = {
-            place: self.pad_value for place, name in enumerate(self._fields) if name in self._ragged
-        }
-        if not padding:
+        if not self._padded:
             return list(tuples)
+        padding = dict.fromkeys(self._padded, self.pad_value)
         samples: list[Any] = [Sample(row) for row in tuples]
         for sample in samples:
             sample.padding = padding
@@ -224,27 +202,121 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
 
 
 class ShardDataset(ConvertedDataset):
-    """A dataset converted with `--to shards`."""
+    """A dataset converted with `--to shards`. `dataconv.open` explains the arguments."""
 
     format = "shards"
 
 
 class MemmapDataset(ConvertedDataset):
-    """A dataset converted with `--to memmap`."""
+    """A dataset converted with `--to memmap`. `dataconv.open` explains the arguments."""
 
     format = "memmap"
 
 
 class TarDataset(ConvertedDataset):
-    """A dataset converted with `--to webdataset`."""
+    """A dataset converted with `--to webdataset`. `dataconv.open` explains the arguments."""
 
     format = "webdataset"
 
 
-def open(path: str | os.PathLike[str], **options: Any) -> ConvertedDataset:
-    """Open a converted dataset of any format. The options are those of `ShardDataset`."""
-    classes = {kind.format: kind for kind in (ShardDataset, MemmapDataset, TarDataset)}
-    return classes[read_manifest(locate(path)).format](path, **options)
+@dataclass(frozen=True)
+class LoadableDataset:
+    """A dataset as a `Loadable`. These methods stay off the class that users subclass."""
+
+    data: ConvertedDataset
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def _checksum(self) -> int:
+        files = self.data._opened.manifest.files
+        return zlib.crc32("".join(file.checksum for file in files).encode())
+
+    def describe(self) -> Description:
+        data, opened = self.data, self.data._opened
+        runs_user_code = data._has_transforms() or data._overrides_getitem()
+        is_plain = data._stacks and all(kind.is_plain for kind in data._kinds.values())
+        return Description(
+            name=str(opened.folder),
+            checksum=self._checksum,
+            fields=data.fields,
+            dtypes={data._input: data.dtype} if data.dtype else {},
+            input=data._input,
+            statistics=data.statistics.get(data._input),
+            label=data._label if opened.manifest.class_counts else None,
+            separate=frozenset(filter(opened.is_separate, data._kinds)),
+            is_plain=is_plain and not runs_user_code,
+            is_parallel=data._uses_threads and not runs_user_code,
+            is_random=data._is_random,
+        )
+
+    def sizes(self, rows: Array | None) -> dict[str, Array | int]:
+        opened = self.data._opened
+        # A subclass that changes the length has its own idea of which rows a sample needs.
+        names = self.data._kinds if len(self.data) == len(opened) else ()
+        return {name: opened.sizes(name, rows) for name in names}
+
+    def read(
+        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
+    ) -> Batch:
+        return read_rows(self.data._opened, names, rows, spare_bytes, stop)
+
+    def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
+        data = self.data
+        if data._overrides_getitem():
+            return default_collate([data[row] for row in run.rows[run.indices].tolist()])
+        decoded = data._decode(run.buffer, run.indices, random, at_once)
+        if data._needs_samples():
+            return collate_samples(data._samples(decoded))
+        return tuple([decoded[name] for name in data.fields])
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    fields: Sequence[str] | None = None,
+    dtype: torch.dtype | None = None,
+    transform: Callable[[Any], Any] | None = None,
+    target_transform: Callable[[Any], Any] | None = None,
+    pad_value: float = 0,
+    crop: int | tuple[int, int] | None = None,
+    random_crop: bool = False,
+    fast_decode: bool = False,
+    pil: bool = False,
+) -> ConvertedDataset:
+    """Open a converted dataset of any format, as a PyTorch Dataset.
+
+    Example:
+        data = dataconv.open("photos.shards", crop=224, random_crop=True)
+        x, y = data[0]
+
+    Args:
+        path: the folder or URL that `dataconv convert` wrote.
+        fields: what a sample holds, in order. By default `x`, and `y` if there are labels.
+            `key` is the sample's source file, and `x_length` the length of a ragged `x`.
+        dtype: what `x` is cast to on reading.
+        transform: a function of one sample's `x`.
+        target_transform: a function of one sample's `y`.
+        pad_value: what fills a batch of ragged samples.
+        crop: the size, or (height, width), of the centre that is taken from each image.
+        random_crop: take the crop from a random place instead.
+        fast_decode: decode JPEGs faster, which changes pixels a little.
+        pil: give `x` as a PIL image, for transforms that expect one.
+    """
+    classes = {own.format: own for own in (ShardDataset, MemmapDataset, TarDataset)}
+    return classes[read_manifest(locate(path)).format](
+        path,
+        fields=fields,
+        dtype=dtype,
+        transform=transform,
+        target_transform=target_transform,
+        pad_value=pad_value,
+        crop=crop,
+        random_crop=random_crop,
+        fast_decode=fast_decode,
+        pil=pil,
+    )
 
 
 def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any]:
@@ -259,26 +331,20 @@ def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any
         ) from error
 
 
-def as_rows(indices: Sequence[int]) -> Array:
+def _as_rows(indices: Sequence[int]) -> Array:
     """Indices as int64. It is twice as fast as numpy.array, and refuses floats."""
     return np.frombuffer(struct.pack(f"{len(indices)}q", *indices), np.int64)
 
 
-def length_axis(field: Field) -> int:
+def _length_axis(field: Field) -> int:
     """The axis that a length counts: the first that varies."""
     return field.shape.index(None) if None in field.shape else 0
 
 
-def _origin(name: str, stored: dict[str, Field]) -> str:
-    """The stored field that `name` is, or is the length of."""
-    return name if name in stored else name.removesuffix(LENGTH)
-
-
-def _choose_fields(
-    asked: Sequence[str] | None, stored: dict[str, Field], path: str
-) -> tuple[str, ...]:
+def _choose_fields(asked: Sequence[str] | None, manifest: Manifest, path: str) -> tuple[str, ...]:
     if asked is None:
-        return ("x", "y") if "y" in stored else ("x",)
+        return (manifest.input, manifest.label) if manifest.label else (manifest.input,)
+    stored = manifest.fields
     chosen = (asked,) if isinstance(asked, str) else tuple(asked)
     known = [*stored, *(name + LENGTH for name, field in stored.items() if field.shape)]
     if not chosen or not set(chosen) <= set(known):

@@ -23,7 +23,7 @@ def checked_device(device: torch.device | str | int | None) -> torch.device:
     return device
 
 
-class Transfer:
+class DeviceTransfer:
     """`send` may run on any thread; `receive` runs on the one that uses the batch."""
 
     def __init__(self, device: torch.device) -> None:

@@ -17,11 +17,12 @@ from torch.utils.data import Subset
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
 from dataconv.loading.batch_context import CURRENT, BatchContext
-from dataconv.loading.batches import Batching
-from dataconv.loading.dataset import ConvertedDataset
+from dataconv.loading.batches import BatchMaker
+from dataconv.loading.dataset import ConvertedDataset, LoadableDataset
 from dataconv.loading.device import checked_device
 from dataconv.loading.feed import Feed
 from dataconv.loading.order import SCHEME, Order
+from dataconv.loading.protocol import Description, Loadable
 from dataconv.messages import parse_size
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
@@ -43,6 +44,11 @@ class Loader:
         exact: for evaluation under torch.distributed: repeat no sample to give all ranks the
             same number of batches.
         rank, world_size: by default those of torch.distributed, where it is in use.
+
+    Example:
+        loader = Loader(dataconv.open("photos.shards", crop=224), 64, shuffle=True, device="cuda")
+        for x, y in loader:
+            ...
     """
 
     def __init__(
@@ -71,8 +77,13 @@ class Loader:
             raise UsageError("Expected both rank and world_size or neither, and the rank below it.")
         if exact and drop_last:
             raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
-        if batch_transform is not None and "x" not in self._data.fields:
-            raise UsageError("batch_transform is a function of x, which the dataset's fields lack.")
+        if (
+            batch_transform is not None
+            and (about := self._data.describe()).input not in about.fields
+        ):
+            raise UsageError(
+                f"batch_transform is a function of {about.input}, which the dataset's fields lack."
+            )
         self.dataset = data
         self.batch_size = int(batch_size)
         self.batch_transform = batch_transform
@@ -128,21 +139,24 @@ class Loader:
         self._reached, self._next = self._next, (epoch + 1, 0)
         if number >= total:
             return
-        feed, seed = self._fed(), (order.seed, epoch, rank)
+        feed, seed = self._current_feed(), (order.seed, epoch, rank)
         feed.warn_of_poor_mixing(order)
         sample_bytes = max(1, feed.size // feed.count)
-        batching = Batching(self._data, self.batch_size, sample_bytes, self._device, seed, number)
+        about = self._data.describe()
+        maker = BatchMaker(
+            self._data, about, self.batch_size, sample_bytes, self._device, seed, number
+        )
         skip = number * self.batch_size
-        if (tensors := self._kept_on_device(batching)) is not None:
-            stretch = next(feed.stretches(order, epoch, rank, skip, threading.Event()))
-            batches: Any = batching.batches_on_device(tensors, stretch.turns)
+        if (tensors := self._kept_on_device(maker)) is not None:
+            run = next(feed.runs(order, epoch, rank, skip, threading.Event()))
+            batches: Any = maker.batches_on_device(tensors, run.indices)
         else:
-            batches = batching.batches(partial(feed.stretches, order, epoch, rank, skip))
+            batches = maker.batches(partial(feed.runs, order, epoch, rank, skip))
         finished = False
         try:
             for batch in batches:
                 if self.batch_transform is not None:
-                    batch = self._transformed(batch, (*seed, number, 1))
+                    batch = self._transformed(batch, about, (*seed, number, 1))
                 number += 1
                 self._reached = (epoch, number) if number < total else (epoch + 1, 0)
                 yield batch
@@ -153,26 +167,22 @@ class Loader:
             if not finished:
                 feed.stop_reading()
 
-    def _transformed(self, batch: Any, seed: tuple[int, ...]) -> Any:
+    def _transformed(self, batch: Any, about: Description, seed: tuple[int, ...]) -> Any:
         assert self.batch_transform is not None
-        token = CURRENT.set(BatchContext(seed, self._data.statistics.get("x")))
+        token = CURRENT.set(BatchContext(seed, about.statistics))
         try:
             if isinstance(batch, dict):
-                return batch | {"x": self.batch_transform(batch["x"])}
+                return batch | {about.input: self.batch_transform(batch[about.input])}
             if not isinstance(batch, tuple | list):
                 return self.batch_transform(batch)
-            place = self._data.fields.index("x")
+            place = about.fields.index(about.input)
             return (*batch[:place], self.batch_transform(batch[place]), *batch[place + 1 :])
         finally:
             CURRENT.reset(token)
 
-    def _fed(self) -> Feed:
+    def _current_feed(self) -> Feed:
         if self._feed is None:
-            data, opened = self._data, self._data._opened
-            # A subclass that changes the length has its own idea of which rows a sample needs.
-            names = list(data._stored) if len(data) == len(opened) else []
-            rows = np.arange(len(data)) if self._rows is None and not names else self._rows
-            self._feed = Feed(opened, names, rows, self._memory)
+            self._feed = Feed(self._data, self._rows, self._memory)
         return self._feed
 
     def _order(self) -> tuple[Order, int]:
@@ -181,28 +191,27 @@ class Loader:
         if self._place is None and distributed.is_available() and distributed.is_initialized():
             rank, world_size = distributed.get_rank(), distributed.get_world_size()
         if world_size not in self._orders:
-            feed = self._fed()
+            feed = self._current_feed()
             settings = feed.count, self.batch_size, *self._settings, world_size
             self._orders[world_size] = Order(*settings, *feed.divide(world_size))
         return self._orders[world_size], rank
 
-    def _kept_on_device(self, batching: Batching) -> list[torch.Tensor] | None:
-        feed = self._fed()
-        if not (self._keep_on_device and feed.fits and self._data._is_plain()):
+    def _kept_on_device(self, maker: BatchMaker) -> list[torch.Tensor] | None:
+        feed = self._current_feed()
+        if not (self._keep_on_device and feed.fits and maker.about.is_plain):
             return None
         if self._on_device is None:
             free = torch.cuda.mem_get_info(self._device)[0]
             if feed.size + 8 * feed.count > _SHARE_OF_FREE_GPU_MEMORY * free:
                 self._keep_on_device = False
                 return None
-            self._on_device = batching.upload(feed.resident(threading.Event())[0])
+            self._on_device = maker.upload(feed.resident(threading.Event())[0])
         return self._on_device
 
     def _identity(self) -> dict[str, Any]:
-        checksums = "".join(file.checksum for file in self._data._opened.manifest.files).encode()
-        dataset = zlib.crc32(
-            b"" if self._rows is None else self._rows.tobytes(), zlib.crc32(checksums)
-        )
+        """What a saved state has to agree with. Released states fix these names and values."""
+        rows = b"" if self._rows is None else self._rows.tobytes()
+        dataset = zlib.crc32(rows, self._data.describe().checksum)
         # NumPy does not promise the same random numbers in every version.
         random = zlib.crc32(np.random.default_rng(0).permutation(100).astype("<i8").tobytes())
         return {"dataset": dataset, "scheme": f"{SCHEME}-{random}", **asdict(self._order()[0])}
@@ -236,10 +245,10 @@ def _refuse_options(unknown: dict[str, Never]) -> None:
         raise TypeError(f"Loader has no argument {name}: {advice}.")
 
 
-def _unwrapped(data: Any) -> tuple[ConvertedDataset, Array | None]:
+def _unwrapped(data: Any) -> tuple[Loadable, Array | None]:
     """The dataset under any Subsets, and the rows that they leave."""
     if isinstance(data, ConvertedDataset):
-        return data, None
+        return LoadableDataset(data), None
     if not isinstance(data, Subset) or type(data).__getitem__ is not Subset.__getitem__:
         raise UsageError(
             f"Expected a converted dataset or a plain Subset of one, found {type(data).__name__}. "

@@ -32,13 +32,13 @@ class WindowPlan:
     def positions(self) -> Array:
         return np.concatenate([np.arange(start, stop) for start, stop in self.runs])
 
-    def turns(self) -> Array:
+    def indices(self) -> Array:
         """Places in `positions`, in the order in which their samples come."""
         count = self.count - self.repeats
-        turns = (
+        indices = (
             np.random.default_rng(self.seed).permutation(count) if self.seed else np.arange(count)
         )
-        return np.concatenate([turns, turns[: self.repeats]]) if self.repeats else turns
+        return np.concatenate([indices, indices[: self.repeats]]) if self.repeats else indices
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,17 @@ class Order:
     def batches(self, rank: int) -> int:
         return -(-self.samples(rank) // self.batch_size)
 
-    def resident_turns(self, epoch: int, rank: int) -> Array:
+    def resident_positions(self, epoch: int, rank: int) -> Array:
         """A rank's positions, from a shuffle of them all."""
         own = self._share(rank)
         if not self.shuffle:
             return np.resize(np.arange(*own), self.samples(rank))
-        turns = np.random.default_rng((self.seed, epoch)).permutation(self.count)[slice(*own)]
-        return turns if len(turns) == self.samples(rank) else np.resize(turns, self.samples(rank))
+        indices = np.random.default_rng((self.seed, epoch)).permutation(self.count)[slice(*own)]
+        return (
+            indices
+            if len(indices) == self.samples(rank)
+            else np.resize(indices, self.samples(rank))
+        )
 
     def plan(self, epoch: int, rank: int) -> list[WindowPlan]:
         """A rank's windows."""

@@ -10,12 +10,14 @@ from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from typing import Any, Generic, TypeVar
 
-from dataconv.loading.buffer import Stopped
-
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 0.05
 _END = object()
+
+
+class Stopped(Exception):
+    """Nobody wants the result any more."""
 
 
 class Job(Generic[T]):

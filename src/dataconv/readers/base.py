@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from dataconv.columns import Batch
 from dataconv.errors import BadSample
-from dataconv.manifest import Field
+from dataconv.fields import Field
 from dataconv.messages import Notes
 from dataconv.options import Options
 from dataconv.storage.compression import without_compression

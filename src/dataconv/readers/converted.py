@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import IMAGE
+from dataconv.columns import IMAGE_FILE
 from dataconv.errors import DataconvError
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.formats.verify import find_damage
@@ -48,10 +48,10 @@ class ConvertedReader(Reader):
         self._datasets: dict[str, OpenDataset] = {}
         x = self.fields["x"]
         self.column_names = x.columns
-        if x.encoding == IMAGE:
+        if x.encoding == IMAGE_FILE:
             dataset = OpenDataset(next(iter(self.folders.values())))
             images = dataset.gather("x", np.arange(min(len(dataset), IMAGES_SEEN)))
-            files_seen = [piece.tobytes() for piece in columns.to_ragged(images).pieces()]
+            files_seen = [piece.tobytes() for piece in columns.to_ragged(images).flat_samples()]
             asked = options.changes_images or options.dtype or options.shape
             self.store = choose_store(files_seen, options, source.notes) if asked else "original"
         elif x.is_image:
