@@ -21,6 +21,7 @@ from dataconv.converter.workspace import LocalWorkspace
 from dataconv.options import Options
 from dataconv.readers.base import Part
 from dataconv.readers.discover import list_files, parse_roots
+from dataconv.storage import system
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
 
@@ -159,12 +160,29 @@ def test_include_exclude_and_several_sources():
     assert converted(["src/b", "src/a/old"], "key") == [["a/old/3.txt", "b/1.txt", "b/x.dat"]]
 
 
-def test_prefetching_keeps_the_order_of_parts():
+@pytest.mark.skipif(sys.platform != "linux", reason="asks Linux what is in its cache")
+def test_prefetching_caches_each_part_before_its_turn_and_keeps_the_order():
     tab_folder()
-    files = list_files(parse_roots("src"), Options(), Path())
+    files = list_files(parse_roots("src"), Options().for_reading(), Path())
+    if not all([system.evict(files.tree.local(path)) for path in files.paths]):  # noqa: C419
+        pytest.skip("this file system keeps its files in the cache")
+
+    def is_cached(path):
+        with open(files.tree.local(path), "rb") as file:
+            return system.cached_share(file) == 1
+
     parts = [Part(files.pick(range(start, start + 3))) for start in range(0, 30, 3)]
-    tasks = [StageTask(None, part, n, Path("staged"), "") for n, part in enumerate(parts)]
-    assert [task.number for task in prefetch.prefetched(tasks, 7)] == list(range(10))
+    tasks = [StageTask(None, None, {}, part, n, Path("staged"), "") for n, part in enumerate(parts)]
+    numbers = []
+    for task in prefetch.prefetched(tasks, 6):
+        if not numbers:
+            assert not any(map(is_cached, files.paths[12:])), "it read more than one group ahead"
+        deadline = time.monotonic() + 10  # The system reads in the background.
+        while not all(map(is_cached, task.part.files.paths)):
+            assert time.monotonic() < deadline, f"part {task.number} was never read"
+            time.sleep(0.001)
+        numbers.append(task.number)
+    assert numbers == list(range(10))
 
 
 def test_a_script_needs_no_main_guard(large):

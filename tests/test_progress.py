@@ -6,7 +6,7 @@ from helpers import tab_folder
 from tqdm import tqdm
 
 import dataconv
-from dataconv.converter import pack, progress
+from dataconv.converter import progress, write
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_a_short_step_shows_nothing(capsys, monkeypatch):
 def test_the_bar_follows_a_file_that_is_being_written(capsys, tmp_path):
     (tmp_path / "writing-a").mkdir()
     (tmp_path / "writing-a" / "x.npy").write_bytes(bytes(400))
-    with progress.progress_bar("Writing", True, lambda: pack.share_under_way(tmp_path, 1000)):
+    with progress.progress_bar("Writing", True, lambda: write.share_under_way(tmp_path, 1000)):
         assert shown_within(capsys, "Writing  40%")
     assert "Writing 100%" in capsys.readouterr().err
 

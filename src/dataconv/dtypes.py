@@ -78,4 +78,5 @@ def cast(values: Array, dtype: DType) -> tuple[Array, Array | None]:
 def _ml_bfloat16() -> DType:
     import ml_dtypes  # It is slow to import, and few datasets need it.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype

@@ -1,4 +1,7 @@
-"""The options of a conversion: the command's flags and `convert`'s keywords."""
+"""The options of a conversion: the command's flags and `convert`'s keywords.
+
+`Options` has them all, parsed. Each step of a conversion gets only the group that it needs.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,14 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from dataconv.dtypes import parse_dtype
 from dataconv.errors import UsageError
 from dataconv.manifest import FORMAT_NAMES
 from dataconv.messages import parse_size
+
+G = TypeVar("G")
 
 LABEL_PLACES = ("folder", "filename", "header", "none")
 SPACES = " "
@@ -22,8 +27,119 @@ DELIMITER_NAMES = {"tab": "\t", "comma": ",", "semicolon": ";", "space": SPACES,
 
 
 @dataclass(frozen=True)
+class TextOptions:
+    """How delimited text is written."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    row_names: bool | None = None
+    skip_rows: int = 0
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which columns or members of a sample are its input and its label."""
+
+    features: str | None
+    label: str | None
+    drop: str | None
+    each: str | None
+    # Look for no label, as with --label-from none.
+    unlabelled: bool
+    labels_are_names: bool
+
+    def without_label(self) -> Selection:
+        """For samples whose labels come from somewhere else."""
+        return replace(self, label=None, unlabelled=True)
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """Where labels come from that aren't in the samples."""
+
+    label: str | None
+    label_from: str | None
+    label_regex: str | None
+    label_file: str | None
+    label_dtype: str | None
+    classes: str | None
+
+
+@dataclass(frozen=True)
+class ClassOptions:
+    """What labels become."""
+
+    label_dtype: str | None = None
+    reindex_labels: bool = False
+    classes: str | None = None
+
+
+@dataclass(frozen=True)
+class ArrayOptions:
+    """How the input is cast and reshaped."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """How the input's images are changed and stored."""
+
+    resize: tuple[int, ...] | None = None
+    crop: tuple[int, ...] | None = None
+    mode: str | None = None
+    store: str | None = None
+    quality: int | None = None
+
+    @property
+    def are_given(self) -> bool:
+        return self != ImageOptions()
+
+    @property
+    def store_for_pixels(self) -> str:
+        """How to store images that come as arrays, not as files."""
+        return self.store or ("jpeg" if self.quality else "raw")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What finding a source's files, and its reader, can depend on."""
+
+    reader: str | None
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+    trust: bool
+    append: bool
+    workers: int | None
+    scheduler: str | None
+    text: TextOptions
+    selection: Selection
+    labels: LabelOptions
+    arrays: ArrayOptions
+    images: ImageOptions
+    # The names of the options that were given.
+    given: frozenset[str]
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """How the samples are laid out in files."""
+
+    to: str
+    shard_size: int
+    shuffle: bool
+    seed: int
+
+
+@dataclass(frozen=True)
 class Options:
-    """None means that dataconv decides, and says what it decided."""
+    """All options. None means that dataconv decides, and says what it decided.
+
+    A manifest's `recipe` depends on the names and their order, so new ones go at the end.
+    """
 
     to: str = "shards"
     reader: str | None = None
@@ -85,6 +201,33 @@ class Options:
         options._check_together()
         return options
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = ((option, getattr(self, option.name)) for option in fields(self))
+        return {option.name: value for option, value in values if value != option.default}
+
+    def group(self, kind: type[G], **derived: Any) -> G:
+        """One of the groups above, filled with the options that it names."""
+        names = [option.name for option in fields(kind) if option.name not in derived]  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names}, **derived)
+
+    def for_reading(self) -> ReadOptions:
+        selection = self.group(
+            Selection,
+            unlabelled=self.label_from == "none",
+            labels_are_names=self.label_dtype == "str",
+        )
+        return self.group(
+            ReadOptions,
+            text=self.group(TextOptions),
+            selection=selection,
+            labels=self.group(LabelOptions),
+            arrays=self.group(ArrayOptions),
+            images=self.group(ImageOptions),
+            given=frozenset(self.given),
+        )
+
     def _check_together(self) -> None:
         if self.label_file and (self.label_from or self.label_regex):
             raise UsageError("--label-file excludes --label-from and --label-regex. Give one.")
@@ -100,34 +243,6 @@ class Options:
             raise UsageError("--store original excludes --resize and --crop. Give --store jpeg.")
         if self.quality and (self.quality > 100 or self.store in ("raw", "original")):
             raise UsageError("--quality: expected 1 to 100, and no --store but jpeg.")
-
-    @property
-    def store_for_arrays(self) -> str:
-        """How images are stored that come as pixels, not as files."""
-        return self.store or ("jpeg" if self.quality else "raw")
-
-    @property
-    def changes_images(self) -> bool:
-        return bool(self.resize or self.crop or self.mode or self.store or self.quality)
-
-    def for_result(self) -> Options:
-        """Without the options that only say how to get to the result."""
-        return replace(self, **{name: getattr(Options, name) for name in _MEANS})
-
-    def for_reading(self) -> Options:
-        """Without the options that matter only once everything has been read."""
-        return replace(
-            self.for_result(),
-            **{name: getattr(Options, name) for name in _PACKING_ONLY},
-        )
-
-
-TEXT_OPTIONS = frozenset({"delimiter", "decimal", "header", "row_names", "skip_rows", "encoding"})
-LABEL_OPTIONS = frozenset({"label", "label_from", "label_regex", "label_file"})
-# The converter applies all other options, whatever the reader.
-READERS_OWN = TEXT_OPTIONS | LABEL_OPTIONS | {"features", "drop", "each"}
-_MEANS = ("skip_bad", "append", "overwrite", "workers", "scheduler", "dry_run")
-_PACKING_ONLY = "to shard_size ragged reindex_labels classes include exclude shuffle seed".split()
 
 
 def flag(name: str) -> str:

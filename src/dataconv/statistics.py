@@ -126,7 +126,7 @@ class FieldStatistics:
 
     def class_counts(self, samples: int) -> dict[str, int] | None:
         """The counts by label, if each of so many samples was counted."""
-        if len(self.counts) > MOST_COUNTED or self.counts.total() != samples:
+        if not 0 < len(self.counts) <= MOST_COUNTED or self.counts.total() != samples:
             return None
         return {str(label): self.counts[label] for label in sorted(self.counts)}
 

@@ -7,8 +7,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -84,13 +84,21 @@ def _listed(result: Result, path: Path, seconds: float) -> Files:
     return Files(tree, names, np.zeros(len(names), np.uint64)).pick(natural_order(names))
 
 
-def _as_source(result: Result, files: Files, work: Path) -> tuple[Reader, Source] | None:
-    options, notes = Options(skip_bad=True, ragged=True), Notes(quiet=True)
+def _as_source(
+    result: Result, files: Files, work: Path
+) -> tuple[Reader[Any], Source, Options] | None:
+    """The files as `dataconv convert` would read them, with the flags that we would advise."""
+    options, notes = Options(ragged=True), Notes(quiet=True)
     with _noted(result):
-        kind, source = choose_reader(result.path, files, options, notes, work)
-        if holds_photos(source.files.head(path, 1 << 26) for path in source.files.spread(3)):
-            source.options = replace(options, resize=_USUAL_RESIZE)
-        return kind(source), source
+        reader, claimed = choose_reader(result.path, files, options.for_reading(), notes)
+        if holds_photos(claimed.head(path, 1 << 26) for path in claimed.spread(3)):
+            options = Options(ragged=True, resize=_USUAL_RESIZE)
+        others = files.without(claimed)
+        return (
+            reader,
+            Source(result.path, claimed, others, options.for_reading(), notes, work),
+            options,
+        )
     return None
 
 

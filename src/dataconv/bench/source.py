@@ -6,9 +6,12 @@ import io
 import re
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +19,20 @@ from dataconv.bench import dataset
 from dataconv.bench.disk import BLOCK_SIZES, read_cold
 from dataconv.bench.results import Epoch, Result
 from dataconv.codecs.image import IMAGE_FORMATS
-from dataconv.converter.gather import Gathering
-from dataconv.converter.pack import Packed, Target, output_size, pack, plan_shards
+from dataconv.converter.chunks import Chunk
+from dataconv.converter.rules import Rules
 from dataconv.converter.schema import Schema
-from dataconv.converter.scratch import Piece
+from dataconv.converter.stage import Staging
+from dataconv.converter.write import Destination, Written, output_size, plan_shards, write_shard
 from dataconv.errors import DataconvError
 from dataconv.formats import FORMATS
 from dataconv.manifest import MANIFEST
 from dataconv.messages import show_size
 from dataconv.options import Options
 from dataconv.readers.arrays import PickleReader
-from dataconv.readers.base import Reader, Source
+from dataconv.readers.base import Plan, Reader, Source
 from dataconv.readers.images import ImageReader
-from dataconv.readers.per_file import PerFileReader
-from dataconv.readers.plugin import FileReader
+from dataconv.readers.record_files import RecordLayout
 
 _TRIAL_BYTES = 8_000_000
 _LARGEST_PICKLE = 500_000_000
@@ -37,24 +40,26 @@ _WORTH_IT = 1.5
 _OPENING_SEEKS = 2
 
 
-def measure_source(result: Result, reader: Reader, source: Source, seconds: float) -> None:
-    files = source.files
+def measure_source(
+    result: Result, reader: Reader[Any], source: Source, options: Options, seconds: float
+) -> None:
+    files, plan = source.files, reader.inspect(source)
     paths = {local: path for path in files.paths if (local := files.tree.local(path))}
-    if isinstance(reader, PerFileReader) and not getattr(reader, "many", False) and paths:
+    if plan.has_file_per_sample and paths:
         read, took, cold = read_cold(list(paths), seconds / 3)
         result.cold &= cold
         count, disk = len(files), float(np.mean(took))
-        parsing = _parsing_seconds(reader, read, seconds / 12)
+        parsing = _parsing_seconds(_plain_parser(reader, plan, options), read, seconds / 12)
         tried = {paths[local] for local in read}
         source = replace(source, files=files.where(tried.__contains__))
-        pieces, schema, _ = _staged(reader, source, seconds / 8)
+        chunks, schema, _ = _staged(reader, source, reader.inspect(source), options, seconds / 8)
     else:
         size = sum(files.stamp(path)[0] for path in files.spread(100)) * max(1, len(files) / 100)
         if isinstance(reader, PickleReader) and size / len(files) > _LARGEST_PICKLE:
             raise DataconvError(f"a pickle of {show_size(size / len(files))} takes too long to try")
         start = time.perf_counter()
-        pieces, schema, share = _staged(reader, source, seconds / 4)
-        tried_count = sum(piece.kept for piece in pieces)
+        chunks, schema, share = _staged(reader, source, plan, options, seconds / 4)
+        tried_count = sum(chunk.kept for chunk in chunks)
         count, parsing = round(tried_count / share), (time.perf_counter() - start) / tried_count
         disk = size / count / (result.sequential_mb_s * 1e6)
 
@@ -69,73 +74,87 @@ def measure_source(result: Result, reader: Reader, source: Source, seconds: floa
     result.epochs = [now]
     block_rate = result.mb_s_by_block_size.get(BLOCK_SIZES[-1], result.sequential_mb_s) * 1e6
     for format in FORMATS:
-        sample_bytes, rate = _trial(pieces, schema, format, source.scratch / format, seconds / 20)
+        sample_bytes, rate = _trial(chunks, schema, format, source.scratch / format, seconds / 20)
         parts = (
             count * sample_bytes / block_rate + _OPENING_SEEKS / result.random_iops,
             count / rate,
         )
         result.epochs.append(Epoch(f"as {format}", count / sum(parts), sum(parts), *parts))
-    _advise(result, now, result.epochs[1], source.options)
+    _advise(result, now, result.epochs[1], options.resize)
 
 
-def _parsing_seconds(reader: Reader, paths: list[str], seconds: float) -> float:
+def _parsing_seconds(parse: Callable[[bytes], object], paths: list[str], seconds: float) -> float:
     """What a plain `__getitem__` takes for a file that is in memory."""
     took = []
     for path in paths:
         data, start = Path(path).read_bytes(), time.perf_counter()
         with suppress(Exception):  # A bad sample is the conversion's to report.
-            _parse_plainly(reader, data)
+            parse(data)
         took.append(time.perf_counter() - start)
         if sum(took) > seconds and len(took) > 2:
             break
     return float(np.mean(took[1:] or took))
 
 
-def _parse_plainly(reader: Reader, data: bytes) -> object:
-    if isinstance(reader, FileReader):
-        return list(reader.samples(io.BytesIO(data)))
-    if isinstance(reader, ImageReader):
-        from PIL import Image
+def _plain_parser(
+    reader: Reader[Any], plan: Plan[Any], options: Options
+) -> Callable[[bytes], object]:
+    """How a user's own Dataset would parse one of these files."""
+    if isinstance(plan.layout, RecordLayout):
+        return lambda data: list(plan.layout.parser.records(data))
+    return partial(_open_image, options.resize) if isinstance(reader, ImageReader) else _split_text
 
-        image = Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
-        if reader.options.resize and min(image.size):
-            width, height = (reader.options.resize[0] * n // min(image.size) for n in image.size)
-            return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-        return np.asarray(image)
+
+def _open_image(resize: tuple[int, ...] | None, data: bytes) -> object:
+    from PIL import Image
+
+    image = Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
+    if resize and min(image.size):
+        width, height = (resize[0] * n // min(image.size) for n in image.size)
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    return np.asarray(image)
+
+
+def _split_text(data: bytes) -> object:
     cells = data.replace(b",", b" ").replace(b";", b" ").split()
     return np.array([float(cell) for cell in cells if cell[0] in b"+-.0123456789"], np.float32)
 
 
-def _staged(reader: Reader, source: Source, seconds: float) -> tuple[list[Piece], Schema, float]:
-    gathering, end = Gathering(reader, source), time.perf_counter() + seconds
-    with closing(gathering.stage(source.scratch, None, 1)) as steps:
+def _staged(
+    reader: Reader[Any], source: Source, plan: Plan[Any], options: Options, seconds: float
+) -> tuple[list[Chunk], Schema, float]:
+    """Stage as much as there is time for. The number is its share of the source."""
+    staging = Staging(reader, source, plan, Rules.of(plan, options, {}), skip_bad=True)
+    end = time.perf_counter() + seconds
+    with closing(staging.run(source.scratch)) as steps:
         for _ in steps:
-            size = sum(sum(piece.sizes.values()) for piece in gathering.pieces)
+            size = sum(sum(chunk.sizes.values()) for chunk in staging.chunks)
             if size and (size > _TRIAL_BYTES or time.perf_counter() > end):
                 break
-    schema = gathering.conclude(whole=False)
-    return gathering.pieces, schema, min(1, gathering.share) or 1
+    schema = staging.conclude(is_whole=False)
+    return staging.chunks, schema, min(1, staging.share) or 1
 
 
 def _trial(
-    pieces: list[Piece], schema: Schema, format: str, folder: Path, seconds: float
+    chunks: list[Chunk], schema: Schema, format: str, folder: Path, seconds: float
 ) -> tuple[float, float]:
     """A sample's bytes in the format, and the Loader's samples a second once they are read."""
-    own = [piece for piece in pieces if piece.split == pieces[0].split]
+    own = [chunk for chunk in chunks if chunk.split == chunks[0].split]
     # A few samples would show the cost of starting an epoch, not that of a batch.
     own *= min(30, int(_TRIAL_BYTES // output_size(own, schema, format)) + 1)
     folder.mkdir()
-    packed = Packed()
-    for task in plan_shards(own, schema, Target(format, 2**40, folder, folder)):
-        packed.add(pack(task))
-    manifest = packed.manifest(format, task.shard.fields, None)
+    written = Written()
+    for task in plan_shards(own, schema, Destination(format, 2**40, folder, folder)):
+        shard = write_shard(task)
+        written.add(shard.statistics, shard.files)
+    manifest = written.manifest(format, task.shard.fields)
     (folder / MANIFEST).write_bytes(manifest.to_bytes())
     rate = dataset.loader_rate(dataset.opened(folder), seconds)
     shutil.rmtree(folder, ignore_errors=True)
     return manifest.size / manifest.count, rate
 
 
-def _advise(result: Result, now: Epoch, shards: Epoch, options: Options) -> None:
+def _advise(result: Result, now: Epoch, shards: Epoch, resize: tuple[int, ...] | None) -> None:
     cause = "the disk" if (now.disk_seconds or 0) > (now.parsing_seconds or 0) else "parsing"
     gain = now.seconds / shards.seconds
     result.advice = (
@@ -147,5 +166,5 @@ def _advise(result: Result, now: Epoch, shards: Epoch, options: Options) -> None
     elif now.seconds < 1:
         result.advice = "This data loads in under a second already, so converting will gain little."
     path = result.path if re.fullmatch(r"[\w./-]+", result.path) else f'"{result.path}"'
-    flags = f" --resize {options.resize[0]}" if options.resize else ""
+    flags = f" --resize {resize[0]}" if resize else ""
     result.command = f"dataconv convert {path} --to shards{flags}"

@@ -11,19 +11,19 @@ import numpy as np
 from dataconv import columns
 from dataconv.codecs.text import decode_text
 from dataconv.columns import UTF8, Column
-from dataconv.converter.scratch import MOST_CLASSES, ColumnSurvey
+from dataconv.converter.chunks import MOST_CLASSES, ColumnSurvey
 from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.manifest import dataset_folders, read_manifest
 from dataconv.messages import Notes, counted, some
 from dataconv.natural_order import natural_key
-from dataconv.options import Options
+from dataconv.options import ClassOptions
 from dataconv.storage.locations import locate
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """`numbers` gives each label its class number, where labels don't stay as they are."""
+    """What labels become. `numbers` maps each to its class number, unless they stay as they are."""
 
     dtype: str | None
     classes: list[str] | None = None
@@ -34,9 +34,10 @@ def decide_labels(
     survey: ColumnSurvey,
     shape: tuple[int | None, ...],
     known_classes: list[str] | None,
-    options: Options,
+    options: ClassOptions,
     notes: Notes,
 ) -> Labelling:
+    """`known_classes` are the names that the source gives to its numbers, if any."""
     given = read_classes(options.classes) if options.classes else None
     asked = None if options.label_dtype == "str" else options.label_dtype
     if UTF8 in survey.encodings:
@@ -76,7 +77,7 @@ def decide_labels(
 
 
 def _numbered(
-    dtype: str | None, classes: list[str], names: dict[Any, str], options: Options
+    dtype: str | None, classes: list[str], names: dict[Any, str], options: ClassOptions
 ) -> Labelling:
     places = {name: place for place, name in enumerate(classes)}
     if unknown := sorted(set(names.values()) - places.keys(), key=natural_key):

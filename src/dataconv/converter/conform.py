@@ -1,9 +1,12 @@
-"""Applying --dtype, --shape and the image options to what a reader yields."""
+"""Applying --dtype, --shape and the image options to what a reader yields.
+
+Every image is decoded whole here, once, so that a damaged one is found before training.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,45 +24,56 @@ from dataconv.codecs.image_edit import (
     resized_size,
     square,
 )
-from dataconv.columns import IMAGE_FILE, RAW, Batch, Column, Ragged
+from dataconv.columns import IMAGE_FILE, RAW, Batch, Ragged
+from dataconv.converter.chunks import sums_column
+from dataconv.converter.rules import Treatment
 from dataconv.dtypes import DTYPES, Array, DType, cast, computable, dtype_name
 from dataconv.errors import BadSample, UsageError
+from dataconv.fields import KEY
 from dataconv.messages import show_shape
-from dataconv.options import Options
-from dataconv.readers.base import LINE, Found, Reader, Tally
+from dataconv.options import ArrayOptions, ImageOptions
+from dataconv.readers.base import LINE, Found, Tally
 from dataconv.statistics import channel_sums
 
-# A column that is not stored: `channel_sums` of each encoded image.
-SUMS = "_sums"
 _BATCH_BYTES = 16 << 20
 
 
-def conform(batch: Batch, reader: Reader) -> Iterator[Found]:
-    """Image files are decoded and then cast; arrays get their shape, and then are images."""
-    options = reader.options
-    store = reader.store or options.store_for_arrays
-    steps = [lambda batch: _cast_and_reshape(batch, options)]
-    if columns.encoding_of(batch["x"]) == IMAGE_FILE:
-        steps.insert(0, lambda batch: store_images(batch, options, store))
-    elif options.changes_images:
-        steps.append(lambda batch: store_images(batch, options, store))
-    for found in steps[0](batch):
-        more = isinstance(found, dict) and columns.length_of(found) and len(steps) > 1
-        yield from steps[1](found) if more else [found]
+def conform(batch: Batch, treatments: Mapping[str, Treatment]) -> Iterator[Found]:
+    """Yield the batch with each field treated, less the samples for which that fails."""
+    found: Iterable[Found] = [batch]
+    for name, column in batch.items():
+        treatment = treatments.get(name, Treatment())
+        # Image files are decoded and then cast; arrays get their shape, and only then are images.
+        if columns.encoding_of(column) == IMAGE_FILE:
+            found = _applied(_store_images, found, name, treatment)
+        if treatment.arrays != ArrayOptions():
+            found = _applied(_cast_and_reshape, found, name, treatment)
+        if columns.encoding_of(column) != IMAGE_FILE and treatment.images.are_given:
+            found = _applied(_store_images, found, name, treatment)
+    return iter(found)
 
 
-def _cast_and_reshape(batch: Batch, options: Options) -> Iterator[Found]:
-    """The batch with `x` cast and reshaped, less the samples for which that can't be done."""
-    x = batch["x"]
-    if options.dtype is None and options.shape is None:
-        yield batch
-        return
-    if columns.encoding_of(x) != RAW:
-        raise UsageError("--dtype and --shape apply to arrays of numbers, and x holds none.")
+def _applied(
+    step: Callable[[Batch, str, Treatment], Iterator[Found]],
+    items: Iterable[Found],
+    name: str,
+    treatment: Treatment,
+) -> Iterator[Found]:
+    for item in items:
+        if isinstance(item, dict) and columns.length_of(item):
+            yield from step(item, name, treatment)
+        else:
+            yield item
+
+
+def _cast_and_reshape(batch: Batch, name: str, treatment: Treatment) -> Iterator[Found]:
+    column, options = batch[name], treatment.arrays
+    if columns.encoding_of(column) != RAW:
+        raise UsageError(f"--dtype and --shape apply to arrays of numbers, and {name} holds none.")
     problems: dict[int, str] = {}
-    sizes = columns.sizes_of(x)
+    sizes = columns.sizes_of(column)
     if options.dtype is not None:
-        before = columns.values_of(x)
+        before = columns.values_of(column)
         values, damaged = cast(before, DTYPES[options.dtype])
         if damaged is not None:
             places = np.flatnonzero(damaged)
@@ -67,39 +81,40 @@ def _cast_and_reshape(batch: Batch, options: Options) -> Iterator[Found]:
             for row, first in zip(*np.unique(rows, return_index=True), strict=True):
                 found = computable(before.ravel())[places[first]]
                 problems[row] = f"expected numbers that fit --dtype {options.dtype}, found {found}"
-        x = columns.with_values(x, values)
+        column = columns.with_values(column, values)
     if options.shape is not None:
         step = abs(math.prod(options.shape))
         for row in np.flatnonzero(sizes % step if -1 in options.shape else sizes != step).tolist():
             expected = f"the values to fill --shape {show_shape(options.shape)}"
             problems[row] = f"expected {expected}, found {sizes[row]:,} values"
-    batch = {**batch, "x": x}
+    batch = {**batch, name: column}
     if problems:
         yield from bad_samples(batch, problems)
-        batch = columns.take_batch(batch, np.delete(np.arange(len(x)), list(problems)))
+        batch = columns.take_batch(batch, np.delete(np.arange(len(column)), list(problems)))
     if options.shape is not None and columns.length_of(batch):
-        batch["x"] = _reshape(batch["x"], options.shape)
+        batch[name] = _reshape(batch[name], options.shape)
     yield batch
 
 
 def bad_samples(batch: Batch, problems: dict[int, str]) -> Iterator[BadSample]:
-    keys = columns.strings_of(batch["key"])
+    """An error for each row that has a problem."""
+    keys = columns.strings_of(batch[KEY])
     for row in sorted(problems):
         line = int(columns.values_of(batch[LINE])[row]) if LINE in batch else None
         yield BadSample(problems[row], line, keys[row])
 
 
-def _reshape(x: Array | Ragged, shape: tuple[int, ...]) -> Array | Ragged:
-    if not isinstance(x, Ragged):
-        return x.reshape(len(x), *shape)
-    shapes = np.tile(np.array(shape, np.int64), (len(x), 1))
+def _reshape(column: Array | Ragged, shape: tuple[int, ...]) -> Array | Ragged:
+    if not isinstance(column, Ragged):
+        return column.reshape(len(column), *shape)
+    shapes = np.tile(np.array(shape, np.int64), (len(column), 1))
     if -1 in shape:
-        shapes[:, shape.index(-1)] = columns.sizes_of(x) // abs(math.prod(shape))
-    return Ragged(x.values, x.offsets, shapes)
+        shapes[:, shape.index(-1)] = columns.sizes_of(column) // abs(math.prod(shape))
+    return Ragged(column.values, column.offsets, shapes)
 
 
 class _Stored(NamedTuple):
-    """`values` are the pixels, or with a `file` only their `channel_sums`."""
+    """An image to store. `values` are its pixels or, beside a `file`, its `channel_sums`."""
 
     row: int
     dtype: DType
@@ -108,23 +123,27 @@ class _Stored(NamedTuple):
     values: Array
 
 
-def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
-    """The batch with `x` as it is stored: channels first, or as JPEG and PNG files."""
-    x = columns.to_ragged(batch["x"])
-    if x.encoding != IMAGE_FILE and (
-        x.shapes.shape[1] != 3 or not np.isin(x.shapes[:, 0], (1, 3)).all()
+def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Found]:
+    """Yield the batch with the field as it is stored: channels first, or as JPEG and PNG files."""
+    options, store = treatment.images, treatment.store or treatment.images.store_for_pixels
+    column = columns.to_ragged(batch[name])
+    if column.encoding != IMAGE_FILE and (
+        column.shapes.shape[1] != 3 or not np.isin(column.shapes[:, 0], (1, 3)).all()
     ):
         raise UsageError(
             "The image options expect images, or arrays of 1 or 3 channels, height and width; "
-            f"found x of shape {show_shape(x.shapes[0].tolist())}. Give --shape, as in 1,28,28."
+            f"found {name} of shape {show_shape(column.shapes[0].tolist())}. "
+            "Give --shape, as in 1,28,28."
         )
-    keys = columns.strings_of(batch["key"])
+    keys = columns.strings_of(batch[KEY])
     done: list[_Stored] = []
     size = 0
-    for row, item in enumerate(x.flat_samples() if x.encoding == IMAGE_FILE else x.arrays()):
+    for row, item in enumerate(
+        column.flat_samples() if column.encoding == IMAGE_FILE else column.arrays()
+    ):
         remarks: set[str] = set()
         try:
-            data = item.tobytes() if x.encoding == IMAGE_FILE else None
+            data = item.tobytes() if column.encoding == IMAGE_FILE else None
             pixels = item.transpose(1, 2, 0) if data is None else decode_image(data, remarks)
             edited = _edit(pixels, options, remarks)
             stored = _encode(
@@ -135,7 +154,7 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
             continue
         yield from map(Tally, sorted(remarks))
         if done and (size > _BATCH_BYTES or done[0].dtype != edited.dtype):
-            yield _image_batch(batch, done)
+            yield _with_images(batch, name, done)
             done, size = [], 0
         values = edited.transpose(2, 0, 1)
         shape = values.shape
@@ -144,11 +163,14 @@ def store_images(batch: Batch, options: Options, store: str) -> Iterator[Found]:
         done.append(_Stored(row, edited.dtype, shape, stored, values))
         size += edited.nbytes if stored is None else len(stored)
     if done:
-        yield _image_batch(batch, done)
+        yield _with_images(batch, name, done)
 
 
-def _edit(pixels: Array, options: Options, remarks: set[str]) -> Array:
-    """The same array if nothing changes. Gray becomes RGB later, once all images are known."""
+def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:
+    """Apply --mode, --resize and --crop. It returns the same array if nothing changes.
+
+    Gray becomes RGB later, once all images are known.
+    """
     if options.mode:
         pixels = in_eight_bits(pixels)
     if options.mode == "gray":
@@ -168,10 +190,14 @@ def _encode(
     pixels: Array,
     unchanged: bytes | None,
     source: bytes | None,
-    options: Options,
+    options: ImageOptions,
     store: str,
     remarks: set[str],
 ) -> bytes | None:
+    """The file to store, or None for raw pixels.
+
+    `source` is the file that the pixels came from, and `unchanged` too if they weren't edited.
+    """
     if store == "raw":
         return None
     if pixels.dtype != np.uint8:
@@ -192,13 +218,10 @@ def _encode(
     return as_png(pixels)
 
 
-def _image_batch(batch: Batch, done: list[_Stored]) -> Batch:
+def _with_images(batch: Batch, name: str, done: list[_Stored]) -> Batch:
     rows, _, shapes, files, values = zip(*done, strict=True)
-    result = columns.take_batch({n: c for n, c in batch.items() if n != "x"}, np.array(rows))
-    x: Column
+    rest = columns.take_batch({n: c for n, c in batch.items() if n != name}, np.array(rows))
     if files[0] is None:
-        x = columns.from_arrays(values)
-    else:
-        x = columns.from_files(files, np.array(shapes))
-        result[SUMS] = np.array(values)
-    return {"x": x, **result}
+        return {name: columns.from_arrays(values), **rest}
+    images = columns.from_files(files, np.array(shapes))
+    return {name: images, **rest, sums_column(name): np.array(values)}

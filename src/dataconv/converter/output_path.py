@@ -6,9 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from dataconv.converter.workspace import LocalWorkspace, Workspace
 from dataconv.errors import UsageError
-from dataconv.options import Options
 from dataconv.readers.discover import PathLike, common_folder
 from dataconv.readers.registry import Origin
 from dataconv.storage.compression import without_compression
@@ -33,14 +31,6 @@ def choose_output(origin: Origin, out: PathLike | None, format: str) -> Location
                 f"The source {source} lies in the output {path}. Choose a new folder with -o."
             )
     return path
-
-
-def workspace_for(out: Location, options: Options) -> Workspace:
-    if isinstance(out, Path):
-        return LocalWorkspace(out)
-    from dataconv.converter.workspace import RemoteWorkspace
-
-    return RemoteWorkspace(out, shared=bool(options.scheduler))
 
 
 def _is_within(inner: Location, outer: Location) -> bool:

@@ -1,6 +1,6 @@
 """Reading many small files from a hard disk in the order in which they lie there.
 
-One thread pulls a window of files into the system's cache, where the workers then find them.
+One thread pulls a group of files into the system's cache, where the workers then find them.
 """
 
 from __future__ import annotations
@@ -11,23 +11,27 @@ import time
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dataconv.converter.stage import StageTask
 from dataconv.storage import system
 from dataconv.storage.files import Files
+
+if TYPE_CHECKING:
+    from dataconv.converter.stage import StageTask
+
 
 _PROBES = 24
 _SEEK_SECONDS = 0.001
 # Scattered files share a pass of the head only if many are wanted at once.
-_WINDOW_BYTES = 512 << 20
+_GROUP_BYTES = 512 << 20
 _PAGE = 4096
 # Larger files are read at the disk's sequential rate in any order.
 _SMALL_FILE = 4 << 20
 
 
-def files_per_window(files: Files) -> int:
+def files_at_a_time(files: Files) -> int:
     """How many files to read in disk order at a time: 0 where the disk has no slow seeks."""
     if len(files) < 10 * _PROBES or files.tree.local(files.paths[0]) is None:
         return 0
@@ -41,7 +45,7 @@ def files_per_window(files: Files) -> int:
         slow += time.perf_counter() - start > _SEEK_SECONDS
         if slow > _PROBES // 4:
             size = sum(sizes) // len(sizes)
-            return _WINDOW_BYTES // (size + _PAGE - size % _PAGE) if size < _SMALL_FILE else 0
+            return _GROUP_BYTES // (size + _PAGE - size % _PAGE) if size < _SMALL_FILE else 0
     return 0
 
 
@@ -49,37 +53,40 @@ def in_disk_order(files: Files, slow: bool) -> list[str]:
     return files.pick(np.argsort(files.positions).tolist()).paths if slow else files.paths
 
 
-def prefetched(tasks: Iterable[StageTask], window_files: int) -> Generator[StageTask]:
-    """The same tasks, each once its files are cached, with the next window on its way."""
+def prefetched(tasks: Iterable[StageTask], count: int) -> Generator[StageTask]:
+    """Yield the same tasks, each once its files are cached, fetching `count` files at a time."""
+    if not count:
+        yield from tasks
+        return
     stop = threading.Event()
     with ThreadPoolExecutor(1, "dataconv-prefetch") as thread:
         try:
             ready: list[StageTask] = []
-            for window in _windows(tasks, window_files):
-                fetching = thread.submit(_fetch, window, stop)
+            for group in _groups(tasks, count):
+                fetching = thread.submit(_fetch, group, stop)
                 yield from ready
                 fetching.result()
-                ready = window
+                ready = group
             yield from ready
         finally:
             stop.set()
 
 
-def _windows(tasks: Iterable[StageTask], size: int) -> Iterator[list[StageTask]]:
-    window, count = [], 0
+def _groups(tasks: Iterable[StageTask], size: int) -> Iterator[list[StageTask]]:
+    group, count = [], 0
     for task in tasks:
-        window.append(task)
+        group.append(task)
         count += len(task.part.files)
         # A part of one file is a large one, and may carry its data.
         if count >= size or len(task.part.files) < 2:
-            yield window
-            window, count = [], 0
-    yield window
+            yield group
+            group, count = [], 0
+    yield group
 
 
-def _fetch(window: list[StageTask], stop: threading.Event) -> None:
+def _fetch(group: list[StageTask], stop: threading.Event) -> None:
     wanted: list[tuple[int, str, Files, bool]] = []
-    for task in window:
+    for task in group:
         files, staged = task.part.files, task.record.exists()
         places = zip(files.positions.tolist(), files.paths, strict=True)
         wanted += [(position, path, files, staged) for position, path in places]

@@ -10,34 +10,38 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dataconv.converter.stage import Stamp
 from dataconv.errors import DataconvError
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.manifest import MANIFEST, Manifest, dataset_folders
-from dataconv.options import Options
 from dataconv.readers.base import Source
+from dataconv.storage.files import Files
 from dataconv.storage.locations import Location
 
+# The options that say how to get to the result, and don't change it.
+_LEAVE_NO_TRACE = ("skip_bad", "append", "overwrite", "workers", "scheduler", "dry_run")
 
-def recipe_of(source: Source, stamp: Stamp, splits: Iterable[str]) -> str:
-    options = source.options.for_result()
-    given = {
-        option.name: os.path.basename(value) if option.name in ("label_file", "classes") else value
-        for option in fields(Options)
-        if (value := getattr(options, option.name)) != option.default
+
+def recipe_of(given: dict[str, Any], files: Files, stamp: Stamp, splits: Iterable[str]) -> str:
+    """A digest of the `given` options and the source. Released datasets fix how it is made."""
+    shaping = {
+        name: os.path.basename(value) if name in ("label_file", "classes") else value
+        for name, value in given.items()
+        if name not in _LEAVE_NO_TRACE
     }
-    digest = hashlib.blake2b(ascii((given, stamp.size, sorted(splits))).encode(), digest_size=16)
-    digest.update("\0".join(source.files.paths).encode(errors="surrogatepass"))
+    digest = hashlib.blake2b(ascii((shaping, stamp.size, sorted(splits))).encode(), digest_size=16)
+    digest.update("\0".join(files.paths).encode(errors="surrogatepass"))
     return digest.hexdigest()
 
 
 def side_digest(source: Source) -> int:
     """A digest of the times of what a conversion may read besides the samples."""
     digest = Stamp.of(source.others, source.others.paths[:1000]).digest
-    for given in filter(None, (source.options.label_file, source.options.classes)):
+    for given in filter(None, (source.options.labels.label_file, source.options.labels.classes)):
         for path in (Path(given), Path(given, MANIFEST), *Path(given).glob(f"*/{MANIFEST}")):
             if path.is_file():
                 digest += hash((path.stat().st_size, path.stat().st_mtime_ns))
@@ -55,7 +59,7 @@ def whole_datasets(folder: Location) -> dict[str, Manifest]:
 
 
 def hold_the_same(one: dict[str, Manifest], other: dict[str, Manifest]) -> bool:
-    """In a bucket, equal shards may have other numbers."""
+    """Whether two outputs have the same bytes. In a bucket their shards' numbers may differ."""
 
     def content(manifest: Manifest) -> object:
         return replace(manifest, files=[]), [(file.size, file.checksum) for file in manifest.files]

@@ -14,25 +14,24 @@ from itertools import pairwise
 import numpy as np
 
 from dataconv import columns
-from dataconv.converter.pack import finished_batch
+from dataconv.converter.chunks import Chunk, save_batch, survey_chunk
 from dataconv.converter.schema import Schema
-from dataconv.converter.scratch import Piece, save_batch, summarise
 from dataconv.storage.locations import Location
 
 PILE_BYTES = 96_000_000
 # With more piles, a hard disk's seeks between their small files cost more than a second round.
 _MOST_PILES = 192
 _PILES_IN_SEVERAL_ROUNDS = 64
-_PIECE_BYTES = 8_000_000
+_CHUNK_BYTES = 8_000_000
 
 Seed = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Deal:
-    """Pieces to shuffle and cut: into `piles` at random, or with none, into pieces in order."""
+    """One task: shuffle some chunks, and cut them into random `piles` or, if 0, into chunks."""
 
-    pieces: list[Piece]
+    chunks: list[Chunk]
     piles: int
     seed: Seed
     folder: Location
@@ -40,27 +39,27 @@ class Deal:
 
 
 def shuffled(
-    pieces: list[Piece],
+    chunks: list[Chunk],
     seed: Seed,
     folder: Location,
     schema: Schema,
-    run: Callable[[list[Deal]], Iterable[list[Piece | None]]],
-) -> list[Piece]:
-    """`run` applies `deal` to each task, in order."""
-    if len(groups := list(_groups(pieces))) > 1:
-        needed = math.ceil(1.25 * sum(map(_size, pieces)) / PILE_BYTES)
+    run: Callable[[list[Deal]], Iterable[list[Chunk | None]]],
+) -> list[Chunk]:
+    """The same samples in new chunks, in random order. `run` maps `deal` over some tasks."""
+    if len(groups := list(_groups(chunks))) > 1:
+        needed = math.ceil(1.25 * sum(map(_size, chunks)) / PILE_BYTES)
         count = needed if needed <= _MOST_PILES else _PILES_IN_SEVERAL_ROUNDS
         deals = [Deal(own, count, (*seed, 1, n), folder, schema) for n, own in enumerate(groups)]
         piles = [list(filter(None, pile)) for pile in zip(*run(deals), strict=True)]
-        _remove(pieces)
+        _remove(chunks)
     else:
-        piles = [pieces]
+        piles = [chunks]
     # A pile of a few huge samples could be dealt out for ever.
     fits = [len(list(_groups(pile))) == 1 or sum(p.kept for p in pile) <= 2 for pile in piles]
     last = [n for n, pile in enumerate(piles) if pile and fits[n]]
     deals = [Deal(piles[n], 0, (*seed, 2, n), folder, schema) for n in last]
     done = dict(zip(last, run(deals), strict=True)) if deals else {}
-    result: list[Piece] = []
+    result: list[Chunk] = []
     for number, pile in enumerate(piles):
         if number in done:
             result += filter(None, done[number])
@@ -70,8 +69,8 @@ def shuffled(
     return result
 
 
-def deal(task: Deal) -> list[Piece | None]:
-    batches = [finished_batch(piece, 0, piece.kept, task.schema) for piece in task.pieces]
+def deal(task: Deal) -> list[Chunk | None]:
+    batches = [task.schema.load(chunk) for chunk in task.chunks]
     batch = {
         name: columns.concatenate([own.pop(name) for own in batches]) for name in [*batches[0]]
     }
@@ -80,36 +79,36 @@ def deal(task: Deal) -> list[Piece | None]:
     if task.piles:
         bounds = columns.offsets_of(random.multinomial(count, [1 / task.piles] * task.piles))
     else:
-        cuts = sum(map(_size, task.pieces)) // _PIECE_BYTES + 1
+        cuts = sum(map(_size, task.chunks)) // _CHUNK_BYTES + 1
         bounds = np.linspace(0, count, int(cuts) + 1).astype(np.int64)
-    pieces: list[Piece | None] = []
+    chunks: list[Chunk | None] = []
     for number, (start, stop) in enumerate(pairwise(bounds.tolist())):
-        pieces.append(None)
+        chunks.append(None)
         if start < stop:
             path = task.folder / f"pile-{'-'.join(map(str, task.seed))}-{number}.npz"
             save_batch(path, own := columns.take_batch(batch, order[start:stop]))
-            pieces[-1] = replace(summarise(path, task.pieces[0].split, own)[0], finished=True)
-    return pieces
+            chunks[-1] = replace(survey_chunk(path, task.chunks[0].split, own)[0], finished=True)
+    return chunks
 
 
-def _size(piece: Piece) -> float:
-    return sum(piece.sizes.values()) * piece.kept / piece.count
+def _size(chunk: Chunk) -> float:
+    return sum(chunk.sizes.values()) * chunk.kept / chunk.count
 
 
-def _groups(pieces: list[Piece]) -> Iterator[list[Piece]]:
-    group: list[Piece] = []
+def _groups(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
+    group: list[Chunk] = []
     size = 0.0
-    for piece in pieces:
-        if group and size + _size(piece) > PILE_BYTES:
+    for chunk in chunks:
+        if group and size + _size(chunk) > PILE_BYTES:
             yield group
             group, size = [], 0
-        group.append(piece)
-        size += _size(piece)
+        group.append(chunk)
+        size += _size(chunk)
     yield group
 
 
-def _remove(pieces: list[Piece]) -> None:
-    """The staged parts stay, for a run that resumes."""
-    for piece in pieces:
-        if piece.finished:
-            piece.path.unlink(missing_ok=True)
+def _remove(chunks: list[Chunk]) -> None:
+    """Delete the shuffle's own files. The staged parts stay, for a run that resumes."""
+    for chunk in chunks:
+        if chunk.finished:
+            chunk.path.unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""Step one, in a worker: a part becomes scratch files and their summaries."""
+"""Step one: each part becomes chunks in scratch files, and their surveys are merged.
+
+`stage` runs in a worker, on one part. `Staging` runs in the parent, and hands the parts out.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,41 @@ import io
 import json
 import pickle
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
+from dataconv import __version__
 from dataconv.columns import Batch, length_of
+from dataconv.converter import prefetch
+from dataconv.converter.append import Existing
+from dataconv.converter.chunks import (
+    UNREADABLE,
+    Chunk,
+    ColumnSurvey,
+    Survey,
+    is_hidden,
+    load_batch,
+    save_batch,
+    survey_chunk,
+)
 from dataconv.converter.conform import conform
-from dataconv.converter.scratch import UNREADABLE, Piece, Survey, load_batch, save_batch, summarise
-from dataconv.errors import BadSample, Unreadable
-from dataconv.readers.base import Found, Part, Reader, Tally
-from dataconv.storage.files import Files
+from dataconv.converter.rules import Rules, Treatment
+from dataconv.converter.schema import Schema, decide_schema
+from dataconv.converter.shapes import drop_misfits, fits, shape_for
+from dataconv.errors import BadSample, DataconvError, Unreadable
+from dataconv.messages import counted, some
+from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
+from dataconv.storage.files import Files, name_of
 from dataconv.storage.locations import Location, write_whole
+from dataconv.tasks import has_several, run_in_order
+
+_LIBRARIES = ("numpy", "pyarrow", "pillow", "pillow-simd", "simplejpeg", "cykooz.resizer")
 
 
 @dataclass(frozen=True)
@@ -44,7 +71,9 @@ class Stamp:
 class StageTask:
     """`context` is whatever else the result depends on, such as the libraries' versions."""
 
-    reader: Reader
+    reader: Reader[Any]
+    plan: Plan[Any]
+    treatments: dict[str, Treatment]
     part: Part
     number: int
     folder: Location
@@ -55,14 +84,20 @@ class StageTask:
         """Written last: the part is staged if and only if this exists."""
         return self.folder / f"{self.number}.json"
 
-    def batch_path(self, number: int) -> Location:
+    def chunk_path(self, number: int) -> Location:
         return self.folder / f"{self.number}-{number}.npz"
+
+    def survey(self, path: Location, batch: Batch) -> tuple[Chunk, Survey]:
+        labels = [name for name, treatment in self.treatments.items() if treatment.is_label]
+        return survey_chunk(path, self.part.split, batch, labels)
 
 
 @dataclass
 class StagedPart:
+    """What a worker reports. `redone` says that an earlier run's result was out of date."""
+
     stamp: Stamp = field(default_factory=Stamp)
-    summaries: list[tuple[Piece, Survey]] = field(default_factory=list)
+    summaries: list[tuple[Chunk, Survey]] = field(default_factory=list)
     bad: list[BadSample] = field(default_factory=list)
     tallies: Counter[str] = field(default_factory=Counter)
     reused: bool = False
@@ -70,7 +105,10 @@ class StagedPart:
 
 
 def stage(task: StageTask) -> StagedPart:
-    """Bad samples are always recorded and never raised, so --skip-bad changes no staged part."""
+    """Stage one part, or reuse what an earlier run left of it.
+
+    Bad samples are always recorded and never raised, so --skip-bad changes no staged part.
+    """
     files = task.part.files
     staged = StagedPart(redone=task.record.is_file())
     # Many small files are stamped as they are read. A large one might change meanwhile.
@@ -87,9 +125,9 @@ def stage(task: StageTask) -> StagedPart:
         elif isinstance(found, Tally):
             staged.tallies[found.text] += found.count
         elif length_of(found):
-            path = task.batch_path(len(staged.summaries))
+            path = task.chunk_path(len(staged.summaries))
             save_batch(path, found)
-            staged.summaries.append(summarise(path, task.part.split, found))
+            staged.summaries.append(task.survey(path, found))
     if not stamp_first:
         staged.stamp = Stamp.of(files, files.paths)
     order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
@@ -112,9 +150,9 @@ def _read(task: StageTask) -> Iterator[Found]:
     try:
         if isinstance(part.detail, BadSample):
             raise part.detail
-        for found in part.loaded() if part.loaded else task.reader.read(part):
+        for found in part.loaded() if part.loaded else task.reader.read(task.plan, part):
             if isinstance(found, dict) and length_of(found):
-                yield from conform(found, task.reader)
+                yield from conform(found, task.treatments)
             else:
                 yield (
                     found.within(whole)
@@ -132,22 +170,175 @@ def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:
             return None
         staged = StagedPart(stamp, reused=True, tallies=Counter(record["tallies"]))
         staged.bad = [BadSample(*args) for args in record["bad"]]
-        for path in map(task.batch_path, range(record["batches"])):
-            batch: Batch = load_batch(path)
-            staged.summaries.append(summarise(path, task.part.split, batch))
+        for path in map(task.chunk_path, range(record["batches"])):
+            staged.summaries.append(task.survey(path, load_batch(path)))
     except UNREADABLE:
         return None
     return staged
 
 
 def _fingerprint(task: StageTask, stamp: Stamp) -> str:
+    """A digest of all that a staged part depends on."""
     part = task.part
     buffer = io.BytesIO()
     pickler = pickle.Pickler(buffer, pickle.HIGHEST_PROTOCOL)
     # Without its memo, a pickle depends on values and not on which objects are shared.
     pickler.fast = True
     where = part.files.paths and part.files.tree.location(part.files.paths[0])
-    pickler.dump(
-        (task.context, task.reader, where, part.files.paths, part.split, part.detail, stamp)
-    )
+    how = task.context, task.reader, task.plan.layout, task.treatments
+    pickler.dump((how, where, part.files.paths, part.split, part.detail, stamp))
     return hashlib.blake2b(buffer.getbuffer(), digest_size=16).hexdigest()
+
+
+class Staging:
+    """Stages a source, and keeps all that is known of its parts so far."""
+
+    def __init__(
+        self, reader: Reader[Any], source: Source, plan: Plan[Any], rules: Rules, skip_bad: bool
+    ) -> None:
+        self.reader, self.source, self.plan, self.rules = reader, source, plan, rules
+        self.skip_bad = skip_bad
+        self.chunks: list[Chunk] = []
+        self.survey: Survey = {}
+        self.skipped: dict[str, list[BadSample]] = {}
+        self.stamp = Stamp()
+        # The share of the source that is done, and in how many parts.
+        self.share, self.parts = 0.0, 0
+        self.reused = self._redone = self._stamped = 0
+        self.used_workers = False
+        self._tallies: Counter[str] = Counter()
+        self._last_paths: list[str] = []
+
+    def run(
+        self,
+        folder: Location,
+        executor: Executor | None = None,
+        workers: int = 1,
+        prefetched_files: int = 0,
+        is_cluster: bool = False,
+    ) -> Generator[tuple[float, int]]:
+        """Stage the parts, and yield each one's share of the source and number of samples."""
+        tasks = self._tasks(folder)
+        if executor is not None:
+            # Starting local workers takes longer than a single part does.
+            several, tasks = has_several(tasks)
+            self.used_workers = several or is_cluster
+        ready = prefetch.prefetched(tasks, prefetched_files)
+        handed_out: deque[Part] = deque()
+
+        def remembered() -> Iterator[StageTask]:
+            for task in ready:
+                handed_out.append(task.part)
+                yield task
+
+        executor = executor if self.used_workers else None
+        with closing(ready):
+            for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1, _is_loaded):
+                yield self._add(handed_out.popleft(), staged)
+        if self._stamped != len(files := self.source.files):
+            self.stamp = Stamp.of(files, files.paths)
+
+    def _tasks(self, folder: Location) -> Iterator[StageTask]:
+        plan, versions = replace(self.plan, parts=()), _versions()
+        for number, part in enumerate(self.plan.parts):
+            if part.fields is not None:
+                self.rules = replace(self.rules, planned=part.fields)
+            treatments = self.rules.treatments()
+            yield StageTask(self.reader, plan, treatments, part, number, folder, versions)
+
+    def _add(self, part: Part, staged: StagedPart) -> tuple[float, int]:
+        self._skip(part.split, staged.bad)
+        for chunk, survey in staged.summaries:
+            self.chunks.append(chunk)
+            for name, column in survey.items():
+                self.survey.setdefault(name, ColumnSurvey()).add(column)
+        self._tallies += staged.tallies
+        # A large file has many parts, and counts once.
+        if part.files.paths != self._last_paths:
+            self.stamp += staged.stamp
+            self._stamped += len(part.files)
+            self._last_paths = part.files.paths
+        self.parts += 1
+        self.reused += staged.reused
+        self._redone += staged.redone
+        share = len(part.files) / len(self.source.files) if part.share is None else part.share
+        self.share += share
+        return share, sum(chunk.count for chunk, _ in staged.summaries)
+
+    def _skip(self, split: str, bad: Iterable[BadSample]) -> None:
+        skipped = self.skipped.setdefault(split, [])
+        for sample in bad:
+            if not self.skip_bad:
+                raise DataconvError(
+                    f"{self._shown(split, sample)}. Mend it and run the same command to resume, "
+                    "or add --skip-bad to leave bad samples out."
+                )
+            skipped.append(sample)
+
+    def _shown(self, split: str, bad: BadSample) -> BadSample:
+        files = self.source.files
+        if not files:
+            return bad.within(f"{split} sample {bad.file}".strip())
+        named = files.named_splits and not bad.file.startswith(f"{split}/")
+        return bad.within(files.tree.show(f"{split}/{bad.file}" if named else bad.file))
+
+    def conclude(self, existing: Existing | None = None, is_whole: bool = True) -> Schema:
+        """Leave out samples of a wrong shape, say what happened, and decide the schema.
+
+        `is_whole` says that all of the source was staged.
+        """
+        stored = {name: own.shapes for name, own in self.survey.items() if not is_hidden(name)}
+        shapes = {name: shape_for(name, found, self.rules) for name, found in stored.items()}
+        broken = {n: own for n, own in shapes.items() if not all(fits(s, own) for s in stored[n])}
+        for number, chunk in enumerate(self.chunks):
+            self.chunks[number], misfits = drop_misfits(chunk, broken)
+            self._skip(chunk.split, misfits)
+        self.chunks = [chunk for chunk in self.chunks if chunk.kept]
+        for split in self.skipped if is_whole else ():
+            self._require_samples(split)
+        if not self.chunks:
+            self._require_samples(next(iter(self.skipped), ""))
+        self._give_notices()
+        if existing is None:
+            return decide_schema(self.survey, shapes, self.rules, self.source.notes)
+        existing.check_splits({chunk.split for chunk in self.chunks})
+        return existing.schema(self.survey, self.rules, self.source.notes)
+
+    def _give_notices(self) -> None:
+        notes, label_file = self.source.notes, name_of(self.plan.label_file or "")
+        if others := [path for path in self.source.others.paths if name_of(path) != label_file]:
+            notes.notice(
+                f"Left out {counted(len(others), 'file')} unlike the samples: {some(others)}"
+            )
+        if self.reused:
+            notes.notice(f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} were reused.")
+        if self._redone:
+            notes.notice(
+                f"Redone: {counted(self._redone, 'part')} of the earlier run, as the files, the "
+                "options or the libraries have changed."
+            )
+        for text, count in (+self._tallies).items():
+            text = text.replace("{}", f"{count:,}")
+            notes.notice(f"{text[0].upper()}{text[1:]}.")
+
+    def _require_samples(self, split: str) -> None:
+        if not any(chunk.split == split for chunk in self.chunks):
+            where = f"{self.source.name}, split {split}" if split else self.source.name
+            bad = self.skipped.get(split)
+            found = f"only bad ones. The first is {self._shown(split, bad[0])}" if bad else "none"
+            raise DataconvError(f"{where}: expected samples, found {found}.")
+
+
+def _is_loaded(task: StageTask) -> bool:
+    return task.part.loaded is not None
+
+
+@cache
+def _versions() -> str:
+    versions = [__version__]
+    for library in _LIBRARIES:
+        try:
+            versions.append(version(library))
+        except PackageNotFoundError:
+            versions.append("")
+    return " ".join(versions)

@@ -1,7 +1,7 @@
-"""A pool of worker processes.
+"""Where tasks run: in worker processes on this machine, or on a Dask cluster.
 
-multiprocessing's pools import the user's script again in each worker, which needs a `__main__`
-guard, and they leave their workers behind when the parent is killed. These workers do neither.
+Our workers need no `__main__` guard, never outlive their parent, and may die without ending the
+run. docs/architecture.md says why no library's pool does all three.
 """
 
 from __future__ import annotations
@@ -54,11 +54,11 @@ class WorkerPool(Executor):
 
     @contextmanager
     def warming_up(self, modules: tuple[str, ...]) -> Iterator[None]:
-        """If the block takes long, let the workers import meanwhile: their turn will come."""
+        """If the block takes long, start the workers meanwhile and have them import `modules`."""
 
         def start() -> None:
             for _ in range(self.size if self.size > 1 and modules else 0):
-                self.submit(import_all, modules)
+                self.submit(_import_all, modules)
 
         timer = threading.Timer(_PATIENCE_SECONDS, start)
         timer.start()
@@ -85,8 +85,8 @@ class WorkerPool(Executor):
             worker = self._take_worker()
             assert worker.stdin is not None and worker.stdout is not None
             try:
-                send(worker.stdin, message)
-                result, error = pickle.loads(receive(worker.stdout))
+                _send(worker.stdin, message)
+                result, error = pickle.loads(_receive(worker.stdout))
             except (EOFError, OSError):
                 worker.kill()
                 status = worker.wait()
@@ -118,13 +118,13 @@ class WorkerPool(Executor):
             return worker
 
 
-def send(pipe: IO[bytes], message: bytes) -> None:
+def _send(pipe: IO[bytes], message: bytes) -> None:
     pipe.write(len(message).to_bytes(8, "little"))
     pipe.write(message)
     pipe.flush()
 
 
-def receive(pipe: IO[bytes]) -> bytes:
+def _receive(pipe: IO[bytes]) -> bytes:
     head = pipe.read(8)
     message = pipe.read(size := int.from_bytes(head, "little"))
     if len(head) < 8 or len(message) < size:
@@ -132,12 +132,13 @@ def receive(pipe: IO[bytes]) -> bytes:
     return message
 
 
-def import_all(modules: tuple[str, ...]) -> None:
+def _import_all(modules: tuple[str, ...]) -> None:
     for module in modules:
         importlib.import_module(module)
 
 
 def serve() -> None:
+    """A worker's main loop: run the pickled calls that arrive on standard input."""
     # A reader's own input and printing must stay out of the pipes.
     calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -150,19 +151,19 @@ def serve() -> None:
         # The pipe closes however the parent dies, so no worker outlives it.
         try:
             while True:
-                waiting.put(receive(calls))
+                waiting.put(_receive(calls))
         finally:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
         try:
-            send(results, run_call(waiting.get()))
+            _send(results, _run_call(waiting.get()))
         except OSError:
             os._exit(0)
 
 
-def run_call(call: bytes) -> bytes:
+def _run_call(call: bytes) -> bytes:
     """A pickled call's result and error, pickled."""
     try:
         function, args, kwargs = pickle.loads(call)
@@ -210,7 +211,7 @@ class Cluster(Executor):
 
         # As bytes, so that Dask does not search the task for futures of its own.
         call = pickle.dumps((_checked, (__version__, fn, *args), kwargs), pickle.HIGHEST_PROTOCOL)
-        self._executor.submit(run_call, call).add_done_callback(finish)
+        self._executor.submit(_run_call, call).add_done_callback(finish)
         return future
 
     def warming_up(self, modules: tuple[str, ...]) -> AbstractContextManager[None]:

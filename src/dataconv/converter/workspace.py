@@ -1,4 +1,4 @@
-"""What a conversion needs of the place where it builds a dataset: a disk or a bucket."""
+"""Where a dataset is built, on a disk or in a bucket, and how it takes the output's place."""
 
 from __future__ import annotations
 
@@ -15,8 +15,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-
-import psutil
 
 from dataconv.errors import DataconvError
 from dataconv.manifest import MANIFEST, SKIPPED, Manifest, dataset_folders
@@ -58,7 +56,8 @@ class Workspace(ABC):
     def discard_staged(self) -> None: ...
 
     @abstractmethod
-    def is_taken(self) -> bool: ...
+    def is_taken(self) -> bool:
+        """Whether the output holds something already."""
 
     @abstractmethod
     def require_space(self, scratch: float, output: float) -> None:
@@ -77,7 +76,8 @@ class Workspace(ABC):
         """Remember a digest of the source's times, outside the dataset's bytes."""
 
     @abstractmethod
-    def is_marked(self, digest: int) -> bool: ...
+    def is_marked(self, digest: int) -> bool:
+        """Whether `mark` was last given this digest."""
 
     @abstractmethod
     def publish(
@@ -90,7 +90,8 @@ class Workspace(ABC):
         """Add the new shards to the output. Each split changes in one step, by its manifest."""
 
     @abstractmethod
-    def _foreign(self) -> list[str]: ...
+    def _foreign(self) -> list[str]:
+        """The files in the output that dataconv did not write."""
 
     def refuse_foreign_files(self) -> None:
         if foreign := self._foreign():
@@ -115,6 +116,8 @@ class Workspace(ABC):
 
 
 class LocalWorkspace(Workspace):
+    """Builds in OUT.partial, and renames the finished dataset to OUT."""
+
     def __init__(self, out: Path) -> None:
         self.out = self._path = out.resolve()
         self._folder = self._path.with_name(f"{self._path.name}.partial")
@@ -259,32 +262,13 @@ class LocalWorkspace(Workspace):
                     system.flush_to_disk(self.building(split) / name)
 
 
-def _mark(folder: Path, digest: int) -> None:
-    """The digest goes into each manifest's modification time, below the second."""
-    for dataset in dataset_folders(folder).values():
-        seconds = int(os.stat(manifest := str(dataset / MANIFEST)).st_mtime) - 1
-        time = seconds * 10**9 + digest % _TICKS * 100
-        os.utime(manifest, ns=(time, time))
-
-
-def _foreign_in(folder: Path, top: bool = True) -> Iterator[Path]:
-    if not folder.is_dir():
-        yield folder
-        return
-    # Read loosely, so that a dataset with a damaged manifest can still be replaced.
-    text = (folder / MANIFEST).read_text("latin-1") if (folder / MANIFEST).is_file() else ""
-    is_dataset = '"format_version"' in text and '"checksum"' in text
-    listed = set(re.findall(r'"path":\s*"([^"]+)"', text))
-    for path in sorted(folder.iterdir()):
-        is_own = is_dataset and (path.name in listed or is_ours(path.name))
-        if path.is_dir() and top and not text and (path / MANIFEST).is_file():
-            yield from _foreign_in(path, top=False)
-        elif path.is_dir() or not (is_own or path.name in _SYSTEM_FILES):
-            yield path
-
-
 class RemoteWorkspace(Workspace):
-    """Parts are staged on this machine, unless they must be `shared` with a cluster."""
+    """Builds in a bucket, where nothing can be renamed.
+
+    Shards go straight to their place, under numbers that no old shard has. The manifest comes last,
+    and only then are the old shards removed. Parts are staged on this machine, unless they must be
+    `shared` with a cluster.
+    """
 
     def __init__(self, out: Url, shared: bool) -> None:
         self.out = self._url = out
@@ -403,12 +387,42 @@ class RemoteWorkspace(Workspace):
             (self._url / split / MANIFEST).write_bytes(manifest.to_bytes())
 
 
+def workspace_for(out: Location, is_cluster: bool) -> Workspace:
+    return LocalWorkspace(out) if isinstance(out, Path) else RemoteWorkspace(out, is_cluster)
+
+
+def _mark(folder: Path, digest: int) -> None:
+    """The digest goes into each manifest's modification time, below the second."""
+    for dataset in dataset_folders(folder).values():
+        seconds = int(os.stat(manifest := str(dataset / MANIFEST)).st_mtime) - 1
+        time = seconds * 10**9 + digest % _TICKS * 100
+        os.utime(manifest, ns=(time, time))
+
+
+def _foreign_in(folder: Path, top: bool = True) -> Iterator[Path]:
+    if not folder.is_dir():
+        yield folder
+        return
+    # Read loosely, so that a dataset with a damaged manifest can still be replaced.
+    text = (folder / MANIFEST).read_text("latin-1") if (folder / MANIFEST).is_file() else ""
+    is_dataset = '"format_version"' in text and '"checksum"' in text
+    listed = set(re.findall(r'"path":\s*"([^"]+)"', text))
+    for path in sorted(folder.iterdir()):
+        is_own = is_dataset and (path.name in listed or is_ours(path.name))
+        if path.is_dir() and top and not text and (path / MANIFEST).is_file():
+            yield from _foreign_in(path, top=False)
+        elif path.is_dir() or not (is_own or path.name in _SYSTEM_FILES):
+            yield path
+
+
 def _holder() -> bytes:
     holder = {"host": socket.gethostname(), "process": os.getpid(), "time": time.time()}
     return json.dumps(holder).encode()
 
 
 def _is_alive(process: int) -> bool:
+    import psutil
+
     try:
         return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:

@@ -1,66 +1,108 @@
-"""What a reader is. It knows nothing of processes, formats or progress."""
+"""What a reader is: `inspect` gives a frozen plan, and `read` gives a part's samples by it.
+
+A reader has no state, and knows nothing of processes, formats or progress.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from dataconv.columns import Batch
 from dataconv.errors import BadSample
-from dataconv.fields import Field
+from dataconv.fields import INPUT, LABEL, Field
 from dataconv.messages import Notes
-from dataconv.options import Options
+from dataconv.options import ReadOptions
 from dataconv.storage.compression import without_compression
 from dataconv.storage.files import Files, suffix_of
 
-# A column that is not stored: the line at which each sample ends, for messages.
-LINE = "_line"
-
-# Followed by a number: the names that become that column of `x` once all names are known.
-CATEGORY = "_category"
+L = TypeVar("L")
 
 PART_BYTES = 4 << 20
 _FEW_FILES = 32
 _HEAD = 1 << 14
 
+# Columns whose names begin with an underscore travel with a batch, but are not stored.
+# This one has the line at which each sample ends, for messages.
+LINE = "_line"
+NAMES = "_names"
 
-@dataclass
+
+def names_column(field: str, place: int) -> str:
+    """The hidden column with the names for one column of a field, until they are numbered."""
+    return f"{NAMES}:{field}:{place}"
+
+
+@dataclass(frozen=True)
 class Source:
     """The files that a reader claimed, and the `others` that lie beside them.
 
     A Python object as the source is `thing`, and has no files. `scratch` is a folder to work in.
-    `wants_labels` says that the samples join labelled ones, so that one folder may be a class.
+    With `wants_labels` the samples join labelled ones, so that even a lone folder is a class.
     """
 
     name: str
     files: Files
     others: Files
-    options: Options
+    options: ReadOptions
     notes: Notes
     scratch: Path
     thing: Any = None
     wants_labels: bool = False
-    used_others: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class FieldPlan:
+    """What a source says of a field, beyond its values."""
+
+    # For images: "raw", "jpeg" or "original".
+    store: str | None = None
+    # The names along its last axis.
+    columns: list[str] | None = None
+    # The names of its numbers.
+    classes: list[str] | None = None
+    # Whether its values are classes or targets. The plan's `label` always is.
+    is_label: bool = False
+    # The whole field, where the source is a dataset, so that nothing has to be guessed.
+    stored: Field | None = None
 
 
 @dataclass(frozen=True)
 class Part:
-    """A unit of work that can be pickled. It is redone when one of its files changes.
+    """A unit of work. Its bounds depend on the source alone, so that a run can resume."""
 
-    `detail` is the reader's own: a range of bytes, labels, or the data itself. A BadSample
-    there stands for the whole part. `share` is how much of the source the part is; by default,
-    its share of the files. `loaded` gives samples that are in this process's memory already,
-    in place of `Reader.read`; such a part is not sent to a worker.
-    """
-
+    # It is read again if one of these changes.
     files: Files
     split: str = ""
+    # The reader's own, such as a range of bytes. A BadSample here stands for the whole part.
     detail: Any = None
+    # How much of the source it is; by default, its share of the files.
     share: float | None = None
+    # Gives samples that are in this process already, in place of `Reader.read` in a worker.
     loaded: Callable[[], Iterator[Found]] | None = None
+    # A stream can't be inspected without using it up, so its parts say what it has shown so far.
+    fields: Mapping[str, FieldPlan] | None = None
+
+
+@dataclass(frozen=True)
+class Plan(Generic[L]):
+    """All that was decided about a source."""
+
+    # The reader's own decisions, such as a dialect. Workers get them, so they must pickle.
+    layout: L
+    # In order, and possibly made only as they are asked for. Workers don't get them.
+    parts: Iterable[Part]
+    # The fields that there is something to say about. Batches may have more.
+    fields: Mapping[str, FieldPlan] = field(default_factory=dict)
+    # The fields that the flags for the input and for the label apply to.
+    input: str = INPUT
+    label: str = LABEL
+    # The file beside the samples that their labels come from.
+    label_file: str | None = None
+    has_file_per_sample: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,26 +116,14 @@ class Tally:
 Found: TypeAlias = Batch | BadSample | Tally
 
 
-class Reader(ABC):
-    """Decides how to read a source when it is made, and is then pickled to the workers."""
+class Reader(ABC, Generic[L]):
+    suffixes: tuple[str, ...] = ()
+    # Which of the options that only some readers have are this one's.
+    understands: frozenset[str] = frozenset()
 
-    suffixes: ClassVar[tuple[str, ...]] = ()
-    # The options that this reader understands, beyond those that the converter applies.
-    understands: ClassVar[frozenset[str]] = frozenset()
-
-    def __init__(self, source: Source) -> None:
-        self.options = source.options.for_reading()
-        self.column_names: list[str] | None = None
-        self.classes: list[str] | None = None
-        # What the source itself says of its fields, which then is not guessed.
-        self.fields: dict[str, Field] = {}
-        # Where `x` is an image: how it is stored.
-        self.store: str | None = None
-
-    @classmethod
-    def claim(cls, files: Files, options: Options) -> Files:
+    def claim(self, files: Files, options: ReadOptions) -> Files:
         """The files that this reader recognises."""
-        named = files.ending_in(cls.suffixes)
+        named = files.ending_in(self.suffixes)
         if len(named) == len(files):
             return named
         # Opening every one of many files would take as long as converting them.
@@ -103,20 +133,19 @@ class Reader(ABC):
                 return named
             others = others.where(lambda path: not suffix_of(without_compression(path)))
         tried = others.spread(_FEW_FILES)
-        found = [path for path in tried if cls.recognises(others.head(path, _HEAD))]
+        found = [path for path in tried if self.recognises(others.head(path, _HEAD))]
         if len(others) > _FEW_FILES:
             found = others.paths if 2 * len(found) > len(tried) else []
         return files.where({*named.paths, *found}.__contains__) if found else named
 
-    @classmethod
-    def recognises(cls, head: bytes) -> bool:
+    def recognises(self, head: bytes) -> bool:
         """Whether a file that begins so is of this kind, whatever its name."""
         return False
 
     @abstractmethod
-    def parts(self, source: Source) -> Iterator[Part]:
-        """The source's parts in order. Their boundaries depend on the source alone."""
+    def inspect(self, source: Source) -> Plan[L]:
+        """Decide how to read the source, telling its notes of each guess."""
 
     @abstractmethod
-    def read(self, part: Part) -> Iterator[Found]:
-        """A part's samples in order, as batches with the columns `x`, `key` and maybe others."""
+    def read(self, plan: Plan[L], part: Part) -> Iterator[Found]:
+        """Yield a part's samples in order, as batches that have a column of keys."""

@@ -2,102 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from dataconv import columns
-from dataconv.columns import IMAGE_FILE
+from dataconv.columns import RAW
 from dataconv.errors import DataconvError
+from dataconv.fields import KEY, LABEL, Field, input_of, label_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.formats.verify import find_damage
-from dataconv.manifest import MANIFEST, Manifest, read_manifest
+from dataconv.manifest import MANIFEST
 from dataconv.messages import some
-from dataconv.options import Options
-from dataconv.readers.base import PART_BYTES, Found, Part, Reader, Source
+from dataconv.options import ReadOptions
+from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.selection import select
 from dataconv.storage.files import Files, name_of
 from dataconv.storage.locations import Location, locate
 
 
-class ConvertedReader(Reader):
+@dataclass(frozen=True)
+class _Rows:
+    """A part's fields and rows. Workers open the dataset themselves, once for all parts."""
+
+    names: list[str]
+    start: int
+    stop: int
+    dataset: OpenDataset | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Rows, (self.names, self.start, self.stop)
+
+
+class ConvertedReader(Reader[None]):
     understands = frozenset({"drop"})
 
-    @classmethod
-    def claim(cls, files: Files, options: Options) -> Files:
+    def claim(self, files: Files, options: ReadOptions) -> Files:
         tops = tuple(path.removesuffix(MANIFEST) for path in _manifests(files))
         return files.where(lambda path: path.startswith(tops)) if tops else files.pick([])
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def inspect(self, source: Source) -> Plan[None]:
         files = source.files
-        self.folders = {path: _folder(files, path) for path in _manifests(files)}
-        if not self.folders:
+        datasets = {path: OpenDataset(_folder(files, path)) for path in _manifests(files)}
+        if not datasets:
             raise DataconvError(
                 f"{source.name}: expected a converted dataset, found no {MANIFEST}."
             )
-        manifests = [read_manifest(folder) for folder in self.folders.values()]
-        for folder, manifest in zip(self.folders.values(), manifests, strict=True):
-            self._adopt(folder, manifest)
-        names, options = list(self.fields), self.options
-        for place in select(options.drop, names, "--drop", source.name):
-            if names[place] not in ("x", "key"):
-                del self.fields[names[place]]
-        self._datasets: dict[str, OpenDataset] = {}
-        x = self.fields["x"]
-        self.column_names = x.columns
-        if x.encoding == IMAGE_FILE:
-            dataset = OpenDataset(next(iter(self.folders.values())))
-            images = dataset.gather("x", np.arange(min(len(dataset), IMAGES_SEEN)))
-            files_seen = [piece.tobytes() for piece in columns.to_ragged(images).flat_samples()]
-            asked = options.changes_images or options.dtype or options.shape
-            self.store = choose_store(files_seen, options, source.notes) if asked else "original"
-        elif x.is_image:
-            self.store = options.store_for_arrays
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_datasets": {}}
-
-    def _adopt(self, folder: Location, manifest: Manifest) -> None:
-        for name, field in manifest.fields.items():
-            known = self.fields.setdefault(name, field)
-            pairs: list[tuple[Collection[str] | None, Collection[str] | None]]
-            pairs = [(known.categories, field.categories), (known.columns, field.columns)]
-            if name == "y":
-                self.classes = self.classes or manifest.classes
-                pairs = [(self.classes, manifest.classes)]
-            for one, other in pairs:
-                if one != other:
-                    raise DataconvError(
-                        f"{folder}: expected {name} to have the names {some(one or '')} as in the "
-                        f"other datasets, found {some(other or '')}. Convert it with --classes."
-                    )
-
-    def parts(self, source: Source) -> Iterator[Part]:
-        files = source.files
-        self._datasets = datasets = {
-            path: OpenDataset(folder) for path, folder in self.folders.items()
+        stored = _common_fields(datasets.values())
+        main, label, names = input_of(stored), label_of(stored) or LABEL, list(stored)
+        for place in select(source.options.selection.drop, names, "--drop", source.name):
+            if names[place] not in (main, KEY):
+                del stored[names[place]]
+        fields = {
+            name: FieldPlan(
+                store=("raw" if own.encoding == RAW else "original") if own.is_image else None,
+                columns=own.columns,
+                classes=own.classes,
+                is_label=bool(own.classes),
+                stored=own,
+            )
+            for name, own in stored.items()
         }
-        total = sum(map(len, datasets.values()))
-        for path, dataset in datasets.items():
-            # New checksums would otherwise bless damaged values.
-            if damage := find_damage(dataset.folder, dataset.manifest, lambda size: None):
-                raise DataconvError(f"{damage[0]}. Restore it from a copy.")
-            top = path.removesuffix(MANIFEST)
-            own = files.pick([files.paths.index(path)])
-            split = top.partition("/")[0] if files.named_splits else _split(top, len(datasets))
-            step = max(1, 4 * PART_BYTES * len(dataset) // dataset.manifest.size)
-            for start in range(0, len(dataset), step):
-                rows = range(start, min(len(dataset), start + step))
-                yield Part(own, split, rows, len(rows) / total)
+        if stored[main].is_image:
+            first = next(iter(datasets.values()))
+            fields[main] = replace(fields[main], store=_choose_store(source, first, main))
+        return Plan(None, _parts(files, datasets, list(fields)), fields, main, label)
 
-    def read(self, part: Part) -> Iterator[Found]:
-        path = part.files.paths[0]
-        dataset = self._datasets.get(path) or _opened(self.folders[path], part.files.stamp(path))
-        names = [name for name in dataset.manifest.fields if name in self.fields]
-        yield dataset.read(names, part.detail.start, part.detail.stop)
+    def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
+        path, rows = part.files.paths[0], part.detail
+        dataset = rows.dataset or _opened(_folder(part.files, path), part.files.stamp(path))
+        yield dataset.read(rows.names, rows.start, rows.stop)
+
+
+def _common_fields(datasets: Iterable[OpenDataset]) -> dict[str, Field]:
+    """The fields of all datasets, which must give their numbers the same names."""
+    fields: dict[str, Field] = {}
+    for dataset in datasets:
+        for name, field in dataset.manifest.fields.items():
+            known = fields.setdefault(name, field)
+            if field.classes and not known.classes:
+                fields[name] = known = field
+            for member in ("categories", "columns", "classes"):
+                if (one := getattr(known, member)) != (other := getattr(field, member)):
+                    raise DataconvError(
+                        f"{dataset.folder}: expected {name} to have the names {some(one or '')} as "
+                        f"in the other datasets, found {some(other or '')}. "
+                        "Convert it with --classes."
+                    )
+    return fields
+
+
+def _choose_store(source: Source, dataset: OpenDataset, name: str) -> str:
+    images, arrays = source.options.images, source.options.arrays
+    if dataset.manifest.fields[name].encoding == RAW:
+        return images.store_for_pixels
+    if not (images.are_given or arrays.dtype or arrays.shape):
+        return "original"
+    files = dataset.views(name, np.arange(min(len(dataset), IMAGES_SEEN)))[0]
+    return choose_store([file.tobytes() for file in files], images, arrays, source.notes)
+
+
+def _parts(files: Files, datasets: dict[str, OpenDataset], names: list[str]) -> Iterator[Part]:
+    total = sum(map(len, datasets.values()))
+    for path, dataset in datasets.items():
+        # New checksums would otherwise bless damaged values.
+        if damage := find_damage(dataset.folder, dataset.manifest, lambda size: None):
+            raise DataconvError(f"{damage[0]}. Restore it from a copy.")
+        top = path.removesuffix(MANIFEST)
+        one = files.pick([files.paths.index(path)])
+        split = top.partition("/")[0] if files.named_splits else _split(top, len(datasets))
+        own = [name for name in dataset.manifest.fields if name in names]
+        step = max(1, 4 * PART_BYTES * len(dataset) // dataset.manifest.size)
+        for start in range(0, len(dataset), step):
+            stop = min(len(dataset), start + step)
+            yield Part(one, split, _Rows(own, start, stop, dataset), (stop - start) / total)
 
 
 def _split(top: str, datasets: int) -> str:

@@ -1,4 +1,4 @@
-"""From the paths that a user gave to the files in them."""
+"""From the paths that a user gave to the files in them, and in their archives."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ import numpy as np
 from dataconv.errors import DataconvError, UsageError, naming
 from dataconv.messages import counted
 from dataconv.natural_order import natural_order
-from dataconv.options import Options
+from dataconv.options import ReadOptions
 from dataconv.readers.labels import is_label_file
 from dataconv.readers.webdataset import WebDatasetReader
 from dataconv.storage import archives
@@ -33,7 +33,7 @@ Paths: TypeAlias = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
 
 _SPLIT_NAME = r"[A-Za-z][\w-]*"
 
-_ENDING = re.compile(f"({'|'.join(map(re.escape, archives.SUFFIXES))})$", re.IGNORECASE)
+_ARCHIVE_ENDING = re.compile(f"({'|'.join(map(re.escape, archives.SUFFIXES))})$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def _root(path: PathLike) -> Root:
     return Root(locate(path))
 
 
-def list_files(roots: list[Root], options: Options, scratch: Path) -> Files:
-    """`scratch` is a folder for decompressed archives."""
+def list_files(roots: list[Root], options: ReadOptions, scratch: Path) -> Files:
+    """All files of the source in natural order. Compressed tars are unpacked into `scratch`."""
     trees: dict[str, Tree] = {}
     paths: list[str] = []
     positions = array("Q")
@@ -83,7 +83,7 @@ def list_files(roots: list[Root], options: Options, scratch: Path) -> Files:
         raise DataconvError(f"{name}: expected files to convert, found none that aren't hidden.")
     tree = trees[""] if list(trees) == [""] else Mounts(trees)
     files = Files(tree, paths, np.array(positions, np.uint64), bool(roots[0].split))
-    files = with_archives_opened(files, options, scratch)
+    files = _with_archives_opened(files, options, scratch)
     chosen = _filter(files, options)
     if not chosen:
         raise DataconvError(
@@ -134,7 +134,7 @@ def _walk(given: list[Location], prefix: str, trees: dict[str, Tree]) -> Iterato
             yield prefix + relative, 0
 
 
-def _filter(files: Files, options: Options) -> Files:
+def _filter(files: Files, options: ReadOptions) -> Files:
     for globs, wanted in ((options.include, True), (options.exclude, False)):
         if globs:
             files = _matching(files, globs, wanted)
@@ -151,16 +151,21 @@ def _matching(files: Files, globs: tuple[str, ...], wanted: bool) -> Files:
     return files.where(lambda path: bool(pattern.match(path)) == wanted)
 
 
-def with_archives_opened(files: Files, options: Options, scratch: Path) -> Files:
-    """An archive beside other samples stays closed: they may well be its unpacked copy."""
+def _with_archives_opened(files: Files, options: ReadOptions, scratch: Path) -> Files:
+    """Put archives' members in their place.
+
+    An archive beside other samples stays closed, as they may well be its unpacked copy.
+    """
     packed = files.ending_in(archives.SUFFIXES)
-    if not packed or WebDatasetReader.claim(packed, options):
+    if not packed or WebDatasetReader().claim(packed, options):
         return files
 
     def root_of(path: str) -> str:
         return path.removesuffix(files.key(path))
 
-    loose = {root_of(p) for p in files.without(packed).paths if not is_label_file(p, options)}
+    loose = {
+        root_of(p) for p in files.without(packed).paths if not is_label_file(p, options.labels)
+    }
     if not (packed := packed.where(lambda path: root_of(path) not in loose)):
         return files
     rest = files.without(packed)
@@ -170,7 +175,7 @@ def with_archives_opened(files: Files, options: Options, scratch: Path) -> Files
     for number, path in enumerate(packed.paths):
         prefix = path.removesuffix(name_of(path))
         if neighbours[prefix] > 1 or any(other.startswith(prefix) for other in rest.paths):
-            prefix = _ENDING.sub("/", path)
+            prefix = _ARCHIVE_ENDING.sub("/", path)
             if prefix in trees:
                 raise DataconvError(f"{files.tree.show(path)} has a twin. Name one of the two.")
         with naming(files.tree.show(path)):

@@ -10,8 +10,9 @@ import numpy as np
 from dataconv import columns
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample
+from dataconv.fields import KEY
 from dataconv.readers.base import Found, Tally
-from dataconv.readers.table_columns import Kind, Plan, Seen
+from dataconv.readers.table_columns import ColumnRoles, ColumnType, SampledColumn
 from dataconv.storage.files import spread
 
 _ROWS_SEEN = 2000
@@ -26,7 +27,7 @@ def is_flat(schema: Any) -> bool:
     return not any(is_kind(field.type) for field in schema for is_kind in kinds)
 
 
-def survey_frame(table: Any) -> list[Seen]:
+def survey_frame(table: Any) -> list[SampledColumn]:
     import pyarrow as pa
 
     rows = np.array(spread(range(len(table)), _ROWS_SEEN), np.int64)
@@ -35,19 +36,19 @@ def survey_frame(table: Any) -> list[Seen]:
         column = _plain(column).drop_null()
         if _is_numeric(column.type):
             values = _numbers(column).astype(np.float64)
-            seen.append(Seen(name, Kind.NUMBER, values[~np.isnan(values)].tolist()))
+            seen.append(SampledColumn(name, ColumnType.NUMBER, values[~np.isnan(values)].tolist()))
         elif pa.types.is_temporal(column.type):
-            seen.append(Seen(name, Kind.DATE, _strings(column[:1])))
+            seen.append(SampledColumn(name, ColumnType.DATE, _strings(column[:1])))
         else:
-            seen.append(Seen.of_strings(name, _strings(column)))
+            seen.append(SampledColumn.of_strings(name, _strings(column)))
     return seen
 
 
-def read_frame(table: Any, plan: Plan, key: str, first_row: int) -> Iterator[Found]:
-    """The rows of a table whose columns are in the plan's places."""
-    texts = {place: _strings(_plain(table.column(place))) for place in plan.texts}
-    features = [_numbers(_plain(table.column(place))) for place in plan.numeric_features]
-    has_names = len(features) < len(plan.features)
+def read_frame(table: Any, roles: ColumnRoles, key: str, first_row: int) -> Iterator[Found]:
+    """Yield the rows of an Arrow table as a batch."""
+    texts = {place: _strings(_plain(table.column(place))) for place in roles.texts}
+    features = [_numbers(_plain(table.column(place))) for place in roles.numeric_features]
+    has_names = len(features) < len(roles.features)
     dtype = np.result_type(*(f.dtype for f in features), *[np.float32] * has_names)
     x = np.empty((len(table), len(features)), dtype)
     for number, values in enumerate(features):
@@ -59,15 +60,15 @@ def read_frame(table: Any, plan: Plan, key: str, first_row: int) -> Iterator[Fou
                 sum(float(value) != value for value in large),
             )
     y, missing = None, np.zeros(len(table), bool)
-    if plan.labels and plan.labels[0] in plan.texts:
-        missing = np.array([not name for name in texts[plan.labels[0]]], bool)
-    elif plan.labels:
-        y = np.stack([_numbers(_plain(table.column(place))) for place in plan.labels], axis=1)
+    if roles.labels and roles.labels[0] in roles.texts:
+        missing = np.array([not name for name in texts[roles.labels[0]]], bool)
+    elif roles.labels:
+        y = np.stack([_numbers(_plain(table.column(place))) for place in roles.labels], axis=1)
         missing = ~np.isfinite(y[:, 0]) if y.shape[1] == 1 else missing
     rows = first_row + np.arange(len(table))
     for row in rows[missing].tolist():
         yield BadSample("expected a label, found none", None, f"{key}:{row}")
-    batch = plan.batch(x, texts, y) | {"key": columns.row_keys(key, rows)}
+    batch = roles.batch(x, texts, y) | {KEY: columns.row_keys(key, rows)}
     yield columns.take_batch(batch, np.flatnonzero(~missing)) if missing.any() else batch
 
 

@@ -12,7 +12,7 @@ from dataconv.codecs.image import decode_image, image_format
 from dataconv.codecs.image_edit import QUALITY, resized_size, square
 from dataconv.errors import BadSample, UsageError
 from dataconv.messages import Notes
-from dataconv.options import Options
+from dataconv.options import ArrayOptions, ImageOptions
 
 IMAGES_SEEN = 16
 _SMALL = 128 * 128
@@ -27,7 +27,10 @@ def holds_photos(files: Iterable[bytes]) -> bool:
     return False
 
 
-def choose_store(files: Iterable[bytes], options: Options, notes: Notes) -> str:
+def choose_store(
+    files: Iterable[bytes], options: ImageOptions, arrays: ArrayOptions, notes: Notes
+) -> str:
+    """Choose among "raw", "jpeg" and "original" by some of the image files."""
     sizes, kinds, deep, changed, seen = set(), [], False, False, 0
     for data in files:
         try:
@@ -42,7 +45,7 @@ def choose_store(files: Iterable[bytes], options: Options, notes: Notes) -> str:
         changed |= size != pixels.shape[:2] or (options.mode == "gray" and pixels.shape[2] > 1)
         if (seen := seen + pixels.size) > _ENOUGH_PIXELS and len(kinds) > 2:
             break
-    if deep or options.dtype or options.shape:
+    if deep or arrays.dtype or arrays.shape:
         if options.store not in (None, "raw") or options.quality:
             cause = "images of more than 8 bits without --mode" if deep else "--dtype and --shape"
             raise UsageError(f"Only --store raw goes with {cause}.")

@@ -13,30 +13,31 @@ from itertools import zip_longest
 from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.errors import BadSample, DataconvError, UsageError, naming
 from dataconv.messages import counted, quoted, some
-from dataconv.options import Options
 from dataconv.readers.base import Source
+from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.cells import (
     Label,
     Syntax,
+    commonest,
     is_number,
-    is_word,
     parse_labels,
     trimmed,
 )
-from dataconv.readers.delimited.dialect import commonest, sniff_decimal, sniff_delimiter
+from dataconv.readers.delimited.dialect import detect_decimal, detect_delimiter
+from dataconv.readers.delimited.header import Evidence, weigh_header
 from dataconv.readers.objects.load import is_binary, load_labels
-from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, select
-from dataconv.readers.splits import words_in
+from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, select, words_in
 from dataconv.storage.compression import unpacked
-from dataconv.storage.files import name_of, stem_of
+from dataconv.storage.files import spread, stem_of
 from dataconv.storage.locations import Url, locate
 from dataconv.storage.trees import Bucket, Folder, Tree
 
 _LARGEST = 2_000_000_000
 _MOST_PARTNERS = 12
+_ROWS_SEEN = 2000
 _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
 
-Key = tuple[str, ...]
+_Key = tuple[str, ...]
 
 
 def locate_label_file(source: Source, given: str) -> tuple[Tree, str]:
@@ -51,6 +52,15 @@ def locate_label_file(source: Source, given: str) -> tuple[Tree, str]:
     if len(inside) != 1:
         raise UsageError(f"--label-file: {given} does not exist, here or in {source.name}.")
     return source.others.tree, inside[0]
+
+
+@dataclass
+class _Match:
+    """`rows` has the rows that name each matched file. `tie` is (row, file, other file)."""
+
+    way: str
+    rows: dict[int, list[int]] = field(default_factory=dict)
+    tie: tuple[int, int, int] | None = None
 
 
 @dataclass
@@ -73,7 +83,6 @@ def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
 
 def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
     """The labels in an array, or in text with a line for each."""
-    source.used_others.update(p for p in source.others.paths if name_of(p) == name_of(path))
     with naming(tree.show(path)):
         if is_binary(tree, path):
             values = load_labels(tree, path, source.options.trust)
@@ -81,11 +90,13 @@ def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
         table = _parse(source, tree, path)
         rows = [trimmed(row) for row in table.rows]
         names = [""] * len(rows[-1])
-        if _is_heading(rows[0][-1], [row[-1] for row in rows[1:]]):
+        # Any name may be a rare class, so nothing short of certainty makes a header.
+        below = [row for row in spread(table.rows[1:], _ROWS_SEEN) if len(row) >= len(rows[0])]
+        if weigh_header(rows[0], below) is Evidence.CERTAIN:
             names = rows.pop(0)
         places = [n for n, name in enumerate(names) if name or not any(names)]
-        if source.options.label:
-            places = select(source.options.label, names, "--label", table.shown)
+        if source.options.labels.label:
+            places = select(source.options.labels.label, names, "--label", table.shown)
         elif named := [n for n in places if names[n].casefold() in LABEL_NAMES]:
             places = named
         elif len(places) > 1:
@@ -96,7 +107,11 @@ def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
 def partner_files(source: Source) -> dict[str, str]:
     """The file of labels for each file of features, as y_train.txt is for X_train.txt."""
     paths = source.files.paths
-    if len(paths) > _MOST_PARTNERS or source.options.label_file or source.options.label_from:
+    if (
+        len(paths) > _MOST_PARTNERS
+        or source.options.labels.label_file
+        or source.options.labels.label_from
+    ):
         return {}
     plain = {path: _ROLE_WORD.sub("", path) for path in paths}
     labels = {plain[p]: p for p in paths if LABEL_WORDS.intersection(words_in(stem_of(p)))}
@@ -109,24 +124,20 @@ def partner_files(source: Source) -> dict[str, str]:
 def _parse(source: Source, tree: Tree, path: str) -> _Table:
     with tree.open(path) as file:
         shown, data = tree.show(path), unpacked(file).read(_LARGEST)
-    text, is_legacy = decode_text(data, source.options.encoding)
+    text, is_legacy = decode_text(data, source.options.text.encoding)
     if is_legacy:
         source.notes.guess(f"{shown} is in the Windows code page {CODE_PAGE}", "--encoding")
-    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")}
-    if not lines:
+    if not (lines := blocks.rows_of(text, Syntax(""))):
         raise BadSample("expected labels, found an empty file")
-    syntax = sniff_delimiter(list(lines.values())[-50:], Options())
-    return _Table(shown, syntax, list(lines), [syntax.split(line) for line in lines.values()])
+    syntax = detect_delimiter([row for _, row in lines[-50:]])
+    lines = blocks.rows_of(text, syntax)
+    return _Table(shown, syntax, [n for n, _ in lines], [syntax.split(row) for _, row in lines])
 
 
 def _values(source: Source, table: _Table, rows: list[list[str]]) -> list[Label]:
-    options = Options(decimal=source.options.decimal, delimiter=table.syntax.delimiter)
-    return parse_labels(rows, source.options, sniff_decimal(table.syntax, rows[:1000], options))
-
-
-def _is_heading(cell: str, below: list[str]) -> bool:
-    named = not set(words_in(cell)).isdisjoint((*LABEL_NAMES, "labels", "category"))
-    return cell not in below and (named or (is_word(cell) and all(map(is_number, below))))
+    options = source.options
+    syntax = detect_decimal(table.syntax, rows[:1000], options.text.decimal, False)
+    return parse_labels(rows, options.labels.label_dtype, syntax)
 
 
 def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
@@ -144,9 +155,10 @@ def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
 
 
 def _by_name(source: Source, table: _Table) -> list[Label]:
+    """Labels from a table that has a column of file names."""
     paths = source.files.paths
     columns = list(zip_longest(*table.rows, fillvalue=""))
-    matches = best_matches(paths, columns)
+    matches = _best_matches(paths, columns)
     if not matches:
         raise BadSample(
             f"expected a column that names files such as {paths[0]}, "
@@ -156,7 +168,9 @@ def _by_name(source: Source, table: _Table) -> list[Label]:
     width = commonest(len(trimmed(row)) for row in table.rows[first_row:])
     header = _header(table, first_row, width)
     names = header or [""] * width
-    asked = source.options.label and select(source.options.label, names, "--label", table.shown)
+    asked = source.options.labels.label and select(
+        source.options.labels.label, names, "--label", table.shown
+    )
     key = _name_column(table, {p: m for p, m in matches.items() if p not in (asked or ())}, header)
     match = matches[key]
     chosen = asked or _label_columns(columns, first_row, key, names)
@@ -194,22 +208,19 @@ def _by_name(source: Source, table: _Table) -> list[Label]:
 
 
 def _header(table: _Table, first_row: int, width: int) -> list[str] | None:
-    """The last row above the first matched one that is made of words found nowhere else."""
+    """The header above the first row that names a file. Rows of missing files may lie between."""
+    rows = [row for row in table.rows[first_row:] if len(row) >= width]
+    below = {cell for row in rows for cell in row}
     for row in table.rows[: min(first_row, 20)][::-1]:
         cells = trimmed(row)
-        below = {cell for other in table.rows[first_row:] for cell in other}
-        words = [cell for cell in cells if cell]
-        like_a_file = any(os.path.splitext(cell)[1] for cell in words)
-        if (
-            len(cells) >= width
-            and not like_a_file
-            and all(is_word(c) and c not in below for c in words)
-        ):
-            return [cell.lstrip("# ") for cell in cells]
+        may_be_row = any(os.path.splitext(c)[1] or c in below or is_number(c) for c in cells if c)
+        if len(cells) >= width and not may_be_row:
+            if weigh_header(cells, spread(rows, _ROWS_SEEN)) is not Evidence.NONE:
+                return [cell.lstrip("# ") for cell in cells]
     return None
 
 
-def _name_column(table: _Table, matches: dict[int, Match], header: list[str] | None) -> int:
+def _name_column(table: _Table, matches: dict[int, _Match], header: list[str] | None) -> int:
     # pandas' unnamed row counter matches numbered files by accident.
     places = [p for p in matches if not (header and p == 0 and not header[0])] or list(matches)
     if header and len(places) > 1:
@@ -241,39 +252,30 @@ def _label_columns(
     raise BadSample(f"the label could be in any of the columns {shown}. Name it with --label")
 
 
-@dataclass
-class Match:
-    """For each matched file, the rows that name it. `tie` is a row that fits two files."""
-
-    way: str
-    rows: dict[int, list[int]] = field(default_factory=dict)
-    tie: tuple[int, int, int] | None = None
-
-
-def _path(text: str) -> Key:
+def _path(text: str) -> _Key:
     plain = unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
     return tuple(part for part in plain.split("/") if part not in ("", "."))
 
 
-def _stem(text: str) -> Key:
+def _stem(text: str) -> _Key:
     return _path(os.path.splitext(text)[0])
 
 
-def _trailing_number(path: str) -> Key:
+def _trailing_number(path: str) -> _Key:
     found = re.search(r"([0-9]+)$", os.path.splitext(path)[0])
     return (found[1].lstrip("0"),) if found else ()
 
 
-def _number(cell: str) -> Key:
+def _number(cell: str) -> _Key:
     found = re.fullmatch(r"([0-9]+)(\.0+)?", cell)
     return (found[1].lstrip("0"),) if found else ()
 
 
-def _other_extension(cell: str) -> Key:
+def _other_extension(cell: str) -> _Key:
     return _stem(cell) if re.search(r"\.[A-Za-z]\w{1,3}$", cell) else ()
 
 
-_WAYS: list[tuple[str, Callable[[str], Key], Callable[[str], Key]]] = [
+_WAYS: list[tuple[str, Callable[[str], _Key], Callable[[str], _Key]]] = [
     ("name", _path, _path),
     ("name without extension", _stem, _path),
     ("name with another extension", _stem, _other_extension),
@@ -281,9 +283,12 @@ _WAYS: list[tuple[str, Callable[[str], Key], Callable[[str], Key]]] = [
 ]
 
 
-def best_matches(paths: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[int, Match]:
-    """The columns that name the most files, in the most exact way that names many."""
-    best: dict[int, Match] = {}
+def _best_matches(paths: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[int, _Match]:
+    """Match by path, name, stem or trailing number: the most exact way that names many files.
+
+    It returns the columns that name the most.
+    """
+    best: dict[int, _Match] = {}
     most = 0
     for way, file_key, cell_key in _WAYS:
         files = [file_key(path) for path in paths]
@@ -298,9 +303,9 @@ def best_matches(paths: Sequence[str], columns: Sequence[Sequence[str]]) -> dict
     return best
 
 
-def _match(way: str, files: list[Key], cells: list[Key]) -> Match:
+def _match(way: str, files: list[_Key], cells: list[_Key]) -> _Match:
     """Pair files and rows by the longest run of folders in which their paths end alike."""
-    match = Match(way)
+    match = _Match(way)
     used: set[int] = set()
     for depth in range(min(max(map(len, files)), max(map(len, cells))), 0, -1):
         folders_matter = bool(used)

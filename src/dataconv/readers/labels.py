@@ -1,4 +1,4 @@
-"""Choosing among class folders, file names and a label file."""
+"""Where the labels of a folder of files come from: class folders, file names or a label file."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.messages import some
-from dataconv.options import Options
+from dataconv.options import LabelOptions
 from dataconv.readers.base import Source
 from dataconv.readers.delimited.cells import Label, Syntax, parse_labels
 from dataconv.readers.label_table import locate_label_file, read_label_file
 from dataconv.readers.splits import split_in
 from dataconv.storage.files import Files, name_of, stem_of
+from dataconv.storage.trees import Tree
 
 _LABEL_TABLE = re.compile(
     r"(?:^|/)(?:[^/]*[\W_])?(?:labels?|targets?|annotations?|classes)(?:[\W_][^/0-9]*)?"
@@ -31,55 +32,67 @@ _NAME_PATTERNS = (
 _LOOSE_NAME_PATTERNS = (r"^([^0-9]+?)[0-9]+$", r"^(-?[^\W_]+)[\W_]")
 
 
-def is_given(path: str, options: Options) -> bool:
+def is_given(path: str, options: LabelOptions) -> bool:
     """Whether a file is what --label-file or --classes names."""
     given = filter(None, (options.label_file, options.classes))
     return any(name_of(path) == name_of(other.replace("\\", "/")) for other in given)
 
 
-def is_label_file(path: str, options: Options) -> bool:
+def is_label_file(path: str, options: LabelOptions) -> bool:
     return is_given(path, options) or _LABEL_TABLE.search(path) is not None
 
 
 def without_label_tables(files: Files) -> Files:
-    """The files that are samples: not a few that are named like tables of labels."""
+    """Leave out the files that are named like tables of labels, if they are few."""
     if not files.mention("label", "target", "annotation", "classes"):
         return files
     rest = files.where(lambda path: not _LABEL_TABLE.search(path))
     return rest if len(files) - len(rest) <= min(3, len(rest) // 2) else files
 
 
-def find_labels(source: Source, splits: Sequence[str]) -> list[Label] | None:
-    """A label for each file, or None. A split may go without labels; a single file may not."""
-    options = source.options
+class FoundLabels(NamedTuple):
+    """A label for each file, or None for all; and the label file, if they come from one."""
+
+    labels: list[Label] | None
+    file: str | None = None
+
+
+def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
+    """Try the flags, class folders, a label file and file names, in that order.
+
+    A whole split may go without labels, but a single file without one is a bad sample.
+    """
+    options = source.options.labels
     if options.label_file is not None:
-        return _from_table(source, splits, options.label_file)
+        return _from_table(source, splits, *locate_label_file(source, options.label_file))
     if options.label_regex is not None:
-        texts = _search(source, options.label_regex)
-        return _from_texts(source, splits, texts, f"its path to match {options.label_regex}")
+        texts, expected = _search(source, options.label_regex), "its path to match"
+        return FoundLabels(_from_texts(source, splits, texts, f"{expected} {options.label_regex}"))
     if options.label_from == "header":
         raise UsageError("--label-from header: these files have no label line. Choose another.")
     if options.label_from == "none":
-        return None
+        return FoundLabels(None)
     by_path = options.label is None or options.label_from is not None
-    if by_path and options.label_from != "filename" and (labels := _from_folders(source, splits)):
-        return labels
-    tables = [path for path in source.others.paths if _LABEL_TABLE.search(path)]
-    if options.label_from is None and len(tables) == 1 and stem_of(tables[0]) != "classes":
-        source.notes.guess(f"{tables[0]} is the label file", "--label-file, --label-from")
-        return _from_table(source, splits, tables[0], inside=True)
-    if options.label_from is None and (table := _table_of_names(source)):
+    if by_path and options.label_from != "filename":
+        if labels := _from_folders(source, splits, options.label_from == "folder"):
+            return FoundLabels(labels)
+    if options.label_from is None and (table := _named_table(source) or _table_of_names(source)):
         source.notes.guess(f"{table} is the label file", "--label-file, --label-from")
-        return _from_table(source, splits, table, inside=True)
+        return _from_table(source, splits, source.others.tree, table)
     if by_path and (labels := _from_file_names(source, splits)):
-        return labels
+        return FoundLabels(labels)
     if options.label is not None:
         raise UsageError("--label names a column of a label file. Give --label-file too.")
     if source.wants_labels and all("/" in source.files.key(p) for p in source.files.paths):
-        in_folders = replace(source, options=replace(options, label_from="folder"))
-        return _from_folders(in_folders, splits)
+        return FoundLabels(_from_folders(source, splits, required=True))
     source.notes.guess("the samples have no labels", "--label-from, --label-regex, --label-file")
-    return None
+    return FoundLabels(None)
+
+
+def _named_table(source: Source) -> str | None:
+    """The one file beside the samples that is named like a table of labels."""
+    tables = [path for path in source.others.paths if _LABEL_TABLE.search(path)]
+    return tables[0] if len(tables) == 1 and stem_of(tables[0]) != "classes" else None
 
 
 def _table_of_names(source: Source) -> str | None:
@@ -95,16 +108,14 @@ def _table_of_names(source: Source) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _from_table(
-    source: Source, splits: Sequence[str], given: str, inside: bool = False
-) -> list[Label]:
-    tree, path = (source.others.tree, given) if inside else locate_label_file(source, given)
-    source.used_others.update(p for p in source.others.paths if name_of(p) == name_of(path))
+def _from_table(source: Source, splits: Sequence[str], tree: Tree, path: str) -> FoundLabels:
     labels = read_label_file(source, tree, path)
-    return _complete(source, splits, labels, f"a label for it in {tree.show(path)}")
+    expected = f"a label for it in {tree.show(path)}"
+    return FoundLabels(_complete(source, splits, labels, expected), path)
 
 
-def _from_folders(source: Source, splits: Sequence[str]) -> list[Label] | None:
+def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list[Label] | None:
+    """The first level of folders that varies; if none does and they are `required`, the last."""
     paths = source.files.paths
     owners = {path.rpartition("/")[0]: split for path, split in zip(paths, splits, strict=True)}
     folders = {folder: [name for name in folder.split("/") if name] for folder in owners}
@@ -119,7 +130,7 @@ def _from_folders(source: Source, splits: Sequence[str]) -> list[Label] | None:
     depth = max(map(len, folders.values()))
     levels = [{names[n] for names in folders.values() if len(names) > n} for n in range(depth)]
     level = next((n for n, names in enumerate(levels) if len(names) > 1), None)
-    if level is None and source.options.label_from == "folder":
+    if level is None and required:
         if not depth:
             raise DataconvError(
                 f"{source.name}: expected a folder for each class, found files such as {paths[0]}. "
@@ -130,7 +141,7 @@ def _from_folders(source: Source, splits: Sequence[str]) -> list[Label] | None:
         return None
     classes = {f: names[level] if len(names) > level else None for f, names in folders.items()}
     labels: list[Label] = [classes[path.rpartition("/")[0]] for path in paths]
-    if source.options.label_dtype not in (None, "str"):
+    if source.options.labels.label_dtype not in (None, "str"):
         texts = [label if isinstance(label, str) else None for label in labels]
         return _from_texts(source, splits, texts, "it in a class folder")
     source.notes.guess(f"labels are the folders {some(sorted(levels[level]))}", "--label-from")
@@ -138,7 +149,7 @@ def _from_folders(source: Source, splits: Sequence[str]) -> list[Label] | None:
 
 
 def _from_file_names(source: Source, splits: Sequence[str]) -> list[Label] | None:
-    asked = source.options.label_from == "filename"
+    asked = source.options.labels.label_from == "filename"
     paths = source.files.paths
     probes = [stem_of(path) for path in source.files.spread(50)]
     for pattern in _NAME_PATTERNS + _LOOSE_NAME_PATTERNS * asked:
@@ -170,7 +181,7 @@ def _search(source: Source, regex: str) -> list[str | None]:
     for path in source.files.paths:
         key = source.files.key(path)
         places = [name_of(key), stem_of(key), key, os.path.splitext(key)[0]]
-        if source.options.label_from == "folder":
+        if source.options.labels.label_from == "folder":
             places = [key.rpartition("/")[0]]
         match = next(filter(None, map(pattern.search, places)), None)
         texts.append(match and match[min(1, pattern.groups)])
@@ -180,13 +191,18 @@ def _search(source: Source, regex: str) -> list[str | None]:
 def _from_texts(
     source: Source, splits: Sequence[str], texts: Sequence[str | None], expected: str
 ) -> list[Label]:
-    values = iter(parse_labels([[text] for text in texts if text], source.options, Syntax()))
+    values = iter(
+        parse_labels(
+            [[text] for text in texts if text], source.options.labels.label_dtype, Syntax()
+        )
+    )
     return _complete(source, splits, [next(values) if text else None for text in texts], expected)
 
 
 def _complete(
     source: Source, splits: Sequence[str], labels: list[Label], expected: str
 ) -> list[Label]:
+    """Make a bad sample of each file that has no label in a split that has some."""
     labelled = {split for split, label in zip(splits, labels, strict=True) if label is not None}
     if not labelled:
         path = source.files.tree.show(source.files.paths[0])

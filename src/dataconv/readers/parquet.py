@@ -10,8 +10,8 @@ from typing import Any
 from dataconv.errors import BadSample
 from dataconv.readers.base import PART_BYTES, Found
 from dataconv.readers.frames import is_flat, read_frame, survey_frame
-from dataconv.readers.objects.records import Roles, batches_of
-from dataconv.readers.table_columns import Plan, Seen
+from dataconv.readers.objects.records import MemberRoles, batches_of
+from dataconv.readers.table_columns import ColumnRoles, SampledColumn
 from dataconv.storage.files import Files
 
 _ROWS_SEEN = 50_000
@@ -21,11 +21,11 @@ _ROWS_SEEN = 50_000
 class RowGroup:
     number: int
     first_row: int
-    plan: Plan | Roles
+    roles: ColumnRoles | MemberRoles
 
 
-def survey_parquet(files: Files, path: str) -> list[Seen] | dict[str, Any]:
-    """The columns; or the first row as a record, where cells hold lists or files."""
+def survey_parquet(files: Files, path: str) -> list[SampledColumn] | dict[str, Any]:
+    """A sample of each column; or, where cells hold lists or files, the first row as a record."""
     import pyarrow as pa
 
     with _parquet(files, path) as parquet:
@@ -37,16 +37,19 @@ def survey_parquet(files: Files, path: str) -> list[Seen] | dict[str, Any]:
 
 
 def row_groups(
-    one: Files, plan_for: Roles | Callable[[list[str], int], Plan]
+    one: Files, roles_for: Callable[[list[str]], ColumnRoles | MemberRoles]
 ) -> Iterator[tuple[RowGroup, float]]:
-    """Each with its share of the file's bytes. `plan_for` takes the columns' names and number."""
+    """Yield one file's row groups, each with its share of the bytes.
+
+    `roles_for` gets the names of this file's columns.
+    """
     with _parquet(one, one.paths[0]) as parquet:
         names, metadata = parquet.schema_arrow.names, parquet.metadata
-    plan, first = plan_for if isinstance(plan_for, Roles) else plan_for(names, len(names)), 0
+    roles, first = roles_for(names), 0
     for number in range(metadata.num_row_groups):
         rows = metadata.row_group(number).num_rows
         share = rows / max(1, metadata.num_rows)
-        yield RowGroup(number, first, plan), share * one.stamp(one.paths[0])[0]
+        yield RowGroup(number, first, roles), share * one.stamp(one.paths[0])[0]
         first += rows
 
 
@@ -71,11 +74,11 @@ def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
         )
         count = max(1, 4 * PART_BYTES // row_bytes)
         for batch in parquet.iter_batches(count, [group.number], use_threads=False):
-            if isinstance(group.plan, Plan):
-                yield from read_frame(batch, group.plan, key, first)
+            if isinstance(group.roles, ColumnRoles):
+                yield from read_frame(batch, group.roles, key, first)
             else:
                 records = ((f"{key}:{n}", row) for n, row in enumerate(_records(batch), first))
-                yield from batches_of(records, group.plan)
+                yield from batches_of(records, group.roles)
             first += len(batch)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -16,15 +16,18 @@ from dataconv import columns
 from dataconv.columns import Batch, Column
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, Unreadable
+from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import show_size
-from dataconv.options import LABEL_OPTIONS, Options
-from dataconv.readers.base import PART_BYTES, Found, Part, Reader, Source
+from dataconv.options import ReadOptions
+from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.delimited.cells import Label
-from dataconv.readers.labels import find_labels, without_label_tables
+from dataconv.readers.labels import FoundLabels, find_labels, without_label_tables
 from dataconv.readers.splits import find_splits
 from dataconv.storage import compression
 from dataconv.storage.files import Files
 from dataconv.tasks import run_in_order
+
+L = TypeVar("L")
 
 _MOST_FILES_IN_A_PART = 2048
 
@@ -32,44 +35,21 @@ _MOST_FILES_IN_A_PART = 2048
 Loaded = tuple[str, Label, bytes]
 
 
-class PerFileReader(Reader):
+class PerFileReader(Reader[L]):
     """A reader whose samples are a file each."""
 
-    understands = LABEL_OPTIONS
+    understands = frozenset({"label", "label_from", "label_regex", "label_file"})
     largest_file: ClassVar[int] = 2_000_000_000
     has_lines: ClassVar[bool] = False
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self.has_own_labels = False
-
-    @classmethod
-    def claim(cls, files: Files, options: Options) -> Files:
+    def claim(self, files: Files, options: ReadOptions) -> Files:
         return without_label_tables(super().claim(files, options))
 
     @abstractmethod
-    def read_files(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
+    def read_files(self, layout: L, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         """The samples in some megabytes of files."""
 
-    def review_labels(self, source: Source, labels: list[Label]) -> None:
-        """A place to say something about the labels that were found."""
-
-    def parts(self, source: Source) -> Iterator[Part]:
-        files = source.files
-        splits = find_splits(source)
-        labels = None if self.has_own_labels else find_labels(source, splits)
-        self.review_labels(source, labels or [])
-        # A power of two, so that mending one file seldom moves the boundaries.
-        sizes = sorted(files.stamp(path)[0] for path in files.spread(5))
-        count = max(
-            1, min(_MOST_FILES_IN_A_PART, 2 * PART_BYTES >> sizes[len(sizes) // 2].bit_length())
-        )
-        for split in dict.fromkeys(splits):
-            numbers = itertools.compress(itertools.count(), map(split.__eq__, splits))
-            while chosen := list(itertools.islice(numbers, count)):
-                yield Part(files.pick(chosen), split, labels and [labels[n] for n in chosen])
-
-    def read(self, part: Part) -> Iterator[Found]:
+    def read(self, plan: Plan[L], part: Part) -> Iterator[Found]:
         files, loaded, size = part.files, [], 0
 
         def fetch(path: str) -> bytes | BadSample:
@@ -89,31 +69,55 @@ class PerFileReader(Reader):
                 loaded.append((path, label, data))
                 size += len(data)
                 if size >= 4 * PART_BYTES:
-                    yield from self.read_files(files, loaded)
+                    yield from self.read_files(plan.layout, files, loaded)
                     loaded, size = [], 0
         if loaded:
-            yield from self.read_files(files, loaded)
+            yield from self.read_files(plan.layout, files, loaded)
 
-    @classmethod
-    def load(cls, files: Files, path: str) -> bytes:
+    def load(self, files: Files, path: str) -> bytes:
         try:
-            data = files.tree.read(path, cls.largest_file + 1)
+            data = files.tree.read(path, self.largest_file + 1)
             if path.lower().endswith(compression.SUFFIXES):
-                data = compression.unpacked(io.BytesIO(data)).read(cls.largest_file + 1)
+                data = compression.unpacked(io.BytesIO(data)).read(self.largest_file + 1)
         except OSError as error:
             raise Unreadable(f"it can't be read: {error.strerror or error}") from error
         if not data:
-            raise BadSample("expected a sample, found an empty file", 1 if cls.has_lines else None)
-        if len(data) > cls.largest_file:
-            limit = show_size(cls.largest_file)
+            raise BadSample("expected a sample, found an empty file", 1 if self.has_lines else None)
+        if len(data) > self.largest_file:
+            limit = show_size(self.largest_file)
             raise BadSample(f"expected a sample of at most {limit}, found a larger file")
         return data
 
 
+def splits_and_labels(source: Source, has_own_labels: bool) -> tuple[list[str], FoundLabels]:
+    splits = find_splits(source)
+    return splits, FoundLabels(None) if has_own_labels else find_labels(source, splits)
+
+
+def plan_files(
+    files: Files, layout: L, fields: Mapping[str, FieldPlan], splits: list[str], found: FoundLabels
+) -> Plan[L]:
+    parts = _parts(files, splits, found.labels)
+    return Plan(layout, parts, fields, label_file=found.file, has_file_per_sample=True)
+
+
+def _parts(files: Files, splits: list[str], labels: list[Label] | None) -> Iterator[Part]:
+    """Parts of some megabytes of files. Each has its files' labels as its `detail`."""
+    # A power of two, so that mending one file seldom moves the boundaries.
+    sizes = sorted(files.stamp(path)[0] for path in files.spread(5))
+    count = max(
+        1, min(_MOST_FILES_IN_A_PART, 2 * PART_BYTES >> sizes[len(sizes) // 2].bit_length())
+    )
+    for split in dict.fromkeys(splits):
+        numbers = itertools.compress(itertools.count(), map(split.__eq__, splits))
+        while chosen := list(itertools.islice(numbers, count)):
+            yield Part(files.pick(chosen), split, labels and [labels[n] for n in chosen])
+
+
 def batch_of(files: Files, paths: Sequence[str], labels: Sequence[Label], x: Column) -> Batch:
-    batch = {"x": x, "key": columns.from_strings([files.key(path) for path in paths])}
+    batch = {INPUT: x, KEY: columns.from_strings([files.key(path) for path in paths])}
     if labels[0] is not None:
-        batch["y"] = label_column(labels)
+        batch[LABEL] = label_column(labels)
     return batch
 
 

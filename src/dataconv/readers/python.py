@@ -15,18 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from dataconv.errors import DataconvError, UsageError, naming
+from dataconv.fields import LABEL
 from dataconv.messages import Notes
-from dataconv.readers.base import PART_BYTES, Found, Part, Reader, Source
+from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.objects import structure
-from dataconv.readers.objects.extract import (
-    Extractor,
-    count_of,
-    is_indexed,
-    keyed,
-    parts_of,
-    records_of,
-)
-from dataconv.readers.objects.records import batches_of, members_of
+from dataconv.readers.objects.extract import Extractor, count_of, is_indexed, records_of
+from dataconv.readers.objects.records import batches_of, keyed, members_of
+from dataconv.readers.objects.structure import Samples
 from dataconv.readers.objects.values import is_instance
 from dataconv.storage import system
 
@@ -69,61 +64,64 @@ def imported(source: Any) -> Any:
     )
 
 
-class PythonReader(Reader):
+class PythonReader(Reader[None]):
     """It reads in this process. Only a slow Dataset is copied to the workers."""
 
     understands = frozenset({"label", "label_from", "features", "drop"})
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def inspect(self, source: Source) -> Plan[None]:
         if is_instance(source.thing, "torch.utils.data", "DataLoader"):
             raise UsageError("Expected samples, found a DataLoader of batches. Give its .dataset.")
-
-    def parts(self, source: Source) -> Iterator[Part]:
-        extractor = Extractor(self, source.notes)
         with naming(source.name):
-            found = structure.find_samples(source.thing, self.options, source.notes)
-            total = sum(map(count_of, found.values())) or 1
-            for split, samples in found.items():
-                self.classes = self.classes or _classes_of(samples.rows)
-                if structure.is_dataset(samples.rows) and is_indexed(samples.rows):
-                    yield from self._of_dataset(samples.rows, split, total, extractor, source)
-                else:
-                    steps = ((split, *step) for step in extractor.of_samples(samples, ""))
-                    yield from parts_of(source.files, steps, count_of(samples) / total)
+            found = structure.find_samples(source.thing, source.options.selection, source.notes)
+        classes = next(filter(None, (_classes_of(own.rows) for own in found.values())), None)
+        fields = {LABEL: FieldPlan(classes=classes)}
+        return Plan(None, _parts(source, found, fields), fields)
 
-    def _of_dataset(
-        self, data: Any, split: str, total: int, extractor: Extractor, source: Source
-    ) -> Iterator[Part]:
-        records = records_of(data)
-        examples = list(islice(records, 1))
-        start = time.perf_counter()
-        examples += islice(records, _TIMED)
-        seconds = (time.perf_counter() - start) / _TIMED * len(data)
-        roles = extractor.roles(examples, "a sample")
-        size = sum(getattr(value, "nbytes", 0) for value in members_of(examples[0]).values())
-        step = max(1, min(max(_MOST_IN_A_PART, len(data) // 1000), 2 * PART_BYTES // (size + 64)))
-        workers, copy = source.options.workers, None
-        is_local = not source.options.scheduler
-        if (
-            is_local
-            and (workers or system.usable_cpus()) > 1
-            and (workers or seconds > _WORTH_WORKERS_SECONDS)
-        ):
-            copy = _copied(data, source.scratch / f"dataset-{split}", source.notes)
-        for first in range(0, len(data), step):
-            numbers = range(first, min(len(data), first + step))
-            share = len(numbers) / total
-            if copy is not None:
-                yield Part(source.files, split, (copy, numbers, roles), share)
-            else:
-                own = keyed(records_of(data, numbers), "", first)
-                yield Part(source.files, split, first, share, batches_of(own, roles).__iter__)
-
-    def read(self, part: Part) -> Iterator[Found]:
+    def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         copy, numbers, roles = part.detail
         data = _loaded(copy, copy.stat().st_mtime_ns)
         return batches_of(keyed(records_of(data, numbers), "", numbers.start), roles)
+
+
+def _parts(
+    source: Source, found: dict[str, Samples], fields: Mapping[str, FieldPlan]
+) -> Iterator[Part]:
+    extractor = Extractor(source.options, source.options.selection, source.notes, fields=fields)
+    total = sum(map(count_of, found.values())) or 1
+    with naming(source.name):
+        for split, samples in found.items():
+            if structure.is_dataset(samples.rows) and is_indexed(samples.rows):
+                yield from _dataset_parts(source, samples.rows, split, total, extractor)
+            else:
+                steps = ((split, *step) for step in extractor.of_samples(samples, ""))
+                yield from extractor.parts(source.files, steps, count_of(samples) / total)
+
+
+def _dataset_parts(
+    source: Source, data: Any, split: str, total: int, extractor: Extractor
+) -> Iterator[Part]:
+    """The parts of a map-style Dataset. `total` is the number of samples in all splits."""
+    records = records_of(data)
+    examples = list(islice(records, 1))
+    start = time.perf_counter()
+    examples += islice(records, _TIMED)
+    seconds = (time.perf_counter() - start) / _TIMED * len(data)
+    roles = extractor.roles(examples, "a sample")
+    size = sum(getattr(value, "nbytes", 0) for value in members_of(examples[0]).values())
+    step = max(1, min(max(_MOST_IN_A_PART, len(data) // 1000), 2 * PART_BYTES // (size + 64)))
+    workers, copy = source.options.workers, None
+    has_workers = not source.options.scheduler and (workers or system.usable_cpus()) > 1
+    if has_workers and (workers or seconds > _WORTH_WORKERS_SECONDS):
+        copy = _copied(data, source.scratch / f"dataset-{split}", source.notes)
+    for first in range(0, len(data), step):
+        numbers = range(first, min(len(data), first + step))
+        share = len(numbers) / total
+        if copy is not None:
+            yield Part(source.files, split, (copy, numbers, roles), share, fields=extractor.fields)
+        else:
+            loaded = batches_of(keyed(records_of(data, numbers), "", first), roles).__iter__
+            yield Part(source.files, split, first, share, loaded, extractor.fields)
 
 
 def _classes_of(data: Any) -> list[str] | None:
@@ -134,7 +132,7 @@ def _classes_of(data: Any) -> list[str] | None:
     return list(classes) if is_list and classes and len(set(classes)) == len(classes) else None
 
 
-class _Bounded:
+class _BoundedFile:
     def __init__(self, file: Any) -> None:
         self.file = file
 
@@ -150,7 +148,7 @@ def _copied(data: Any, path: Path, notes: Notes) -> Path | None:
 
     try:
         with path.open("wb") as file:
-            cloudpickle.dump(data, _Bounded(file))
+            cloudpickle.dump(data, _BoundedFile(file))
     except Exception as error:
         notes.notice(f"The Dataset is read in one process, as it can't go to others ({error}).")
         return None

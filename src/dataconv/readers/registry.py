@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ import numpy as np
 
 from dataconv.errors import DataconvError, UsageError
 from dataconv.messages import Notes, counted, some
-from dataconv.options import READERS_OWN, Options, flag
+from dataconv.options import ReadOptions, flag
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import Root, list_files, parse_roots
 from dataconv.readers.labels import is_given, is_label_file
+from dataconv.readers.plugin import FileReader, PluginReader
 from dataconv.readers.python import PythonReader, imported, is_paths
 from dataconv.storage.files import Files, suffix_of
 from dataconv.storage.trees import Mounts
@@ -32,6 +33,12 @@ _BUILT_IN = {
     "table": "table:TableReader",
     "text": "text:TextReader",
 }
+# The converter applies all other options, whatever the reader.
+_READERS_OWN = (
+    *("features", "drop", "each", "label", "label_from", "label_regex", "label_file"),
+    *("delimiter", "decimal", "header", "row_names", "skip_rows", "encoding"),
+)
+
 _ADVICE = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV, and convert that."),
     **dict.fromkeys(
@@ -42,108 +49,9 @@ _ADVICE = {
 }
 
 
-def registered() -> dict[str, EntryPoint]:
-    plugins = {entry.name: entry for entry in entry_points(group=GROUP)}
-    return plugins | {
-        name: EntryPoint(name, f"dataconv.readers.{target}", GROUP)
-        for name, target in _BUILT_IN.items()
-    }
-
-
-def choose_reader(
-    name: str, files: Files, options: Options, notes: Notes, scratch: Path
-) -> tuple[type[Reader], Source]:
-    entries, offered = registered(), files
-    if options.label_file or options.classes:
-        offered = files.where(lambda path: not is_given(path, options)) or files
-    if options.reader is None:
-        chosen, reader, claimed = _detect(name, entries, offered, options, notes)
-    elif options.reader in entries:
-        chosen, reader = options.reader, _load(entries[options.reader])
-        claimed = reader.claim(offered, options) or offered
-    else:
-        raise UsageError(f"--from: expected one of {', '.join(entries)}; found {options.reader!r}.")
-    refuse_unknown_options(reader, f"the reader {chosen}", options)
-    return reader, Source(name, claimed, files.without(claimed), options, notes, scratch)
-
-
-def refuse_unknown_options(reader: type[Reader], shown: str, options: Options) -> None:
-    for option in fields(options):
-        unknown = option.name in READERS_OWN and option.name not in reader.understands
-        if unknown and getattr(options, option.name) != option.default:
-            raise UsageError(
-                f"{flag(option.name)} means nothing to {shown}. "
-                "Leave it out, or choose another reader with --from."
-            )
-
-
-def _load(entry: EntryPoint) -> type[Reader]:
-    try:
-        reader = entry.load()
-    except Exception as error:
-        raise DataconvError(
-            f"The reader {entry.name} ({entry.value}) can't be loaded: {error!r}. "
-            "Mend or uninstall its package."
-        ) from error
-    if not (isinstance(reader, type) and issubclass(reader, Reader)):
-        raise DataconvError(f"The reader {entry.name}: expected a subclass of dataconv.FileReader.")
-    return reader
-
-
-def _detect(
-    name: str, entries: dict[str, EntryPoint], files: Files, options: Options, notes: Notes
-) -> tuple[str, type[Reader], Files]:
-    claims: dict[str, tuple[type[Reader], Files]] = {}
-    rest = files
-    for reader_name, entry in entries.items():
-        if not rest:
-            break
-        try:
-            reader = _load(entry)
-        except DataconvError as error:
-            notes.notice(str(error))
-            continue
-        if claimed := reader.claim(rest, options):
-            rest = rest.without(claimed)
-            if not claims or not all(is_label_file(path, options) for path in claimed.paths):
-                claims[reader_name] = reader, claimed
-    if not claims:
-        advice = _ADVICE.get(suffix_of(files.spread(1)[0])) or (
-            f"Name a reader with --from ({', '.join(entries)}), or write a small Dataset for "
-            "them and convert that: dataconv convert my_module:make_dataset"
-        )
-        raise DataconvError(
-            f"{name}: expected text, tables, pickles, tensors or images, found {kinds_of(files)}. "
-            + advice
-        )
-    counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
-    best, count = counts.most_common(1)[0]
-    # One table beside a few images lists or describes them.
-    beside = best == "images" and count > 1 and counts - Counter(images=count) == {"table": 1}
-    if count < 0.9 * counts.total() and not beside:
-        kinds = "; ".join(
-            f"{kinds_of(claimed)} for --from {n}" for n, (_, claimed) in claims.items()
-        )
-        raise DataconvError(
-            f"{name}: expected one kind of file, found {kinds}. "
-            "Choose with --from, or with --include."
-        )
-    notes.guess(f"reading {kinds_of(claims[best][1])} as {best}", "--from")
-    return best, *claims[best]
-
-
-def kinds_of(files: Files) -> str:
-    if len(files) == 1:
-        return files.paths[0]
-    suffixes: Counter[str] = Counter()
-    for ending, count in files.endings.items():
-        suffixes[suffix_of("_" + ending) or "extensionless"] += count
-    return some(counted(count, f"{suffix} file") for suffix, count in suffixes.most_common())
-
-
 @dataclass(frozen=True)
 class Origin:
-    """Paths, or else a Python object."""
+    """What the user gave as the source: paths, or else a Python object."""
 
     name: str
     roots: list[Root]
@@ -157,15 +65,119 @@ class Origin:
         return cls(some(root.path for root in roots), roots)
 
     def open(
-        self, options: Options, notes: Notes, scratch: Path, wants_labels: bool
-    ) -> tuple[Reader, Source]:
-        reader: type[Reader] = PythonReader
+        self, options: ReadOptions, notes: Notes, scratch: Path, wants_labels: bool
+    ) -> tuple[Reader[Any], Source]:
+        """List the files, and find their reader."""
         if self.roots:
             files = list_files(self.roots, options, scratch)
-            reader, source = choose_reader(self.name, files, options, notes, scratch)
+            reader, claimed = choose_reader(self.name, files, options, notes)
         else:
-            refuse_unknown_options(reader, "a Python object as the source", options)
-            files = Files(Mounts({}), [], np.empty(0, np.uint64))
-            source = Source(self.name, files, files, options, notes, scratch, self.thing)
-        source.wants_labels = wants_labels
-        return reader(source), source
+            reader = PythonReader()
+            _refuse_unknown_options(reader, "a Python object as the source", options)
+            files = claimed = Files(Mounts({}), [], np.empty(0, np.uint64))
+        others = files.without(claimed)
+        source = Source(
+            self.name, claimed, others, options, notes, scratch, self.thing, wants_labels
+        )
+        return reader, source
+
+
+def registered() -> dict[str, EntryPoint]:
+    plugins = {entry.name: entry for entry in entry_points(group=GROUP)}
+    return plugins | {
+        name: EntryPoint(name, f"dataconv.readers.{target}", GROUP)
+        for name, target in _BUILT_IN.items()
+    }
+
+
+def choose_reader(
+    name: str, files: Files, options: ReadOptions, notes: Notes
+) -> tuple[Reader[Any], Files]:
+    """The reader that --from names or that claims the files, and the files that it takes."""
+    entries, offered = registered(), files
+    if options.labels.label_file or options.labels.classes:
+        offered = files.where(lambda path: not is_given(path, options.labels)) or files
+    if options.reader is None:
+        chosen, reader, claimed = _detect(name, entries, offered, options, notes)
+    elif options.reader in entries:
+        chosen, reader = options.reader, _load(entries[options.reader])
+        claimed = reader.claim(offered, options) or offered
+    else:
+        raise UsageError(f"--from: expected one of {', '.join(entries)}; found {options.reader!r}.")
+    _refuse_unknown_options(reader, f"the reader {chosen}", options)
+    return reader, claimed
+
+
+def _refuse_unknown_options(reader: Reader[Any], shown: str, options: ReadOptions) -> None:
+    for name in _READERS_OWN:
+        if name in options.given and name not in reader.understands:
+            raise UsageError(
+                f"{flag(name)} means nothing to {shown}. "
+                "Leave it out, or choose another reader with --from."
+            )
+
+
+def _load(entry: EntryPoint) -> Reader[Any]:
+    try:
+        reader = entry.load()
+    except Exception as error:
+        raise DataconvError(
+            f"The reader {entry.name} ({entry.value}) can't be loaded: {error!r}. "
+            "Mend or uninstall its package."
+        ) from error
+    if isinstance(reader, type) and issubclass(reader, FileReader):
+        return PluginReader(reader)
+    if isinstance(reader, type) and issubclass(reader, Reader):
+        return reader()
+    raise DataconvError(f"The reader {entry.name}: expected a subclass of dataconv.FileReader.")
+
+
+def _detect(
+    name: str, entries: dict[str, EntryPoint], files: Files, options: ReadOptions, notes: Notes
+) -> tuple[str, Reader[Any], Files]:
+    claims: dict[str, tuple[Reader[Any], Files]] = {}
+    rest = files
+    for reader_name, entry in entries.items():
+        if not rest:
+            break
+        try:
+            reader = _load(entry)
+        except DataconvError as error:
+            notes.notice(str(error))
+            continue
+        if claimed := reader.claim(rest, options):
+            rest = rest.without(claimed)
+            if not claims or not all(is_label_file(path, options.labels) for path in claimed.paths):
+                claims[reader_name] = reader, claimed
+    if not claims:
+        advice = _ADVICE.get(suffix_of(files.spread(1)[0])) or (
+            f"Name a reader with --from ({', '.join(entries)}), or write a small Dataset for "
+            "them and convert that: dataconv convert my_module:make_dataset"
+        )
+        raise DataconvError(
+            f"{name}: expected text, tables, pickles, tensors or images, found {_describe(files)}. "
+            + advice
+        )
+    counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
+    best, count = counts.most_common(1)[0]
+    # One table beside a few images lists or describes them.
+    beside = best == "images" and count > 1 and counts - Counter(images=count) == {"table": 1}
+    if count < 0.9 * counts.total() and not beside:
+        kinds = "; ".join(
+            f"{_describe(claimed)} for --from {n}" for n, (_, claimed) in claims.items()
+        )
+        raise DataconvError(
+            f"{name}: expected one kind of file, found {kinds}. "
+            "Choose with --from, or with --include."
+        )
+    notes.guess(f"reading {_describe(claims[best][1])} as {best}", "--from")
+    return best, *claims[best]
+
+
+def _describe(files: Files) -> str:
+    if len(files) == 1:
+        return files.paths[0]
+    suffixes: Counter[str] = Counter()
+    for ending, count in files.endings.items():
+        suffixes[suffix_of("_" + ending) or "extensionless"] += count
+    return some(counted(count, f"{suffix} file") for suffix, count in suffixes.most_common())

@@ -7,9 +7,13 @@ from collections.abc import Sequence
 
 from dataconv.errors import UsageError
 from dataconv.messages import some
+from dataconv.readers.known_datasets import SPLIT_WORDS
 
 LABEL_NAMES = ("label", "class", "target", "y")
 LABEL_WORDS = frozenset({*LABEL_NAMES, "labels", "targets", "ys", "cls"})
+
+
+WORD = re.compile("|".join([*SPLIT_WORDS, "[A-Z]?[a-z]+", "[A-Z]+(?![a-z])"]))
 
 
 def plain(name: str) -> str:
@@ -52,3 +56,8 @@ def _places(item: str, names: Sequence[str]) -> list[int]:
         if mark.start() and first is not None and last is not None:
             return list(range(first, last + 1))
     return []
+
+
+def words_in(name: str) -> list[str]:
+    """The words of a name such as `trainingDigits` or `X_TEST`, in lower case."""
+    return [word.lower() for word in WORD.findall(name)]

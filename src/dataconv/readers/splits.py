@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
 from dataconv.errors import DataconvError
 from dataconv.messages import some
 from dataconv.readers.base import Source
+from dataconv.readers.known_datasets import SPLIT_WORDS
+from dataconv.readers.selection import WORD, words_in
 from dataconv.storage.compression import without_compression
 from dataconv.storage.files import Files, name_of
 
 _SPLITS = {word: word for word in ("train", "val", "valid", "validation", "test")}
-_SPLITS |= {"training": "train", "testing": "test", "t10k": "test"}
+_SPLITS |= {"training": "train", "testing": "test"} | SPLIT_WORDS
 _SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
-_PIECE_WORDS = {"part", "chunk", "shard", "batch"}
+_CHUNK_WORDS = {"part", "chunk", "shard", "batch"}
 _FEW = 12
-_WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-
-
-def words_in(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
 
 
 def split_in(name: str) -> str | None:
@@ -30,15 +26,15 @@ def split_in(name: str) -> str | None:
 
 
 def without_split(name: str) -> str:
-    return _WORD.sub(lambda word: "" if word[0].lower() in _SPLITS else word[0], name)
+    return WORD.sub(lambda word: "" if word[0].lower() in _SPLITS else word[0], name)
 
 
 def named_as_collections(files: Files) -> bool:
-    """Whether files are named as if each held many samples: by split, or as numbered pieces."""
+    """Whether files are named as if each held many samples: by split, or like `part-0`."""
     stems = [
         without_compression(path).rpartition(".")[0] or path for path in files.spread(_FEW + 1)
     ]
-    if all(_PIECE_WORDS.intersection(words_in(name_of(stem))) for stem in stems):
+    if all(_CHUNK_WORDS.intersection(words_in(name_of(stem))) for stem in stems):
         return True
     if len(files) > _FEW or any(name_of(stem).isdigit() for stem in stems):
         return False
@@ -55,7 +51,7 @@ def find_splits(source: Source, many_in_a_file: bool = False) -> list[str]:
         names: dict[str, str] = {}
         return [names.setdefault(name := path.partition("/")[0], name) for path in paths]
     splits = None
-    if source.files.mention("train", "test", "val", "t10k"):
+    if source.files.mention("train", "test", "val", *SPLIT_WORDS):
         splits = _from_folders(source) or _from_file_names(source, many_in_a_file)
     if splits:
         counts = ", ".join(dict.fromkeys(splits))
@@ -75,7 +71,7 @@ def _from_folders(source: Source) -> list[str] | None:
         if len(splits) == 1 or len(named) < (1 if nested else 2):
             continue
         if None in splits.values():
-            if source.options.label_from == "folder" and not nested:
+            if source.options.labels.label_from == "folder" and not nested:
                 continue
             others = sorted(name or "loose files" for name, split in splits.items() if not split)
             raise _unclear(source, sorted(name for name in splits if splits[name]), others)

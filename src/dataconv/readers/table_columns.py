@@ -1,4 +1,4 @@
-"""Judging what a table's column holds from a sample of its cells."""
+"""What each of a table's columns holds, and whether it is a feature, the label, or left out."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, UsageError
+from dataconv.fields import INPUT, LABEL
 from dataconv.messages import Notes, quoted, some
-from dataconv.options import Options
-from dataconv.readers.base import CATEGORY
+from dataconv.options import Selection
+from dataconv.readers.base import names_column
 from dataconv.readers.delimited.cells import Syntax, is_missing
-from dataconv.readers.selection import LABEL_NAMES, plain, select
-from dataconv.readers.splits import words_in
+from dataconv.readers.selection import LABEL_NAMES, plain, select, words_in
 
 _DATE = re.compile(
     r"\d{4}-\d\d(-\d\d?)?([T ].*)?|\d{1,4}([-/.])\d\d?\3 ?\d{1,4}([T ,].*)?|\d\d?:\d\d(:\d\d\S*)?"
@@ -31,7 +31,7 @@ _MOST_CLASSES_GUESSED = 100
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
-class Kind(Enum):
+class ColumnType(Enum):
     NUMBER = "numbers"
     CATEGORY = "names"
     DATE = "dates"
@@ -40,19 +40,22 @@ class Kind(Enum):
     EMPTY = "nothing"
 
 
+_NUMERIC = (ColumnType.NUMBER, ColumnType.INDEX, ColumnType.EMPTY)
+
+
 @dataclass(frozen=True)
-class Seen:
-    """A column as far as it was sampled, less its missing values. `name` is None if it has none."""
+class SampledColumn:
+    """Some of a column's values, less the missing ones. `name` is None without a header."""
 
     name: str | None
-    kind: Kind
+    type: ColumnType
     values: Sequence[str] | Sequence[float]
 
     @classmethod
-    def of_cells(cls, name: str | None, cells: Sequence[str], syntax: Syntax) -> Seen:
+    def of_cells(cls, name: str | None, cells: Sequence[str], syntax: Syntax) -> SampledColumn:
         present = Counter(cell for cell in cells if not is_missing(cell))
         if not present:
-            return cls(name, Kind.NUMBER if name or any(cells) else Kind.EMPTY, [])
+            return cls(name, ColumnType.NUMBER if name or any(cells) else ColumnType.EMPTY, [])
         spelled = {cell: syntax.spelled(cell) for cell in present}
         words = {cell: count for cell, count in present.items() if spelled[cell] is None}
         share = sum(words.values()) / present.total()
@@ -68,73 +71,84 @@ class Seen:
             or is_amount
             or (share < 0.3 and len(present) > 20 and len(words) <= 3)
         ):
-            return cls(name, Kind.NUMBER, [float(s) for c in cells if (s := spelled.get(c))])
+            return cls(name, ColumnType.NUMBER, [float(s) for c in cells if (s := spelled.get(c))])
         return cls.of_strings(name, list(present.elements()))
 
     @classmethod
-    def of_strings(cls, name: str | None, strings: Sequence[str]) -> Seen:
+    def of_strings(cls, name: str | None, strings: Sequence[str]) -> SampledColumn:
         distinct = set(strings)
         if 2 * sum(_DATE.fullmatch(text) is not None for text in distinct) > len(distinct):
-            return cls(name, Kind.DATE, strings)
+            return cls(name, ColumnType.DATE, strings)
         wordy = sum(text.count(" ") for text in distinct) >= 3 * len(distinct)
         varied = len(distinct) > (0.2 if wordy else 0.7) * len(strings)
         is_text = (varied and (wordy or len(distinct) > 8)) or len(distinct) == len(strings) > 5
-        return cls(name, Kind.TEXT if is_text else Kind.CATEGORY, strings)
+        return cls(name, ColumnType.TEXT if is_text else ColumnType.CATEGORY, strings)
 
     @property
     def is_whole(self) -> bool:
-        return self.kind is Kind.NUMBER and all(float(v).is_integer() for v in self.values)
+        return self.type is ColumnType.NUMBER and all(float(v).is_integer() for v in self.values)
 
     @property
     def could_be_classes(self) -> bool:
         count = len(set(self.values))
         few = 2 <= count <= min(_MOST_CLASSES_GUESSED, max(3, len(self.values) // 2))
-        return count >= 2 if self.kind is Kind.CATEGORY else few and self.is_whole
+        return count >= 2 if self.type is ColumnType.CATEGORY else few and self.is_whole
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Columns by their places. `texts` are the features and labels that aren't numbers.
+class ColumnRoles:
+    """The features and labels, by their places. `texts` are those of them that aren't numbers.
 
-    With `x_is_text`, the one feature is stored as a string.
+    With `input_is_text`, the one feature is stored as a string.
     """
 
     names: tuple[str, ...]
     features: tuple[int, ...]
     labels: tuple[int, ...]
     texts: tuple[int, ...]
-    x_is_text: bool = False
+    input_is_text: bool = False
 
     @property
     def numeric_features(self) -> list[int]:
         return [place for place in self.features if place not in self.texts]
 
+    @property
+    def feature_names(self) -> list[str] | None:
+        return None if self.input_is_text else [self.names[place] for place in self.features]
+
     def batch(self, numbers: Array, texts: dict[int, list[str]], y: Array | None) -> Batch:
         """`numbers` has the numeric features, and `y` the numeric labels."""
-        batch: Batch = {"x": numbers}
-        if self.x_is_text:
-            batch["x"] = columns.from_strings(texts[self.features[0]])
+        batch: Batch = {INPUT: numbers}
+        if self.input_is_text:
+            batch[INPUT] = columns.from_strings(texts[self.features[0]])
         elif numbers.shape[1] < len(self.features):
-            batch["x"] = x = np.zeros((len(numbers), len(self.features)), numbers.dtype)
+            batch[INPUT] = x = np.zeros((len(numbers), len(self.features)), numbers.dtype)
             x[:, [place not in self.texts for place in self.features]] = numbers
             for number, place in enumerate(self.features):
                 if place in self.texts:
-                    batch[f"{CATEGORY}{number}"] = columns.from_strings(texts[place])
+                    batch[names_column(INPUT, number)] = columns.from_strings(texts[place])
         if y is not None:
-            batch["y"] = y[:, 0] if y.shape[1] == 1 else y
+            batch[LABEL] = y[:, 0] if y.shape[1] == 1 else y
         elif self.labels:
-            batch["y"] = columns.from_strings(texts[self.labels[0]])
+            batch[LABEL] = columns.from_strings(texts[self.labels[0]])
         return batch
 
 
-def plan_columns(
-    seen: list[Seen], options: Options, notes: Notes, where: str, label_first: bool = False
-) -> Plan:
-    """`label_first` says that the source's kind has its label there. Raises BadSample."""
+def choose_columns(
+    seen: list[SampledColumn],
+    options: Selection,
+    notes: Notes,
+    where: str,
+    label_first: bool = False,
+) -> ColumnRoles:
+    """Decide the columns' roles. Raises BadSample.
+
+    `label_first` is a hint from the file's name, for where the columns leave it open.
+    """
     seen = [_as_index(c) if n < 3 and c.name is not None else c for n, c in enumerate(seen)]
     given = [column.name or "" for column in seen]
     names = tuple(name or str(place) for place, name in enumerate(given))
-    while seen[-1].kind is Kind.EMPTY and len(seen) > 1:
+    while seen[-1].type is ColumnType.EMPTY and len(seen) > 1:
         del seen[-1], given[-1]
 
     asked, dropped = (
@@ -142,7 +156,7 @@ def plan_columns(
         select(options.drop, given, "--drop", where),
     )
     labels = select(options.label, given, "--label", where)
-    if options.label_file or options.label_from == "none":
+    if options.unlabelled:
         labels = []
     elif options.label is None:
         free = [n for n in range(len(seen)) if n not in dropped and n not in asked]
@@ -151,39 +165,34 @@ def plan_columns(
         raise UsageError(f"The column {names[min(both)]} can't be in both --features and --label.")
     taken = {*labels, *dropped}
     features = [n for n in asked or range(len(seen)) if n not in taken]
-    x_is_text = len(features) == 1 and seen[features[0]].kind is Kind.TEXT
-    if not asked and not x_is_text:
+    input_is_text = len(features) == 1 and seen[features[0]].type is ColumnType.TEXT
+    if not asked and not input_is_text:
         features = _usable(seen, names, features, notes)
     if not features:
         raise BadSample(
             f"expected columns of numbers or names, found only these:{_listed(seen, names)}\n"
             "To store one column of text as strings, name it with --features."
         )
-    texts = [n for n in features if seen[n].kind not in (Kind.NUMBER, Kind.INDEX, Kind.EMPTY)]
-    if texts and not x_is_text:
+    texts = [n for n in features if seen[n].type not in _NUMERIC]
+    if texts and not input_is_text:
         notes.guess(f"the names in column {_shown(names, texts)} are numbered", "--drop")
-    if any(not _is_numeric_label(seen[n], options) for n in labels):
+    if labels and (options.labels_are_names or any(seen[n].type not in _NUMERIC for n in labels)):
         if len(labels) > 1:
             raise UsageError("--label: several columns must all hold numbers. Name one.")
         texts += labels
-    return Plan(names, tuple(features), tuple(labels), tuple(texts), x_is_text)
+    return ColumnRoles(names, tuple(features), tuple(labels), tuple(texts), input_is_text)
 
 
-def _as_index(column: Seen) -> Seen:
-    is_name = column.is_whole or column.kind is Kind.CATEGORY
+def _as_index(column: SampledColumn) -> SampledColumn:
+    is_name = column.is_whole or column.type is ColumnType.CATEGORY
     is_counter = is_name and len(set(column.values)) > len(column.values) // 2
     if column.values and _INDEX_NAME.fullmatch(column.name or "") and is_counter:
-        return Seen(column.name, Kind.INDEX, column.values)
+        return SampledColumn(column.name, ColumnType.INDEX, column.values)
     return column
 
 
-def _is_numeric_label(column: Seen, options: Options) -> bool:
-    """A dtype asks for numbers where the cells allow it; names then still become numbers."""
-    return column.kind in (Kind.NUMBER, Kind.INDEX, Kind.EMPTY) and options.label_dtype != "str"
-
-
 def _find_label(
-    seen: list[Seen],
+    seen: list[SampledColumn],
     names: tuple[str, ...],
     free: list[int],
     label_first: bool,
@@ -198,18 +207,25 @@ def _find_label(
         if named:
             notes.guess(f"the label is the column {names[named[0]]}", override)
             return named
-    usable = [n for n in free if seen[n].kind in (Kind.NUMBER, Kind.CATEGORY)]
+    usable = [n for n in free if seen[n].type in (ColumnType.NUMBER, ColumnType.CATEGORY)]
     if features_given and not usable:
         notes.guess("the samples have no labels", "--label")
         return []
     candidates = [n for n in usable if seen[n].could_be_classes]
     headed = any(column.name for column in seen)
-    if label_first and not headed:
+    only_last_has_classes = (
+        bool(usable) and usable[-1] in candidates and usable[0] not in candidates
+    )
+    if label_first and not headed and not only_last_has_classes:
         found = usable[:1]
     elif features_given and len(usable) == 1:
         found = usable
     elif not (found := [n for n in usable if set(words_in(names[n])) & set(LABEL_NAMES[:3])]):
-        filled = [n for n, column in enumerate(seen) if column.kind in (Kind.NUMBER, Kind.CATEGORY)]
+        filled = [
+            n
+            for n, column in enumerate(seen)
+            if column.type in (ColumnType.NUMBER, ColumnType.CATEGORY)
+        ]
         found = [n for n in candidates if n in (filled[0], filled[-1])]
         found = found or [n for n in candidates if n in (usable[0], usable[-1])]
         # With a header, a label may as well stand in the middle.
@@ -223,21 +239,23 @@ def _find_label(
     return found
 
 
-def _usable(seen: list[Seen], names: tuple[str, ...], places: list[int], notes: Notes) -> list[int]:
-    for kind in (Kind.DATE, Kind.TEXT, Kind.INDEX):
-        if left := [n for n in places if seen[n].kind is kind]:
-            what = "ids or free text" if kind is Kind.TEXT else kind.value
+def _usable(
+    seen: list[SampledColumn], names: tuple[str, ...], places: list[int], notes: Notes
+) -> list[int]:
+    for unusable in (ColumnType.DATE, ColumnType.TEXT, ColumnType.INDEX):
+        if left := [n for n in places if seen[n].type is unusable]:
+            what = "ids or free text" if unusable is ColumnType.TEXT else unusable.value
             notes.notice(
                 f"Left out column {_shown(names, left)}, with {what} such as "
                 f"{_example(seen[left[0]].values[0]) if seen[left[0]].values else 'none'}. "
                 "To keep a column, list it in --features."
             )
-    first = next((n for n, column in enumerate(seen) if column.kind is not Kind.EMPTY), 0)
+    first = next((n for n, column in enumerate(seen) if column.type is not ColumnType.EMPTY), 0)
     usable = [
         n
         for n in places
-        if seen[n].kind in (Kind.NUMBER, Kind.CATEGORY)
-        or (seen[n].kind is Kind.EMPTY and n > first)
+        if seen[n].type in (ColumnType.NUMBER, ColumnType.CATEGORY)
+        or (seen[n].type is ColumnType.EMPTY and n > first)
     ]
     for n in usable:
         values = seen[n].values
@@ -261,9 +279,9 @@ def _example(value: object) -> str:
     return quoted(value, 20) if isinstance(value, str) else f"{value:.10g}"
 
 
-def _listed(seen: list[Seen], names: tuple[str, ...]) -> str:
+def _listed(seen: list[SampledColumn], names: tuple[str, ...]) -> str:
     lines = [
-        f"\n  {n:>3}  {column.name or '':{min(24, max(map(len, names)))}}  {column.kind.value}: "
+        f"\n  {n:>3}  {column.name or '':{min(24, max(map(len, names)))}}  {column.type.value}: "
         + some(map(_example, dict.fromkeys(column.values)), 4)
         for n, column in enumerate(seen)
         if n < 20 or n >= len(seen) - 4
@@ -271,7 +289,7 @@ def _listed(seen: list[Seen], names: tuple[str, ...]) -> str:
     return "".join(lines if len(seen) <= 24 else [*lines[:20], "\n  ...", *lines[20:]])
 
 
-def _unclear(seen: list[Seen], names: tuple[str, ...], problem: str) -> BadSample:
+def _unclear(seen: list[SampledColumn], names: tuple[str, ...], problem: str) -> BadSample:
     return BadSample(
         f"{problem}. The columns are:{_listed(seen, names)}\n"
         "Name the label with --label (a name, or a number: 0 the first, -1 the last), "

@@ -3,45 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import groupby, pairwise
 
 import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.text import CODE_PAGE, decode_text
-from dataconv.dtypes import DTYPES, Array, cast
-from dataconv.errors import BadSample, DataconvError
-from dataconv.messages import Notes
-from dataconv.options import DIGITS, TEXT_OPTIONS, Options
-from dataconv.readers.base import LINE, Found, Source, Tally
-from dataconv.readers.delimited.cells import COMMENT, Label, are_numbers, parse_label
-from dataconv.readers.delimited.dialect import commonest
-from dataconv.readers.delimited.rows import (
-    ROUNDED,
-    WIDEST,
-    count_rounded,
-    narrow,
-    parse_rows,
-    text_size,
-)
-from dataconv.readers.per_file import Loaded, PerFileReader, batch_of
-from dataconv.readers.text_layout import (
-    Detected,
-    Head,
+from dataconv.dtypes import DTYPES, Array, DType
+from dataconv.errors import BadSample, DataconvError, naming
+from dataconv.fields import INPUT
+from dataconv.options import ReadOptions, TextOptions
+from dataconv.readers.base import LINE, FieldPlan, Found, Plan, Source, Tally
+from dataconv.readers.delimited.cells import COMMENT, Label, are_numbers, commonest, parse_label
+from dataconv.readers.delimited.rows import ROUNDED, ParsedRows
+from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
+from dataconv.readers.text_detect import (
+    DetectedLayout,
     detect_layout,
+    detect_sample_syntax,
     labels_come_from_header,
-    sniff_syntax,
 )
+from dataconv.readers.text_layout import Head, TextLayout
 from dataconv.storage import compression
 from dataconv.storage.files import Files
 
 _FILES_SEEN = 16
+
+
 _BYTES_SEEN = 1 << 20
+
 
 IN_CODE_PAGE = (
     f"files read in the Windows code page {CODE_PAGE}, as they aren't UTF-8: {{}} (--encoding)"
 )
+
+
 EMPTY_ROWS = "empty rows left out from between rows of values: {}"
 
 
@@ -55,44 +52,17 @@ class _Sample:
     last_line: int = 0
 
 
-class TextReader(PerFileReader):
-    suffixes = (".txt", ".csv", ".tsv", ".tab", ".dat", ".data", ".asc", ".xyz", ".pts")
-    understands = PerFileReader.understands | TEXT_OPTIONS
-    largest_file = 64_000_000
-    has_lines = True
+@dataclass(frozen=True)
+class _TextFiles:
+    """How to read the files. `label_size` is the number of values in a label line that is used."""
 
-    @classmethod
-    def claim(cls, files: Files, options: Options) -> Files:
-        packed = compression.suffixes_for(*cls.suffixes)
-        return super().claim(files, options) or files.ending_in(packed)
+    layout: TextLayout
+    options: TextOptions
+    dtype: DType
+    label_size: int
+    numeric_labels: bool
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        found = self.detect(source.files, source.options, source.notes)
-        self.layout = found.layout
-        self.column_names = found.column_names
-        self.dtype = DTYPES[self.options.dtype or "float32"]
-        self.has_own_labels = bool(found.labels) and labels_come_from_header(self.options)
-        self.numeric_labels = are_numbers([c for row in found.labels for c in row], self.options)
-        self.label_size = max(1, commonest(map(len, found.labels or [[]])))
-
-    @classmethod
-    def detect(cls, files: Files, options: Options, notes: Notes) -> Detected:
-        texts, faults = {}, []
-        for path in files.spread(_FILES_SEEN):
-            try:
-                text = decode_text(cls.load(files, path), options.encoding)[0]
-                texts[path] = text[: text.find("\n", _BYTES_SEEN) + 1 or None]
-            except BadSample as bad:
-                faults.append(bad.within(files.tree.show(path)))
-        if not texts:
-            raise DataconvError(f"{faults[0]}. No other file that was tried can be read either.")
-        try:
-            return detect_layout(list(texts.values()), options, notes)
-        except BadSample as bad:
-            raise DataconvError(f"{bad.within(files.tree.show(next(iter(texts))))}.") from None
-
-    def read_files(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
+    def read(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         samples = []
         heads: dict[str, Head] = {}
         size = 0
@@ -116,7 +86,7 @@ class TextReader(PerFileReader):
             if sample.values is None:
                 continue
             try:
-                if self.has_own_labels:
+                if self.label_size:
                     if (cells := sample.head.label) not in labels:
                         labels[cells] = self._label(sample.head)
                     sample.label = labels[cells]
@@ -146,14 +116,14 @@ class TextReader(PerFileReader):
             raise BadSample(bad.problem, head.label_line) from None
 
     def _parse(self, samples: list[_Sample]) -> Iterator[Found]:
-        """Give the samples their values: all at once, or else by halves down to the odd files."""
+        """Fill in the samples' values: all at once, or else by halves down to the odd files."""
         if not samples:
             return
         data, lines, rows = self._join(samples)
-        wide = self._parse_in_bulk(data) if rows.all() else None
-        narrowed = None if wide is None else narrow(wide, self.dtype)
-        if narrowed is not None and len(values := narrowed[0]) == rows.sum():
-            yield Tally(ROUNDED, narrowed[1])
+        parser = self.layout.parser(self.dtype, trailing=self.layout.trailing)
+        if rows.all() and (parsed := parser.parse_fast(data, rows.sum())):
+            values = parsed.numbers
+            yield Tally(ROUNDED, parsed.rounded)
             bounds = pairwise(columns.offsets_of(rows).tolist())
             for sample, count, (start, stop) in zip(samples, lines.tolist(), bounds, strict=True):
                 sample.values, sample.last_line = values[start:stop], sample.head.lines + count
@@ -163,7 +133,7 @@ class TextReader(PerFileReader):
         else:
             samples[0].last_line = samples[0].head.lines + int(lines[0])
             try:
-                yield from self._parse_closely(samples[0])
+                yield from self._parse_by_cells(samples[0])
             except BadSample as bad:
                 yield bad.within(samples[0].path)
 
@@ -183,51 +153,75 @@ class TextReader(PerFileReader):
         # In a single column a blank line may be a missing value, which deserves a notice.
         return data, np.diff(firsts), np.diff(filled[firsts] if self.layout.width > 1 else firsts)
 
-    def _parse_in_bulk(self, data: bytes) -> Array | None:
-        layout = self.layout
-        if layout.syntax.delimiter == DIGITS:
-            codes = np.frombuffer(data, np.uint8)
-            if layout.row_names or len(codes) % (layout.width + 1):
-                return None
-            rows = codes.reshape(-1, layout.width + 1)
-            digits = rows[:, :-1] - ord("0")
-            return digits if digits.max() <= 9 and (rows[:, -1] == ord("\n")).all() else None
-        end = layout.row_names + layout.width
-        if end > WIDEST:
-            return None
-        numeric, spare = range(layout.row_names, end), range(end, end + layout.trailing)
-        parsed = parse_rows(data, layout.syntax, spare.stop, numeric, spare)
-        if parsed is None or any(text_size(column) for column in parsed[1]):
-            return None
-        values = parsed[0]
-        maybe_empty = values[np.isnan(values[:, 0])]
-        return None if np.isnan(maybe_empty).all(axis=1).any() else values
-
-    def _parse_closely(self, sample: _Sample) -> Iterator[Found]:
+    def _parse_by_cells(self, sample: _Sample) -> Iterator[Found]:
         try:
-            values, empty = self.layout.parse(sample.text, sample.head, self.dtype)
+            parsed, empty = self.layout.parse(sample.text, sample.head, self.dtype)
             fault = None
         except BadSample as bad:
             fault = bad
-        if (fault or values.shape[1] != self.layout.width) and (own := self._own_dialect(sample)):
-            (values, empty), fault = own, None
+        is_odd = fault or parsed.numbers.shape[1] != self.layout.width
+        if is_odd and (own := self._own_dialect(sample)):
+            (parsed, empty), fault = own, None
             yield Tally("files with another delimiter or decimal mark than the rest: {}")
         if fault:
             raise fault
         yield Tally(EMPTY_ROWS, empty)
-        yield Tally(ROUNDED, count_rounded(values, self.dtype))
-        sample.values = cast(values, self.dtype)[0]
+        yield Tally(ROUNDED, parsed.rounded)
+        sample.values = parsed.numbers
 
-    def _own_dialect(self, sample: _Sample) -> tuple[Array, int] | None:
+    def _own_dialect(self, sample: _Sample) -> tuple[ParsedRows, int] | None:
         """The rows of a file that was saved another way, if that makes it like the others."""
         try:
-            layout = replace(self.layout, syntax=sniff_syntax([sample.text], self.options))
+            layout = replace(self.layout, syntax=detect_sample_syntax([sample.text], self.options))
             head = layout.head(sample.text)
-            values, empty = layout.parse(sample.text, head, self.dtype)
+            parsed, empty = layout.parse(sample.text, head, self.dtype)
         except BadSample:
             return None
-        if layout == self.layout or values.shape[1] != layout.width:
+        if layout == self.layout or parsed.numbers.shape[1] != layout.width:
             return None
         label = tuple(layout.syntax.spelled(cell) or cell for cell in head.label)
         sample.head = replace(head, label=label)
-        return values, empty
+        return parsed, empty
+
+
+class TextReader(PerFileReader[_TextFiles]):
+    suffixes = (".txt", ".csv", ".tsv", ".tab", ".dat", ".data", ".asc", ".xyz", ".pts")
+
+    understands = PerFileReader.understands | {option.name for option in fields(TextOptions)}
+    largest_file = 64_000_000
+    has_lines = True
+
+    def claim(self, files: Files, options: ReadOptions) -> Files:
+        packed = compression.suffixes_for(*self.suffixes)
+        return super().claim(files, options) or files.ending_in(packed)
+
+    def inspect(self, source: Source) -> Plan[_TextFiles]:
+        options, found = source.options, self._detect(source)
+        has_own_labels = bool(found.labels) and labels_come_from_header(options.labels)
+        text_files = _TextFiles(
+            found.layout,
+            options.text,
+            DTYPES[options.arrays.dtype or "float32"],
+            max(1, commonest(map(len, found.labels))) if has_own_labels else 0,
+            are_numbers([cell for row in found.labels for cell in row], options.labels.label_dtype),
+        )
+        planned = {INPUT: FieldPlan(columns=found.column_names)}
+        return plan_files(
+            source.files, text_files, planned, *splits_and_labels(source, has_own_labels)
+        )
+
+    def _detect(self, source: Source) -> DetectedLayout:
+        files, options, texts, faults = source.files, source.options, {}, []
+        for path in files.spread(_FILES_SEEN):
+            try:
+                text = decode_text(self.load(files, path), options.text.encoding)[0]
+                texts[path] = text[: text.find("\n", _BYTES_SEEN) + 1 or None]
+            except BadSample as bad:
+                faults.append(bad.within(files.tree.show(path)))
+        if not texts:
+            raise DataconvError(f"{faults[0]}. No other file that was tried can be read either.")
+        with naming(files.tree.show(next(iter(texts)))):
+            return detect_layout(list(texts.values()), options.text, options.labels, source.notes)
+
+    def read_files(self, layout: _TextFiles, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
+        return layout.read(files, loaded)

@@ -1,4 +1,4 @@
-"""The webdataset reader: tars whose members are a sample if named alike up to the first dot."""
+"""The webdataset reader: a sample is a tar's members that are named alike up to the first dot."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
 
 from dataconv.codecs.image import IMAGE_ENDINGS, image_format
 from dataconv.codecs.text import decode_text
 from dataconv.errors import BadSample, naming
+from dataconv.fields import INPUT
 from dataconv.messages import quoted
-from dataconv.options import Options
-from dataconv.readers.base import Found, Part, Reader, Source
+from dataconv.options import ReadOptions
+from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
-from dataconv.readers.objects.extract import Extractor
 from dataconv.readers.objects.load import load_objects
-from dataconv.readers.objects.records import batches_of
+from dataconv.readers.objects.records import MemberRoles, batches_of, choose_roles, typical_record
 from dataconv.readers.objects.structure import unwrapped
 from dataconv.readers.splits import find_splits
 from dataconv.storage import archives, compression
@@ -37,74 +38,83 @@ _TEXTS = ("txt", "text", "transcript", "caption")
 _OBJECTS = ("npy", "npz", "pth", "pt", "pyd", "pickle", "pkl", "safetensors")
 
 
-class WebDatasetReader(Reader):
+@dataclass(frozen=True)
+class _TarLayout:
+    roles: MemberRoles
+    trust: bool
+
+
+class WebDatasetReader(Reader[_TarLayout]):
     """A tar is listed whole before it is read, so its members may stand in any order."""
 
     suffixes = archives.TAR_SUFFIXES
     understands = frozenset({"label", "label_from", "features", "drop"})
 
-    @classmethod
-    def claim(cls, files: Files, options: Options) -> Files:
-        tars = files.ending_in(cls.suffixes)
+    def claim(self, files: Files, options: ReadOptions) -> Files:
+        tars = files.ending_in(self.suffixes)
         if tars and options.reader in (None, "webdataset"):
             if options.reader or _has_grouped_members(tars, tars.paths[0]):
                 return tars
         return files.pick([])
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        files, path = source.files, source.files.paths[0]
+    def inspect(self, source: Source) -> Plan[_TarLayout]:
+        files, path, options = source.files, source.files.paths[0], source.options
         with naming(files.tree.show(path)), _listed(files, path) as (file, samples):
-            examples = [self._record(file, own) for own in islice(samples.values(), IMAGES_SEEN)]
-            extractor = Extractor(self, source.notes)
-            self.store = self._choose_store(examples, source)
-            self.roles = extractor.roles(examples, path)
-            x = self.roles.fields["x"][0].rpartition(".")[2]
-            self.store = self.store if x in IMAGE_ENDINGS else None
+            seen = islice(samples.values(), IMAGES_SEEN)
+            examples = [_record(file, members, options.trust) for members in seen]
+            store = _choose_store(examples, source)
+            roles = choose_roles(typical_record(examples), options.selection, source.notes, path)
+        is_image = roles.fields[INPUT][0].rpartition(".")[2] in IMAGE_ENDINGS
+        splits = find_splits(source, many_in_a_file=True)
+        parts = [Part(files.pick([number]), split) for number, split in enumerate(splits)]
+        fields = {INPUT: FieldPlan(store if is_image else None)}
+        return Plan(_TarLayout(roles, options.trust), parts, fields)
 
-    def _choose_store(self, examples: list[Any], source: Source) -> str | None:
-        members = [value for e in examples if isinstance(e, dict) for value in e.values()]
-        images = [value for value in members if isinstance(value, bytes) and image_format(value)]
-        return choose_store(images, self.options, source.notes) if images else None
-
-    def parts(self, source: Source) -> Iterator[Part]:
-        for number, split in enumerate(find_splits(source, many_in_a_file=True)):
-            yield Part(source.files.pick([number]), split)
-
-    def read(self, part: Part) -> Iterator[Found]:
-        key = part.files.key(part.files.paths[0])
+    def read(self, plan: Plan[_TarLayout], part: Part) -> Iterator[Found]:
+        key, trust = part.files.key(part.files.paths[0]), plan.layout.trust
         with _listed(part.files, part.files.paths[0]) as (file, samples):
-            records = ((f"{key}:{name}", self._record(file, own)) for name, own in samples.items())
-            yield from batches_of(records, self.roles)
+            records = (
+                (f"{key}:{name}", _record(file, own, trust)) for name, own in samples.items()
+            )
+            yield from batches_of(records, plan.layout.roles)
 
-    def _record(self, file: IO[bytes], members: dict[str, Member]) -> Any:
-        record = {}
-        for extension, member in sorted(members.items()):
-            try:
-                data = open_member(file, member).read()
-                if (plain := compression.without_compression(extension)) != extension:
-                    data = compression.unpacked(io.BytesIO(data)).read()
-                record[plain] = self._decoded(plain.rpartition(".")[2], data)
-            except BadSample as bad:
-                return type(bad)(f"its .{extension}: {bad.problem}")
-        return record
 
-    def _decoded(self, kind: str, data: bytes) -> Any:
-        if kind in _OBJECTS:
-            return unwrapped(next(load_objects(io.BytesIO(data), self.options.trust)))
-        if kind in IMAGE_ENDINGS and image_format(data) is None:
-            raise BadSample(f"expected an image, found a file that begins with {data[:16]!r}")
-        if kind in _TEXTS:
-            return data.decode(errors="surrogateescape")
-        if kind not in (*_WHOLE_NUMBERS, "json", "jsn"):
-            return data
-        text = decode_text(data, "utf-8")[0]
+def _choose_store(examples: list[Any], source: Source) -> str | None:
+    members = [value for e in examples if isinstance(e, dict) for value in e.values()]
+    images = [value for value in members if isinstance(value, bytes) and image_format(value)]
+    options = source.options
+    return choose_store(images, options.images, options.arrays, source.notes) if images else None
+
+
+def _record(file: IO[bytes], members: dict[str, Member], trust: bool) -> Any:
+    record = {}
+    for extension, member in sorted(members.items()):
         try:
-            return int(text) if kind in _WHOLE_NUMBERS else json.loads(text)
-        except (ValueError, RecursionError):
-            if kind in _WHOLE_NUMBERS and text.strip():
-                return text.strip()
-            raise BadSample(f"expected a number or JSON, found {quoted(text)}") from None
+            data = open_member(file, member).read()
+            if (plain := compression.without_compression(extension)) != extension:
+                data = compression.unpacked(io.BytesIO(data)).read()
+            record[plain] = _decoded(plain.rpartition(".")[2], data, trust)
+        except BadSample as bad:
+            return type(bad)(f"its .{extension}: {bad.problem}")
+    return record
+
+
+def _decoded(kind: str, data: bytes, trust: bool) -> Any:
+    if kind in _OBJECTS:
+        return unwrapped(next(load_objects(io.BytesIO(data), trust)))
+    if kind in IMAGE_ENDINGS and image_format(data) is None:
+        raise BadSample(f"expected an image, found a file that begins with {data[:16]!r}")
+    if kind in _TEXTS:
+        return data.decode(errors="surrogateescape")
+    if kind not in (*_WHOLE_NUMBERS, "json", "jsn"):
+        return data
+    text = decode_text(data, "utf-8")[0]
+    try:
+        return int(text) if kind in _WHOLE_NUMBERS else json.loads(text)
+    except (ValueError, RecursionError):
+        if kind in _WHOLE_NUMBERS and text.strip():
+            return text.strip()
+        raise BadSample(f"expected a number or JSON, found {quoted(text)}") from None
 
 
 def _split_name(name: str) -> tuple[str, str]:

@@ -190,14 +190,15 @@ def evict(path: str) -> bool:
     with open(path, "rb") as file:
         if sys.platform == "linux":
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            if _cached_share(file) > 0.05:
+            if cached_share(file) > 0.05:
                 with suppress(OSError):  # Pages that aren't written yet stay.
                     os.fdatasync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return _cached_share(file) <= 0.05
+        return cached_share(file) <= 0.05
 
 
-def _cached_share(file: io.BufferedReader) -> float:
+def cached_share(file: io.BufferedReader) -> float:
+    """The share of a file's pages that are in the system's cache."""
     if not (size := os.fstat(file.fileno()).st_size):
         return 0
     try:

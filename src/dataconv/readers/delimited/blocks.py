@@ -161,3 +161,8 @@ def numbered_lines(text: str, first: int) -> list[Line]:
             rows.append((first, row))
         first += 1 + row.count(INNER_BREAK)
     return rows
+
+
+def rows_of(text: str, syntax: Syntax, first: int = 1) -> list[Line]:
+    """The rows of a text whose first line has the number `first`."""
+    return numbered_lines(joined_rows(text, syntax), first)

@@ -1,22 +1,26 @@
-"""How a line splits into cells, and how a cell spells a number."""
+"""How a line splits into cells, and how a cell spells a number or a label."""
 
 from __future__ import annotations
 
 import csv
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from dataconv.dtypes import Array, DType, cast, dtype_name, is_whole
 from dataconv.errors import BadSample
 from dataconv.messages import quoted
-from dataconv.options import DIGITS, SPACES, Options
+from dataconv.options import DIGITS, SPACES
+
+H = TypeVar("H", bound=Hashable)
+
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"})
 INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
@@ -27,8 +31,8 @@ _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spa
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
 
-# None stands for no label, and a BadSample for one that should be there and isn't.
 NO_LABEL = ("", "?", "nan")
+# None stands for no label, and a BadSample for one that should be there and isn't.
 
 Label: TypeAlias = "int | float | str | tuple[float, ...] | Array | BadSample | None"
 
@@ -54,7 +58,7 @@ def _spaced_cell(quote: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class Syntax:
-    """`grouped` says that a number such as 1,234 is known to have a thousands mark."""
+    """How a file writes its cells. With `grouped`, 1,234 is known to have a thousands mark."""
 
     delimiter: str = ","
     decimal: str = "."
@@ -158,17 +162,17 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def are_numbers(texts: Sequence[str], options: Options) -> bool:
+def are_numbers(texts: Sequence[str], label_dtype: str | None) -> bool:
     """Whether labels are numbers. A rare word among them is damage, not a class."""
-    if options.label_dtype is not None:
-        return options.label_dtype != "str"
+    if label_dtype is not None:
+        return label_dtype != "str"
     present = [text for text in texts if not is_missing(text)]
     words = [text for text in present if not is_number(text)]
     return len(words) <= len(present) // 10 and len(set(words)) == len(words)
 
 
 def parse_label(cells: Sequence[str], numeric: bool, syntax: Syntax) -> Label:
-    """Raises BadSample."""
+    """A label from its cells: a number, several numbers, or a name. Raises BadSample."""
     if len(cells) > 1:
         values = [syntax.number(cell) for cell in cells]
         if None in values:
@@ -190,8 +194,10 @@ def parse_label(cells: Sequence[str], numeric: bool, syntax: Syntax) -> Label:
     return value
 
 
-def parse_labels(rows: Sequence[Sequence[str]], options: Options, syntax: Syntax) -> list[Label]:
-    numeric = are_numbers([cell for row in rows for cell in row], options)
+def parse_labels(
+    rows: Sequence[Sequence[str]], label_dtype: str | None, syntax: Syntax
+) -> list[Label]:
+    numeric = are_numbers([cell for row in rows for cell in row], label_dtype)
     known: dict[tuple[str, ...], Label] = {}
     for row in set(map(tuple, rows)):
         try:
@@ -199,3 +205,7 @@ def parse_labels(rows: Sequence[Sequence[str]], options: Options, syntax: Syntax
         except BadSample as bad:
             known[row] = bad
     return [known[tuple(row)] for row in rows]
+
+
+def commonest(items: Iterable[H]) -> H:
+    return Counter(items).most_common(1)[0][0]

@@ -1,9 +1,9 @@
-"""Turning the samples that were found in an object into batches, in this process."""
+"""From the samples that were found in an object to batches and parts, in this process."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -14,23 +14,28 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.errors import BadSample, UsageError
+from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import Notes
-from dataconv.readers.base import PART_BYTES, Found, Part, Reader
+from dataconv.options import ReadOptions, Selection
+from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part
 from dataconv.readers.frames import is_flat, read_frame, survey_frame
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.records import (
     WHOLE,
-    Roles,
+    MemberRoles,
     batches_of,
     choose_roles,
     is_single,
+    keyed,
+    member_names,
     members_of,
     stacked,
+    typical_record,
 )
 from dataconv.readers.objects.structure import Samples
 from dataconv.readers.objects.values import as_text, is_array, is_instance, to_value
 from dataconv.readers.selection import select
-from dataconv.readers.table_columns import Plan, plan_columns
+from dataconv.readers.table_columns import ColumnRoles, choose_columns
 from dataconv.storage.files import Files
 
 _MOST_ROWS = 65_536
@@ -44,33 +49,43 @@ Step = tuple[str, Found, float]
 
 @dataclass
 class Extractor:
-    """It tells `reader` the class names, column names and kind of images that it meets."""
+    """Makes batches of one source's objects, and decides the roles when it first meets a structure.
 
-    reader: Reader
+    `names` are lists of class names by member. `fields` is what the objects have shown so far; it
+    is replaced and never changed, so that parts can keep it.
+    """
+
+    options: ReadOptions
+    selection: Selection
     notes: Notes
     names: dict[str, list[str]] = field(default_factory=dict)
-    _roles: dict[tuple[str, ...], Roles] = field(default_factory=dict)
-    _plans: dict[tuple[str, ...], Plan] = field(default_factory=dict)
+    fields: Mapping[str, FieldPlan] = field(default_factory=dict)
+    _roles: dict[tuple[str, ...], MemberRoles] = field(default_factory=dict)
+    _columns: dict[tuple[str, ...], ColumnRoles] = field(default_factory=dict)
 
-    def roles(self, examples: list[Any], where: str, whole: Any = None) -> Roles:
-        """The roles in the commonest kind of record among a few."""
-        records = [record for record in examples if not isinstance(record, BadSample)]
-        if not records:
-            raise examples[0] if examples else BadSample("expected samples, found none")
-        kinds = [tuple(n for n, v in members_of(r).items() if v is not None) for r in records]
-        kind = max(kinds, key=kinds.count)
-        if kind not in self._roles:
-            record, options = records[kinds.index(kind)], self.reader.options
-            self._roles[kind] = roles = choose_roles(record, options, self.notes, where, whole)
-            self.reader.store = self.reader.store or roles.store(record, options, self.notes)
-            classes = structure.classes_for(self.names, roles.fields.get("y", ()))
-            self.reader.classes = self.reader.classes or classes
-        return self._roles[kind]
+    def _known(self, name: str) -> FieldPlan:
+        return self.fields.get(name, FieldPlan())
+
+    def _learn(self, name: str, **facts: Any) -> None:
+        self.fields = {**self.fields, name: replace(self._known(name), **facts)}
+
+    def roles(self, examples: list[Any], where: str, whole: Any = None) -> MemberRoles:
+        """The roles in the typical record among a few."""
+        record = typical_record(examples)
+        if (members := member_names(record)) not in self._roles:
+            roles = choose_roles(record, self.selection, self.notes, where, whole)
+            self._roles[members] = roles
+            if not self._known(INPUT).store:
+                self._learn(INPUT, store=roles.store(record, self.options, self.notes))
+            if not self._known(LABEL).classes:
+                label = roles.fields.get(LABEL, ())
+                self._learn(LABEL, classes=structure.classes_for(self.names, label))
+        return self._roles[members]
 
     def of_samples(
         self, samples: Samples, key: str, first: int = 0
     ) -> Iterator[tuple[Found, float]]:
-        """What is found, and the share that is done. Keys count from `first`."""
+        """Yield what is found, with the share that is done. Keys count from `first`."""
         self.names |= samples.names
         if samples.frame is not None:
             yield from self._of_frame(samples.frame, key, first)
@@ -96,9 +111,9 @@ class Extractor:
 
     def _of_columns(self, samples: Samples, key: str, first: int) -> Iterator[tuple[Found, float]]:
         lists = {name: column for name, column in samples.columns.items() if column is not None}
-        total, options = count_of(samples), self.reader.options
+        total, options = count_of(samples), self.selection
         if not total:
-            raise structure.unknown(samples.whole, "expected samples")
+            raise structure.unknown_structure(samples.whole, "expected samples")
         cuts_columns = options.label or options.features or options.drop
         if list(lists) == [WHOLE] and getattr(lists[WHOLE], "ndim", 0) == 2 and cuts_columns:
             fields, sample_size = None, 8 * lists[WHOLE].shape[1]
@@ -114,7 +129,7 @@ class Extractor:
             batch = self._cut(chunk[WHOLE], key) if fields is None else _as_batch(chunk, fields)
             if batch is not None:
                 keys = columns.row_keys(key, first + np.arange(start, stop))
-                yield batch | {"key": keys}, stop / total
+                yield batch | {KEY: keys}, stop / total
                 continue
             rows = (dict(zip(chunk, row, strict=True)) for row in zip(*chunk.values(), strict=True))
             for found in batches_of(keyed(rows, key, first + start), roles):
@@ -122,7 +137,7 @@ class Extractor:
 
     def _cut(self, rows: Any, key: str) -> Batch:
         """The features and labels among the columns of a matrix."""
-        values, options = np.asarray(to_value(rows)), self.reader.options
+        values, options = np.asarray(to_value(rows)), self.selection
         features, labels, dropped = (
             select(what, [""] * values.shape[1], flag, key) if what else []
             for flag, what in zip(
@@ -132,7 +147,7 @@ class Extractor:
             )
         )
         kept = [n for n in features or range(values.shape[1]) if n not in labels + dropped]
-        return {"x": values[:, kept], **({"y": values[:, labels]} if labels else {})}
+        return {INPUT: values[:, kept], **({LABEL: values[:, labels]} if labels else {})}
 
     def _of_frame(self, frame: Any, key: str, first: int) -> Iterator[tuple[Found, float]]:
         table = _as_arrow(frame, self.notes)
@@ -143,28 +158,55 @@ class Extractor:
             return
         if not len(table):
             raise BadSample("expected rows, found an empty table")
-        if (names := tuple(table.column_names)) not in self._plans:
-            options = self.reader.options
-            if self._plans and not {
-                p.names[n] for p in self._plans.values() for n in p.labels
-            } & set(names):
-                options = replace(options, label=None, label_from="none")
-            plan = self._plans[names] = plan_columns(
-                survey_frame(table), options, self.notes, key or "the table"
-            )
-            features = None if plan.x_is_text else [plan.names[n] for n in plan.features]
-            if len(self._plans) > 1 and features != self.reader.column_names:
-                raise BadSample(f"expected the columns {self.reader.column_names}, not {features}")
-            self.reader.column_names = features
+        roles = self._column_roles(table, key)
         step = max(1, min(_MOST_ROWS, PART_BYTES // table.num_columns))
         for start in range(0, len(table), step):
             rows = table.slice(start, step)
-            for found in read_frame(rows, self._plans[names], key, first + start):
+            for found in read_frame(rows, roles, key, first + start):
                 yield found, (start + len(rows)) / len(table)
+
+    def _column_roles(self, table: Any, key: str) -> ColumnRoles:
+        """Every table must have the first one's features, but may lack its label."""
+        if (names := tuple(table.column_names)) not in self._columns:
+            labels = {own.names[n] for own in self._columns.values() for n in own.labels}
+            lacks_label = bool(self._columns) and labels.isdisjoint(names)
+            selection = self.selection.without_label() if lacks_label else self.selection
+            roles = choose_columns(survey_frame(table), selection, self.notes, key or "the table")
+            expected, found = self._known(INPUT).columns, roles.feature_names
+            if self._columns and found != expected:
+                raise BadSample(f"expected the columns {expected}, not {found}")
+            self._columns[names] = roles
+            self._learn(INPUT, columns=found)
+        return self._columns[names]
+
+    def parts(self, files: Files, steps: Iterator[Step], weight: float) -> Iterator[Part]:
+        """Group what is found into parts of a few megabytes. Together they are `weight` of the source."""
+        held: list[Found] = []
+        size, number, split, done, reported = 0, 0, "", 0.0, 0.0
+
+        def part() -> Part:
+            return Part(
+                files,
+                split,
+                number,
+                weight * (done - reported),
+                partial(_joined, held),
+                self.fields,
+            )
+
+        for own_split, found, share in steps:
+            if held and (own_split != split or size >= PART_BYTES or len(held) >= _MOST_HELD):
+                yield part()
+                held, size, number, reported = [], 0, number + 1, done
+            held.append(found)
+            size += sum(c.nbytes for c in found.values()) if isinstance(found, dict) else 0
+            split, done = own_split, max(done, share)
+        if held:
+            yield part()
 
 
 def count_of(samples: Samples) -> int:
-    """0 where it is not known."""
+    """The number of samples, or 0 if that is not known."""
     lists = [samples.rows, samples.frame, *samples.columns.values()]
     try:
         return len(next(items for items in lists if items is not None))
@@ -176,7 +218,7 @@ def with_labels(samples: Samples, labels: Any) -> Samples:
     lists = [column for column in (samples.rows, *samples.columns.values()) if column is not None]
     if len(lists) != 1 or WHOLE not in members_of(_first(lists[0])):
         raise UsageError("The samples have members of their own. Name the label with --label.")
-    return Samples(samples.whole, columns={WHOLE: lists[0], "y": labels})
+    return Samples(samples.whole, columns={WHOLE: lists[0], LABEL: labels})
 
 
 def is_indexed(rows: Any) -> bool:
@@ -196,11 +238,6 @@ def records_of(rows: Any, numbers: range | None = None) -> Iterator[Any]:
             yield BadSample(f"the Dataset raised {type(error).__name__}: {error}")
 
 
-def keyed(records: Iterable[Any], key: str, first: int) -> Iterator[tuple[str, Any]]:
-    prefix = f"{key}:" if key else ""
-    return ((f"{prefix}{number}", record) for number, record in enumerate(records, first))
-
-
 def _first(column: Any) -> Any:
     if column is None:
         return None
@@ -213,7 +250,7 @@ def _size(thing: Any) -> int:
 
 
 def _as_batch(chunk: dict[str, Any], fields: dict[str, tuple[str, ...]]) -> Batch | None:
-    """The batch, if that needs no look at each sample."""
+    """The batch, if its columns can be converted whole; else None."""
     batch: Batch = {}
     for name, own in fields.items():
         found = [_as_column(chunk[member]) for member in own]
@@ -252,29 +289,13 @@ def _as_arrow(frame: Any, notes: Notes) -> Any:
     return pa.Table.from_arrays(arrays, names=list(map(as_text, frame.columns)))
 
 
-def parts_of(files: Files, steps: Iterator[Step], weight: float) -> Iterator[Part]:
-    """Parts of a few megabytes, whatever the batches' size. They are `weight` of the source."""
-    held: list[Found] = []
-    size, number, split, done, reported = 0, 0, "", 0.0, 0.0
-
-    def part() -> Part:
-        return Part(files, split, number, weight * (done - reported), partial(_joined, held))
-
-    for own_split, found, share in steps:
-        if held and (own_split != split or size >= PART_BYTES or len(held) >= _MOST_HELD):
-            yield part()
-            held, size, number, reported = [], 0, number + 1, done
-        held.append(found)
-        size += sum(c.nbytes for c in found.values()) if isinstance(found, dict) else 0
-        split, done = own_split, max(done, share)
-    if held:
-        yield part()
-
-
 def _joined(held: list[Found]) -> Iterator[Found]:
+    """Join neighbouring batches that have the same columns."""
     run: list[Batch] = []
     for found in [*held, None]:
-        if run and (found is None or (isinstance(found, dict) and _kind(found) != _kind(run[0]))):
+        if run and (
+            found is None or (isinstance(found, dict) and _layout(found) != _layout(run[0]))
+        ):
             yield {name: columns.concatenate([batch[name] for batch in run]) for name in run[0]}
             run = []
         if isinstance(found, dict):
@@ -283,7 +304,7 @@ def _joined(held: list[Found]) -> Iterator[Found]:
             yield found
 
 
-def _kind(batch: Batch) -> list[object]:
+def _layout(batch: Batch) -> list[object]:
     return [
         (
             name,

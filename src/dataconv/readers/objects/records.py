@@ -1,4 +1,7 @@
-"""A record is one sample as the source has it, such as a tuple or a dict. These are its members."""
+"""Records: samples as a source has them, such as tuples and dicts.
+
+This finds a record's members, decides which field each becomes, and batches them.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,9 @@ from dataconv.codecs.image import decode_image
 from dataconv.columns import Batch, Column
 from dataconv.dtypes import computable, dtype_name
 from dataconv.errors import BadSample
+from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import Notes, some
-from dataconv.options import Options
+from dataconv.options import ReadOptions, Selection
 from dataconv.readers.base import PART_BYTES, Found, Tally
 from dataconv.readers.image_store import choose_store
 from dataconv.readers.objects.values import (
@@ -28,14 +32,14 @@ from dataconv.readers.objects.values import (
     outline,
     to_value,
 )
-from dataconv.readers.selection import LABEL_WORDS, select
-from dataconv.readers.splits import words_in
+from dataconv.readers.selection import LABEL_WORDS, select, words_in
 
 FEATURE_WORDS = frozenset(
     "x xs data feature features sample samples image images img imgs input inputs".split()
     + "pixel pixels signal signals jpg jpeg png webp npy".split()
 )
-WHOLE = "x"
+# The name of the one member of a record that has no parts, such as an array.
+WHOLE = INPUT
 _MOST_MEMBERS = 1000
 
 
@@ -91,22 +95,23 @@ def named_like(names: Iterable[str], words: frozenset[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Roles:
-    """The members that make each field; several are stacked. `members` are all that there are."""
+class MemberRoles:
+    """`fields` lists the members that make each field; several are stacked. `members` are all."""
 
     fields: dict[str, tuple[str, ...]]
     members: tuple[str, ...] = field(compare=False)
 
-    def store(self, record: Any, options: Options, notes: Notes) -> str | None:
-        """How `x` is stored if it is an image in this record."""
-        x = members_of(record).get(self.fields["x"][0])
-        if is_pil_image(x):
-            return options.store or "raw"
-        if isinstance(x, bytes | Mapping) and isinstance(data := _tried(x), bytes):
-            return choose_store([data], options, notes)
+    def store(self, record: Any, options: ReadOptions, notes: Notes) -> str | None:
+        """How the input is stored, if it is an image in this record."""
+        value = members_of(record).get(self.fields[INPUT][0])
+        if is_pil_image(value):
+            return options.images.store or "raw"
+        if isinstance(value, bytes | Mapping) and isinstance(data := _tried(value), bytes):
+            return choose_store([data], options.images, options.arrays, notes)
         return None
 
     def values(self, record: Any, remarks: set[str]) -> dict[str, Value]:
+        """A record's value for each field. Raises BadSample."""
         members = members_of(record)
         if len(members) != len(self.members) and (
             members.keys() - set(self.members) or not members
@@ -115,15 +120,15 @@ class Roles:
         values = {}
         for name, own in self.fields.items():
             try:
-                found = [to_value(members[n], remarks if name == "x" else None) for n in own]
+                found = [to_value(members[n], remarks if name == INPUT else None) for n in own]
             except KeyError as error:
                 problem = f"expected {error.args[0]} in it, found {some(members, 8)}"
                 raise BadSample(problem) from None
             except BadSample as bad:
-                hint = "" if name in ("x", "y") else f". To leave it out, give --drop {own[0]}"
+                hint = "" if name in (INPUT, LABEL) else f". To leave it out, give --drop {own[0]}"
                 raise BadSample(f"{name}: {bad.problem}{hint}") from None
             value = found[0] if len(found) == 1 else stacked(found, name)
-            if isinstance(value, bytes) and name != "x":
+            if isinstance(value, bytes) and name != INPUT:
                 value = decode_image(value, remarks).transpose(2, 0, 1)
             values[name] = value
         return values
@@ -143,10 +148,26 @@ def _tried(thing: Any) -> Value | None:
         return None
 
 
+def typical_record(examples: list[Any]) -> Any:
+    """A record that has the commonest set of members. A BadSample may stand for a record."""
+    records = [record for record in examples if not isinstance(record, BadSample)]
+    if not records:
+        raise examples[0] if examples else BadSample("expected samples, found none")
+    members = list(map(member_names, records))
+    return records[members.index(max(members, key=members.count))]
+
+
+def member_names(record: Any) -> tuple[str, ...]:
+    return tuple(name for name, value in members_of(record).items() if value is not None)
+
+
 def choose_roles(
-    record: Any, options: Options, notes: Notes, where: str, whole: Any = None
-) -> Roles:
-    """Raises BadSample, with a tree of `whole` or else of the record."""
+    record: Any, options: Selection, notes: Notes, where: str, whole: Any = None
+) -> MemberRoles:
+    """Decide which members are the input, the label and further fields.
+
+    Where that is unclear it raises BadSample, with a tree of `whole` or else of the record.
+    """
     members = members_of(record)
     names = list(members)
 
@@ -159,7 +180,7 @@ def choose_roles(
     free = [n for n in values if n not in (*features, *labels) and values[n] is not None]
     if len(names) == 1 and not features:
         features, free = names, []
-    wants_label = not labels and options.label_from != "none"
+    wants_label = not labels and not options.unlabelled
     if wants_label:
         labels = _guess_label(free, values, bool(features))
     if not features:
@@ -175,11 +196,11 @@ def choose_roles(
             f"{[*features, *names, '0'][0]} --label {others[0]}, or give --label-from none. "
             "--drop leaves a member out."
         )
-    fields = {"x": tuple(features)} | ({"y": tuple(labels)} if labels else {})
+    fields = {INPUT: tuple(features)} | ({LABEL: tuple(labels)} if labels else {})
     for name in free:
         if name not in features and name not in labels:
             fields[_field_name(name, fields)] = (name,)
-    is_evident = fields == {"x": ("x",), "y": ("y",)}
+    is_evident = fields == {INPUT: (INPUT,), LABEL: (LABEL,)}
     if len(names) > 1 and not (is_evident or (options.features and options.label)):
         said = ", ".join(f"{some(own)} as {name}" for name, own in fields.items())
         notes.guess(f"storing each sample's {said}", "--features, --label, --drop")
@@ -187,7 +208,7 @@ def choose_roles(
     if unusable := [name for name in unusable if name not in features + labels]:
         shown = some(f"{name} ({describe(members[name])})" for name in unusable)
         notes.notice(f"Left out what is neither numbers, text nor an image: {shown}")
-    return Roles(fields, tuple(names))
+    return MemberRoles(fields, tuple(names))
 
 
 def _is_small(value: Value | None) -> bool:
@@ -222,12 +243,12 @@ def _guess_features(free: list[str], values: dict[str, Value | None], labelled: 
 
 def _field_name(member: str, taken: Iterable[str]) -> str:
     name = re.sub(r"[^a-z0-9]+", "_", member.lower()).strip("_")[:50]
-    while not name[:1].isalpha() or name in ("x", "y", "key", *taken):
+    while not name[:1].isalpha() or name in (INPUT, LABEL, KEY, *taken):
         name = f"field_{name}".rstrip("_")
     return name
 
 
-def batches_of(records: Iterable[tuple[str, Any]], roles: Roles) -> Iterator[Found]:
+def batches_of(records: Iterable[tuple[str, Any]], roles: MemberRoles) -> Iterator[Found]:
     """Batches from keys and records. A BadSample may stand for a record."""
     keys: list[str] = []
     run: list[dict[str, Value]] = []
@@ -265,11 +286,11 @@ def _batch(keys: list[str], run: list[dict[str, Value]]) -> Iterator[Found]:
         values: list[Any] = [sample[name] for sample in run]
         if isinstance(values[0], np.ndarray) and len(dtypes := {v.dtype for v in values}) > 1:
             values = [computable(value) for value in values]
-            if name != "y":
+            if name != LABEL:
                 found = " and ".join(sorted(map(dtype_name, dtypes)))
                 yield Tally(f"{name} is {found} in different samples, and is stored as the widest")
         batch[name] = _column(values)
-    yield batch | {"key": columns.from_strings(keys)}
+    yield batch | {KEY: columns.from_strings(keys)}
 
 
 def _column(values: list[Any]) -> Column:
@@ -278,3 +299,8 @@ def _column(values: list[Any]) -> Column:
     return (
         columns.from_files(values) if isinstance(values[0], bytes) else columns.from_arrays(values)
     )
+
+
+def keyed(records: Iterable[Any], key: str, first: int) -> Iterator[tuple[str, Any]]:
+    prefix = f"{key}:" if key else ""
+    return ((f"{prefix}{number}", record) for number, record in enumerate(records, first))

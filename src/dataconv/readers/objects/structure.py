@@ -1,4 +1,4 @@
-"""Finding the splits and the samples in one object that holds many."""
+"""Finding the splits and the samples in an object, or in several that were appended to a file."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ import numpy as np
 from dataconv.dtypes import BFLOAT16
 from dataconv.errors import BadSample
 from dataconv.messages import Notes, some
-from dataconv.options import Options
+from dataconv.options import Selection
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, is_single, members_of, named_like
 from dataconv.readers.objects.values import as_text, describe, is_array, is_instance, outline
-from dataconv.readers.selection import LABEL_WORDS, select
-from dataconv.readers.splits import split_in, without_split, words_in
+from dataconv.readers.selection import LABEL_WORDS, select, words_in
+from dataconv.readers.splits import split_in, without_split
 
 _SPLITS_OF_A_TUPLE = {2: ("train", "test"), 3: ("train", "val", "test")}
 _MOST_COLUMNS = 12
@@ -64,7 +64,7 @@ def unwrapped(thing: Any) -> Any:
 
 
 def signature(thing: Any, depth: int = 0) -> object:
-    """What things of one kind have in common, however many samples or steps each has."""
+    """A value that is equal for things of one kind, however many samples or steps each has."""
     if is_array(thing) and thing.shape:
         return tuple(thing.shape[1:]), str(thing.dtype)[:3]
     if is_single(thing) or depth > 2:
@@ -76,7 +76,7 @@ def signature(thing: Any, depth: int = 0) -> object:
     return len(thing) if isinstance(thing, list | tuple) else type(thing)
 
 
-def holds_many(thing: Any, options: Options) -> bool | None:
+def holds_many(thing: Any, options: Selection) -> bool | None:
     """Whether a thing is several samples rather than one; None if it could be either."""
     thing = unwrapped(thing)
     members = members_of(thing)
@@ -102,7 +102,9 @@ def holds_many(thing: Any, options: Options) -> bool | None:
     return False
 
 
-def find_samples(thing: Any, options: Options, notes: Notes, depth: int = 0) -> dict[str, Samples]:
+def find_samples(
+    thing: Any, options: Selection, notes: Notes, depth: int = 0
+) -> dict[str, Samples]:
     """The samples by split. Raises BadSample."""
     thing = unwrapped(thing)
     if is_frame(thing):
@@ -112,7 +114,7 @@ def find_samples(thing: Any, options: Options, notes: Notes, depth: int = 0) -> 
     if is_array(thing) and getattr(thing.dtype, "names", None) and thing.dtype != BFLOAT16:
         thing = {name: np.asarray(thing)[name] for name in thing.dtype.names}
     if depth > 4 or not (isinstance(thing, Mapping) or is_sequence(thing)) or not len(thing):
-        raise unknown(thing, "expected samples")
+        raise unknown_structure(thing, "expected samples")
     if isinstance(thing, Mapping):
         return _in_dict(thing, options, notes, depth)
     if is_array(thing) and not getattr(thing.dtype, "hasobject", False):
@@ -126,7 +128,7 @@ def find_samples(thing: Any, options: Options, notes: Notes, depth: int = 0) -> 
 
 
 def _in_short_list(
-    items: list[Any], thing: Any, options: Options, notes: Notes, depth: int
+    items: list[Any], thing: Any, options: Selection, notes: Notes, depth: int
 ) -> dict[str, Samples] | None:
     override = "--features, --label"
     whole = [is_frame(i) or is_dataset(i) or holds_many(i, options) for i in items]
@@ -149,7 +151,9 @@ def _in_short_list(
     return {"": _as_columns(members, thing, options, notes)}
 
 
-def _as_splits(items: list[Any], options: Options, notes: Notes, depth: int) -> dict[str, Samples]:
+def _as_splits(
+    items: list[Any], options: Selection, notes: Notes, depth: int
+) -> dict[str, Samples]:
     if len(items) == 1:
         return find_samples(items[0], options, notes, depth + 1)
     names = _SPLITS_OF_A_TUPLE[len(items)]
@@ -158,18 +162,18 @@ def _as_splits(items: list[Any], options: Options, notes: Notes, depth: int) -> 
 
 
 def _nested(
-    parts: dict[str, Any], options: Options, notes: Notes, depth: int
+    parts: dict[str, Any], options: Selection, notes: Notes, depth: int
 ) -> dict[str, Samples]:
     found = {}
     for split, part in parts.items():
         if len(inner := find_samples(part, options, notes, depth + 1)) > 1:
-            raise unknown(part, f"expected the samples of {split}, not further splits")
+            raise unknown_structure(part, f"expected the samples of {split}, not further splits")
         (found[split],) = inner.values()
     return found
 
 
 def _in_dict(
-    thing: Mapping[Any, Any], options: Options, notes: Notes, depth: int
+    thing: Mapping[Any, Any], options: Selection, notes: Notes, depth: int
 ) -> dict[str, Samples]:
     items = {as_text(key): unwrapped(value) for key, value in thing.items()}
     if all(is_dataset(v) or is_frame(v) for v in items.values()) and not named_like(
@@ -200,7 +204,7 @@ def _in_dict(
 
 
 def _by_split(
-    groups: dict[str, dict[str, Any]], options: Options, notes: Notes, depth: int
+    groups: dict[str, dict[str, Any]], options: Selection, notes: Notes, depth: int
 ) -> dict[str, Samples]:
     rest = groups.pop("", {})
     names = class_names(rest)
@@ -233,14 +237,14 @@ def class_names(members: Mapping[str, Any]) -> dict[str, list[str]]:
     return found
 
 
-def _as_columns(members: dict[str, Any], whole: Any, options: Options, notes: Notes) -> Samples:
+def _as_columns(members: dict[str, Any], whole: Any, options: Selection, notes: Notes) -> Samples:
     members = {
         n: v.to_numpy() if is_instance(v, "pandas", "DataFrame") else v for n, v in members.items()
     }
     names, classes = list(members), class_names(members)
     lists = {n: unwrapped(v) for n, v in members.items() if is_sequence(v) and n not in classes}
     if not lists:
-        raise unknown(whole, "expected arrays or lists with an item for each sample")
+        raise unknown_structure(whole, "expected arrays or lists with an item for each sample")
     asked = {
         flag: [names[n] for n in select(what, names, flag, "the source")] if what else []
         for flag, what in (("--features", options.features), ("--label", options.label))
@@ -251,10 +255,12 @@ def _as_columns(members: dict[str, Any], whole: Any, options: Options, notes: No
     columns = {name: column for name, column in lists.items() if len(column) == length}
     positional = names[0] in ("0", "arr_0") and not options.features
     labels = asked["--label"] or named_like(lists, LABEL_WORDS)[:1] or list(lists) * positional
-    for name in [*asked["--features"], *labels] if options.label_from != "none" else ():
+    for name in [*asked["--features"], *labels] if not options.unlabelled else ():
         if name not in columns:
             found = describe(members[name])
-            raise unknown(whole, f"expected {name} to have {length:,} items too, not {found}")
+            raise unknown_structure(
+                whole, f"expected {name} to have {length:,} items too, not {found}"
+            )
     if left := [name for name in members if name not in columns and name not in classes]:
         notes.notice(f"Left out what has no item for each sample: {some(left)}")
     # The members keep their positions, for --label and the others.
@@ -262,7 +268,8 @@ def _as_columns(members: dict[str, Any], whole: Any, options: Options, notes: No
     return Samples(whole, columns=kept, names=classes)
 
 
-def unknown(thing: Any, expected: str) -> BadSample:
+def unknown_structure(thing: Any, expected: str) -> BadSample:
+    """The error for a structure that is not understood, with a tree of it."""
     tree = "\n".join(outline(thing))
     return BadSample(
         f"{expected}. It holds:\n{tree}\nPick from it by name or position with --features and "
@@ -279,8 +286,8 @@ def classes_for(names: Mapping[str, list[str]], label: Sequence[str]) -> list[st
     return fitting[0] if len(fitting) == 1 and label else None
 
 
-def numbered_faults(dumps: Iterator[Any]) -> Iterator[Any]:
-    """The objects, and then a BadSample if the file breaks off after at least one."""
+def until_fault(dumps: Iterator[Any]) -> Iterator[Any]:
+    """Yield the objects, and last a BadSample if the file breaks off after at least one."""
     count = 0
     try:
         for dump in dumps:
@@ -292,10 +299,13 @@ def numbered_faults(dumps: Iterator[Any]) -> Iterator[Any]:
         yield BadSample(f"after {count:,} whole dumps, {bad.problem}")
 
 
-def arrange(
-    dumps: Iterator[Any], position: Callable[[], int], options: Options, notes: Notes
+def arrange_dumps(
+    dumps: Iterator[Any], position: Callable[[], int], options: Selection, notes: Notes
 ) -> tuple[Iterator[Any], bool]:
-    """The objects to read, and whether each holds many samples. Few are in memory at a time."""
+    """Decide whether appended objects are samples, batches, or the fields of one set.
+
+    It returns the objects to read, and whether each holds many samples. Few are in memory at once.
+    """
     head = list(islice(dumps, 2))
     if len(head) == 1 or isinstance(head[1], BadSample):
         many = len(head) == 1 or holds_many(head[0], options) is not False
@@ -322,14 +332,14 @@ def arrange(
         notes.guess("the dumps come in pairs", "--features, --label")
         verdict, objects = holds_many((head[0], head[1]), options), _pairs(objects)
     elif not alike:
-        raise unknown(whole, "expected its dumps to be of one kind")
+        raise unknown_structure(whole, "expected its dumps to be of one kind")
     if options.each is None:
         notes.guess(f"each dump is {'a batch of samples' if verdict else 'one sample'}", "--each")
     return objects, options.each == "batch" if options.each else bool(verdict)
 
 
 def _handed_on(head: list[Any], rest: Iterator[Any]) -> Iterator[Any]:
-    """As `chain`, but it lets go of what it has handed on."""
+    """Like `itertools.chain`, but it keeps no reference to what it has yielded."""
     return chain((head.pop(0) for _ in range(len(head))), rest)
 
 

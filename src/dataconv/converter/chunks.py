@@ -1,10 +1,14 @@
-"""Batches in scratch files. They are .npz, so a damaged one fails its own checksum."""
+"""Chunks: batches in scratch files, and the surveys of them that the schema is decided from.
+
+The files are .npz, so a damaged one fails its own checksum.
+"""
 
 from __future__ import annotations
 
 import io
 import zipfile
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +17,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import UTF8, Batch, Column, Ragged
 from dataconv.dtypes import DType, computable
-from dataconv.readers.base import CATEGORY
+from dataconv.readers.base import NAMES
 from dataconv.storage.locations import Location, Url, write_whole
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
@@ -21,6 +25,15 @@ UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 MOST_CLASSES = 1_000_000
 
 Shape = tuple[int, ...]
+
+
+def sums_column(name: str) -> str:
+    """The hidden column with the `channel_sums` of a field's encoded images."""
+    return f"_sums:{name}"
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith("_")
 
 
 def save_batch(path: Location, batch: Batch) -> None:
@@ -51,7 +64,10 @@ def load_batch(path: Location) -> Batch:
 
 @dataclass
 class ColumnSurvey:
-    """`distinct` has a label's values while they are few and are names or whole numbers."""
+    """What a column holds over many chunks.
+
+    For a label, `distinct` has its values while they are few, and are names or `whole` numbers.
+    """
 
     dtypes: set[DType] = field(default_factory=set)
     encodings: set[str] = field(default_factory=set)
@@ -61,7 +77,6 @@ class ColumnSurvey:
 
     @classmethod
     def of(cls, column: Column, is_label: bool) -> ColumnSurvey:
-        """The values of a label are noted too, and so are a category's."""
         survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
         survey.whole, survey.distinct = False, None
         if is_label and UTF8 in survey.encodings:
@@ -86,10 +101,10 @@ class ColumnSurvey:
 
 
 @dataclass(frozen=True)
-class Piece:
-    """One staged batch. `shapes` has None for a column whose samples differ.
+class Chunk:
+    """One batch in a scratch file. `shapes` has None for a column whose samples differ.
 
-    A `finished` one has had the schema applied.
+    `dropped` are the rows that are left out. A `finished` chunk has had the schema applied.
     """
 
     path: Location
@@ -108,15 +123,18 @@ class Piece:
 Survey = dict[str, ColumnSurvey]
 
 
-def summarise(path: Location, split: str, batch: Batch) -> tuple[Piece, Survey]:
-    stored = {name: column for name, column in batch.items() if not name.startswith("_")}
-    survey = {name: ColumnSurvey.of(column, name == "y") for name, column in stored.items()}
+def survey_chunk(
+    path: Location, split: str, batch: Batch, labels: Container[str] = ()
+) -> tuple[Chunk, Survey]:
+    """Describe a saved batch. Of `labels` and of columns of names, the values are noted too."""
+    stored = {name: column for name, column in batch.items() if not is_hidden(name)}
+    survey = {name: ColumnSurvey.of(column, name in labels) for name, column in stored.items()}
     shapes = {
         name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()
     }
-    survey |= {n: ColumnSurvey.of(c, True) for n, c in batch.items() if n.startswith(CATEGORY)}
+    survey |= {n: ColumnSurvey.of(c, True) for n, c in batch.items() if n.startswith(NAMES)}
     sizes = {name: column.nbytes for name, column in stored.items()}
-    return Piece(path, split, columns.length_of(batch), sizes, shapes), survey
+    return Chunk(path, split, columns.length_of(batch), sizes, shapes), survey
 
 
 def _count_shapes(column: Column) -> Counter[Shape]:

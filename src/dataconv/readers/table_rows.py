@@ -1,0 +1,162 @@
+"""From a block of a text table to a batch: repeated headers, comments, totals and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dataconv import columns
+from dataconv.codecs.text import CODE_PAGE, decode_text
+from dataconv.columns import Batch
+from dataconv.dtypes import Array
+from dataconv.errors import BadSample, DataconvError
+from dataconv.fields import KEY, LABEL
+from dataconv.messages import quoted
+from dataconv.readers.base import Found, Tally
+from dataconv.readers.delimited import blocks
+from dataconv.readers.delimited.blocks import INNER_BREAK, Block, Line
+from dataconv.readers.delimited.cells import COMMENT, NO_LABEL, TOTAL, Label, is_missing, trimmed
+from dataconv.readers.delimited.dialect import Dialect
+from dataconv.readers.delimited.rows import ROUNDED, ParsedRows, RowParser
+from dataconv.readers.per_file import label_column
+from dataconv.readers.table_columns import ColumnRoles
+from dataconv.storage.files import Files
+
+# A block that the fast parser refuses is tried again in this many groups of rows.
+_GROUPS = 16
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    """Reads the blocks of one file. `roles` has the columns' places in this file."""
+
+    key: str
+    dialect: Dialect
+    roles: ColumnRoles
+    parser: RowParser
+
+    def read(self, block: Block, data: bytes) -> Iterator[Found]:
+        syntax = self.dialect.syntax
+        is_plain = data.isascii() and 0 not in data and syntax.quote.encode() not in data
+        if is_plain and not block.is_last:
+            if found := self._fast(data, block.line + np.arange(blocks.count_lines(data))):
+                yield from found
+                return
+        try:
+            text, is_legacy = decode_text(data, self.dialect.encoding)
+        except BadSample as bad:
+            yield from self._around_undecodable(bad, block, data)
+            return
+        if is_legacy:
+            yield Tally(f"a table is not UTF-8, and was read in {CODE_PAGE} (--encoding)")
+        text = blocks.joined_rows(text, syntax).rstrip("\n")
+        if block.is_last and (total := self._total_row(text)):
+            yield Tally(f"left out the last row of {self.key}, a total: {quoted(total.strip())}")
+            text = text[: text.rindex(total)].rstrip("\n")
+        if INNER_BREAK not in text:
+            encoded = text.encode()
+            if found := self._fast(
+                encoded, block.line + np.arange(blocks.count_lines(encoded) + 1)
+            ):
+                yield from found
+                return
+        rows = blocks.numbered_lines(text, block.line)
+        step = max(2000, -(-len(rows) // _GROUPS))
+        for start in range(0, len(rows), step):
+            numbers, texts = zip(*rows[start : start + step], strict=True)
+            found = self._fast("\n".join(texts).encode(), np.array(numbers))
+            yield from found or self._by_cells(rows[start : start + step])
+
+    def _around_undecodable(self, bad: BadSample, block: Block, data: bytes) -> Iterator[Found]:
+        """The rows that can be decoded, and an error for each of the others."""
+        lines = data.split(b"\n")
+        for number, line in enumerate(lines):
+            try:
+                decode_text(line, self.dialect.encoding)
+            except BadSample as fault:
+                yield BadSample(fault.problem, block.line + number)
+                lines[number] = b""
+        if (cleaned := b"\n".join(lines)) == data:
+            raise BadSample(bad.problem, block.line + (bad.line or 1) - 1)
+        yield from self.read(block, cleaned)
+
+    def _total_row(self, text: str) -> str | None:
+        body = text.rstrip(" \t,;\n")
+        last = body[body.rfind("\n") + 1 :]
+        name = next(filter(None, self.dialect.syntax.split(last)), "")
+        is_total = TOTAL.fullmatch(name) and body.count(f"\n{last.partition(name)[0]}{name}") == 1
+        return last if is_total else None
+
+    def _fast(self, data: bytes, lines: Array) -> list[Found] | None:
+        has_comment = data.startswith(b"#") or (b"#" in data and b"\n#" in data)
+        if has_comment or (parsed := self.parser.parse_fast(data, len(lines))) is None:
+            return None
+        has_numbers = bool(self.parser.numbers) or parsed.labels is not None
+        texts = {}
+        for place, cells in parsed.texts.items():
+            cleaned = {cell: self._cleaned(cell.strip(), place) for cell in set(cells)}
+            header = self.dialect.names and self.dialect.names[place : place + 1]
+            quote = self.dialect.syntax.quote
+            if any(cell.lstrip().startswith(quote) or (cell,) == header for cell in cleaned):
+                return None
+            if "" in cleaned.values() and (place in self.roles.labels or not has_numbers):
+                return None
+            texts[place] = [cleaned[cell] for cell in cells]
+        return self._found(parsed, texts, lines)
+
+    def _by_cells(self, rows: list[Line]) -> Iterator[Found]:
+        split = [(line, self.dialect.syntax.split(row)) for line, row in rows]
+        values = [(n, cells) for n, cells in split if tuple(trimmed(cells)) != self.dialect.names]
+        yield Tally("repeated header rows left out: {}", len(split) - len(values))
+        comments = {line for line, row in rows if COMMENT.match(row.lstrip())}
+        for parsed in self.parser.parse_cells(values):
+            if isinstance(parsed, BadSample):
+                yield Tally("comments left out: {}") if parsed.line in comments else parsed
+                continue
+            texts = {n: [self._cleaned(c, n) for c in cells] for n, cells in parsed.texts.items()}
+            yield from self._found(parsed, texts, np.array(parsed.lines))
+
+    def _found(self, parsed: ParsedRows, texts: dict[int, list[str]], lines: Array) -> list[Found]:
+        batch = self.roles.batch(parsed.numbers, texts, parsed.labels)
+        return [Tally(ROUNDED, parsed.rounded), batch | {KEY: columns.row_keys(self.key, lines)}]
+
+    def _cleaned(self, cell: str, place: int) -> str:
+        """A cell of text as it is stored; empty if it stands for a missing value."""
+        if self.roles.input_is_text and place in self.roles.features:
+            return cell.replace(INNER_BREAK, "\n")
+        # Words such as None and NA are fair names for a class, but not beside other missing cells.
+        missing = cell.lower() in NO_LABEL if place in self.roles.labels else is_missing(cell)
+        fair = place not in self.roles.labels and cell in ("None", "none")
+        return "" if missing and not fair else cell.replace(INNER_BREAK, "\n")
+
+
+def labels_by_line(
+    one: Files, labels: Iterator[Label], block: Block, data: bytes, dialect: Dialect
+) -> dict[int, Label]:
+    """Give each row of a block the next label of a label file."""
+    rows = blocks.rows_of(decode_text(data, dialect.encoding)[0], dialect.syntax, block.line)
+    lines = [line for line, row in rows if row[0] != "#"]
+    if len(own := dict(zip(lines, labels, strict=False))) < len(lines):
+        raise miscounted(one, f"none for line {lines[len(own)]}")
+    return own
+
+
+def miscounted(one: Files, found: str) -> DataconvError:
+    return DataconvError(
+        f"{one.tree.show(one.paths[0])}: expected the label file to have a label for each row, "
+        f"found {found}. Check that the two belong together, and --header."
+    )
+
+
+def with_outside_labels(batch: Batch, labels: dict[int, Label]) -> Iterator[Found]:
+    lines = [int(key.rpartition(":")[2]) for key in columns.strings_of(batch[KEY])]
+    own = [labels.get(line, BadSample("it has no label")) for line in lines]
+    good = [row for row, label in enumerate(own) if not isinstance(label, BadSample)]
+    for line, label in zip(lines, own, strict=True):
+        if isinstance(label, BadSample):
+            yield BadSample(label.problem, line)
+    if good:
+        y = label_column([own[row] for row in good])
+        yield columns.take_batch(batch, np.array(good)) | {LABEL: y}
