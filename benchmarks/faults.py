@@ -17,7 +17,7 @@ import harness
 import workloads
 
 from dataconv import DataconvError
-from dataconv.formats.verify import find_damage
+from dataconv.formats.open_dataset import find_damage
 from dataconv.manifest import read_manifest
 
 CASES = [

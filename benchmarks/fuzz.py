@@ -27,8 +27,7 @@ with atheris.instrument_imports(include=["dataconv"]):
     from dataconv.options import Options
     from dataconv.readers.base import Source
     from dataconv.readers.objects.load import load_idx
-    from dataconv.storage.files import Files
-    from dataconv.storage.trees import Tree
+    from dataconv.storage.files import Files, Tree
 
 TEXTS = [
     b"label\t1\nr0\t0.5\t-1e3\t\nr1\t2\t3\t\n",
@@ -55,12 +54,12 @@ class InMemory(Tree):
 
 def read_with(kind, contents):
     files = Files(InMemory(contents), list(contents), np.zeros(len(contents), np.uint64))
-    kind.claim(files, Options())
-    source = Source("fuzz", files, files.pick([]), Options(), Notes(quiet=True), FOLDER)
-    reader = kind(source)
-    for part in reader.parts(source):
+    reader, options = kind(), Options().for_reading()
+    reader.claim(files, options)
+    plan = reader.inspect(Source("fuzz", files, files.pick([]), options, Notes(quiet=True), FOLDER))
+    for part in plan.parts:
         if not isinstance(part.detail, Exception):
-            list(reader.read(part))
+            list(reader.read(plan, part))
 
 
 def text(data):

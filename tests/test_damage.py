@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.formats.verify import find_damage
+from dataconv.formats.open_dataset import find_damage
 from dataconv.manifest import file_checksum, read_manifest
 
 OUT = Path("out")

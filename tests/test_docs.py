@@ -19,7 +19,7 @@ import webdataset
 from helpers import cli, noise, picture, read_all, run, tab_folder, write
 
 import dataconv
-from dataconv.cli.convert_command import convert
+from dataconv.cli import convert
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

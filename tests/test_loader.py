@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
-from dataconv.loading.order import Order, divide
+from dataconv.loading.order import Order, count_windows
 
 COUNT = 1000
 MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
@@ -78,7 +78,7 @@ def test_each_epoch_has_every_sample_once_in_a_new_order(to, ragged, memory):
 )
 def test_ranks_share_out_the_samples(count, batch_size, world_size, window, shuffle, mode):
     settings = count, batch_size, shuffle, 0, mode == "drop_last", mode == "exact", world_size
-    order = Order(*settings, *divide(count, 4, window, world_size))
+    order = Order(*settings, *count_windows(count, 4, window, world_size))
     ranks = [rank for rank in range(world_size) if order.samples(rank)]
     streamed = [
         [n for plan in order.plan(3, rank) for n in plan.positions()[plan.indices()]]

@@ -90,7 +90,7 @@ def from_strings(strings: Sequence[str]) -> Ragged:
 
 
 def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:
-    """Encoded images. Until they have been decoded once, they have no shapes."""
+    """A column of encoded images. Their shapes are unknown until they have been decoded once."""
     values = np.frombuffer(b"".join(files), np.uint8)
     shapes = np.empty((len(files), 0), np.int64) if shapes is None else shapes
     return Ragged(values, offsets_of([len(file) for file in files]), shapes, IMAGE_FILE)
@@ -181,8 +181,8 @@ def take_batch(batch: Batch, rows: Array | slice) -> Batch:
     return {name: take(column, rows) for name, column in batch.items()}
 
 
-def runs_in(data: Array, size: int) -> Array:
-    """A view whose item n is the `size` bytes from n, so that NumPy copies many runs at once."""
+def byte_runs(data: Array, size: int) -> Array:
+    """A view whose item n is `data[n:n + size]`, so that one NumPy index copies many runs."""
     return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
 
 

@@ -38,8 +38,8 @@ class Unreadable(BadSample):
 
 
 @contextmanager
-def naming(file: str) -> Iterator[None]:
-    """Turn a fault that no skipping can get round into an error that names its file."""
+def naming_file(file: str) -> Iterator[None]:
+    """Turn a BadSample that can't be skipped, as in a header, into an error naming the file."""
     try:
         yield
     except BadSample as bad:

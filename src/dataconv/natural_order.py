@@ -15,7 +15,7 @@ def natural_key(name: str) -> str:
 
 
 def natural_order(paths: Sequence[str]) -> list[int]:
-    """The places of the paths, sorted by `natural_key`, which is slower on each alone."""
+    """An argsort by `natural_key`, faster than computing each key alone."""
     keys: list[str] = []
     for start in range(0, len(paths), _AT_ONCE):
         names = paths[start : start + _AT_ONCE]

@@ -1,4 +1,4 @@
-"""Statistics that can be computed in pieces and merged."""
+"""Statistics that can be computed batch by batch and merged."""
 
 from __future__ import annotations
 

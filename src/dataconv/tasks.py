@@ -1,15 +1,23 @@
-"""Running tasks on any executor, with their results in order."""
+"""Running work elsewhere: tasks on any executor, and threads that end when nobody waits."""
 
 from __future__ import annotations
 
+import queue
+import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
+from contextlib import closing, suppress
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+_PATIENCE_SECONDS = 0.05
+_END = object()
 
 
 def run_in_order(
@@ -51,3 +59,82 @@ def _result(future: Future[R]) -> R:
     while not wait([future], 0.2).done:
         pass
     return future.result()
+
+
+class Stopped(Exception):
+    """Nobody wants the result any more."""
+
+
+class Job(Generic[T]):
+    """One call on a thread. Dropping the job, or Python's exit, stops it."""
+
+    def __init__(self, work: Callable[[threading.Event], T]) -> None:
+        self._future: Future[T] = Future()
+        stop = threading.Event()
+        thread = threading.Thread(
+            target=_run, args=(work, stop, self._future), name="dataconv-loader", daemon=True
+        )
+        self._finalizer = weakref.finalize(self, _end, stop, thread)
+        thread.start()
+
+    def result(self, stop: threading.Event | None = None) -> T:
+        while not wait([self._future], _PATIENCE_SECONDS).done:
+            if stop is not None and stop.is_set():
+                raise Stopped
+        self.cancel()
+        return self._future.result()
+
+    def cancel(self) -> None:
+        self._finalizer()
+
+
+def _run(work: Callable[[threading.Event], T], stop: threading.Event, future: Future[T]) -> None:
+    try:
+        future.set_result(work(stop))
+    except Stopped:
+        future.cancel()
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def _end(stop: threading.Event, thread: threading.Thread) -> None:
+    stop.set()
+    if thread is not threading.current_thread():
+        thread.join()
+
+
+def run_ahead(make: Callable[[threading.Event], Generator[T]], depth: int) -> Iterator[T]:
+    """A generator's items, made on a thread up to `depth` before they are wanted."""
+    items: queue.Queue[Any] = queue.Queue(depth)
+
+    def put(item: object, stop: threading.Event) -> None:
+        while not stop.is_set():
+            with suppress(queue.Full):
+                return items.put(item, timeout=_PATIENCE_SECONDS)
+        raise Stopped
+
+    def produce(stop: threading.Event) -> None:
+        try:
+            with closing(make(stop)) as made:
+                for item in made:
+                    put(item, stop)
+        finally:
+            put(_END, stop)
+
+    job = Job(produce)
+    try:
+        while True:
+            # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
+            try:
+                item = items.get(timeout=1)
+            except queue.Empty:
+                continue
+            if item is _END:
+                break
+            yield item
+        job.result()
+    finally:
+        job.cancel()
+        # An exception's traceback may keep this frame alive, but must keep no batch.
+        item = None
+        items.queue.clear()

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dataconv.codecs.image_edit import centre, square
+from dataconv.codecs.image import centre_corner, height_and_width
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
-from dataconv.loading.batch_context import CURRENT, torch_seeded
 from dataconv.options import parse_image_size
 
 __all__ = [
@@ -33,6 +34,27 @@ __all__ = [
 ]
 
 _TRIES = 10
+
+
+@dataclass
+class BatchContext:
+    """What the Loader tells a batch transform. `seed` is its seed, the epoch, rank and batch."""
+
+    seed: tuple[int, ...]
+    statistics: dict[str, Any] | None
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+
+# A context variable, since a user's own function may stand between the Loader and our transforms.
+CURRENT: ContextVar[BatchContext | None] = ContextVar("dataconv batch", default=None)
+
+
+def torch_seeded() -> np.random.Generator:
+    """Random numbers that follow torch's seed, which a DataLoader sets anew in each worker."""
+    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
 
 
 @dataclass
@@ -105,7 +127,7 @@ class CenterCrop:
 
     def __call__(self, x: Tensor) -> Tensor:
         (height, width), (rows, cells) = _size(self.size), x.shape[-2:]
-        top, left = centre((rows, cells), (height, width)).tolist()
+        top, left = centre_corner((rows, cells), (height, width)).tolist()
         return functional.pad(
             x, (-left, left + width - cells, -top, top + height - rows)
         ).contiguous()
@@ -172,4 +194,4 @@ def _on(x: Tensor, values: Array) -> Tensor:
 
 
 def _size(size: int | Sequence[int]) -> tuple[int, int]:
-    return square(parse_image_size(size, "size"))
+    return height_and_width(parse_image_size(size, "size"))

@@ -17,14 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dataconv.bench.results import Result
+from dataconv.bench.report import BLOCK_SIZES, PAGE, READERS, Result
 from dataconv.errors import DataconvError
 from dataconv.messages import show_size
 from dataconv.storage import system
-
-PAGE = 4096
-BLOCK_SIZES = (PAGE, 1 << 16, 1 << 20, 1 << 23)
-READERS = (1, 2, 4, 16)
 
 _LARGEST_SCRATCH = 1 << 29
 _LEAST_SCRATCH = 1 << 23
@@ -42,7 +38,7 @@ class TestFile:
 
 
 def measure_disk(result: Result, scratch: Path | None, own: Sequence[str], seconds: float) -> None:
-    """With scratch files if there is a folder for them and room, or else with `own` files."""
+    """Fill in the disk's figures, from scratch files if they can be written, else from `own`."""
     end = time.perf_counter() + seconds
     large: list[TestFile] = []
     if scratch is not None:
@@ -147,7 +143,7 @@ def _read(
     seconds: float,
     stop: threading.Event | None = None,
 ) -> tuple[int, int, np.ndarray[tuple[int], np.dtype[np.float64]]]:
-    """How many reads there was time for, their bytes, and the seconds that each took."""
+    """Read blocks for `seconds`. Return the number of reads, their bytes and each one's time."""
     files, took, size = {}, [], 0
     with ExitStack() as stack, mmap.mmap(-1, block) as buffer:
         buffer.write(bytes(block))

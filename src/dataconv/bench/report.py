@@ -1,18 +1,53 @@
-"""Results side by side, as text and as a chart."""
+"""What is measured of a path, as JSON has it, as text and as a chart."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dataconv.bench.disk import BLOCK_SIZES, READERS
-from dataconv.bench.results import Result
 from dataconv.messages import counted, show_seconds
+
+PAGE = 4096
+BLOCK_SIZES = (PAGE, 1 << 16, 1 << 20, 1 << 23)
+READERS = (1, 2, 4, 16)
+
 
 _DISK_KINDS = {"hdd": "hard disk or network", "ssd": "SSD", "memory": "memory"}
 _COLOURS = ("#1f5fa8", "#e08a2e", "#4a9a5b", "#a8508f", "#777777")
+
+
+@dataclass
+class Epoch:
+    """One way to read all samples once, shuffled. The parts of the time are known for a source."""
+
+    way: str
+    samples_s: float
+    seconds: float
+    disk_seconds: float | None = None
+    parsing_seconds: float | None = None
+
+
+@dataclass
+class Result:
+    """`cold` says that the reads were confirmed to come from the disk, not the system's cache."""
+
+    path: str
+    kind: str = ""
+    cold: bool = False
+    sequential_mb_s: float = 0
+    random_iops: float = 0
+    latency_ms: dict[str, float] = field(default_factory=dict)
+    mb_s_by_block_size: dict[int, float] = field(default_factory=dict)
+    iops_by_readers: dict[int, float] = field(default_factory=dict)
+    small_files_s: float | None = None
+    samples: int | None = None
+    epochs: list[Epoch] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    advice: str | None = None
+    command: str | None = None
 
 
 def _figure(value: float | None) -> str:

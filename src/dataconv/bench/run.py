@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dataconv.bench.disk import measure_disk
-from dataconv.bench.results import Result
+from dataconv.bench.report import Result
 from dataconv.errors import DataconvError, UsageError
 from dataconv.manifest import dataset_folders
 from dataconv.messages import Notes, counted
@@ -22,8 +22,7 @@ from dataconv.options import Options
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.image_store import holds_photos
 from dataconv.readers.registry import choose_reader
-from dataconv.storage.files import Files
-from dataconv.storage.trees import Folder
+from dataconv.storage.files import Files, Folder
 
 _USUAL_RESIZE = (256,)
 
@@ -55,8 +54,7 @@ def _measure(path: Path, seconds: float, starting: Callable[[str], None]) -> Res
         found = _as_source(result, files, Path(work)) if files and folder is None else None
         if folder or found:
             # Only these need torch, whose import must count against the time.
-            from dataconv.bench.dataset import measure_dataset
-            from dataconv.bench.source import measure_source
+            from dataconv.bench.epochs import measure_dataset, measure_source
         starting(f"{path}: measuring its disk")
         with _scratch_in(path if path.is_dir() else path.parent) as scratch:
             own = [str(files.tree.local(name)) for name in files.paths]

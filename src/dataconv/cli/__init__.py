@@ -1,22 +1,353 @@
-"""The command line. Its commands import the library only when they run, so that help is instant."""
+"""The commands and their flags. Each imports the library only when it runs, so help is instant."""
 
 from __future__ import annotations
 
+import glob
 import io
+import json
+import logging
+import os
+import signal
 import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dataconv import __version__
-from dataconv.cli.bench_command import bench
-from dataconv.cli.convert_command import convert
-from dataconv.cli.dataset_commands import info, preview, verify
-from dataconv.cli.terminal import debug_option
+from dataconv.errors import DataconvError, UsageError, import_extra
+
+_INTERRUPTED = 130
+
+
+if TYPE_CHECKING:
+    from dataconv.storage.locations import Location
+
+_dataset = click.argument("dataset")
+
+
+def _remember_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.meta["debug"] = value or context.meta.get("debug", False)
+
+
+_debug_option = click.option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_debug,
+    help="Show the traceback of an error.",
+)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        kind = "Guess" if record.levelno == logging.INFO else "Notice"
+        # If Ctrl-C came while `write` makes this lock, its clean-up would fail.
+        tqdm.get_lock()  # type: ignore[no-untyped-call]
+        tqdm.write(f"{kind}: {record.getMessage()}", sys.stderr)
+
+
+@contextmanager
+def _reporting(interrupted: str = "Interrupted.") -> Iterator[None]:
+    """Print the library's notes, and turn its errors into a message and an exit status."""
+    logger, handler = logging.getLogger("dataconv"), _NoteHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo(f"\n{interrupted}", err=True)
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except Exception as error:
+        if click.get_current_context().meta.get("debug"):
+            raise
+        message = str(error)
+        if not isinstance(error, DataconvError | OSError):
+            message = f"{type(error).__name__}: {error}\nRun it again with --debug to see where."
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        logger.removeHandler(handler)
+
+
+def _flag(*names: str, **settings: Any) -> click.Option:
+    return click.Option(names, **settings)
+
+
+_CONVERT_OPTIONS = {
+    "Common": [
+        _flag("--to", metavar="FORMAT", help="shards (the default), memmap or webdataset."),
+        _flag(
+            "-o", "--out", metavar="FOLDER", help="A folder or s3://... Default: ./SOURCE.FORMAT"
+        ),
+        _flag("--dry-run", is_flag=True, help="Show what would be written, and write nothing."),
+        _flag(
+            "--skip-bad",
+            is_flag=True,
+            help="Leave bad samples out, and list them in skipped.jsonl.",
+        ),
+        _flag("--overwrite", is_flag=True, help="Replace the output once the new one is whole."),
+        _flag(
+            "--label",
+            metavar="WHAT",
+            help="The label's column, key or position (0 first, -1 last).",
+        ),
+        _flag("--resize", metavar="SIZE", help="Scale images: the short side (256), or HxW."),
+    ],
+    "Which files": [
+        _flag(
+            "--from", "reader", metavar="READER", help="The reader to use, instead of detecting it."
+        ),
+        _flag("--include", metavar="GLOB", multiple=True, help="Read only these files."),
+        _flag("--exclude", metavar="GLOB", multiple=True, help="Leave these files out."),
+        _flag("--each", metavar="WHAT", help="What one pickle or array is: a sample, or a batch."),
+        _flag(
+            "--trust", is_flag=True, help="Let pickles run their code. Only for files you trust."
+        ),
+    ],
+    "Columns and values": [
+        _flag(
+            "--features",
+            metavar="WHAT",
+            help="The columns, keys or positions that make x: a,b,5-9.",
+        ),
+        _flag("--drop", metavar="WHAT", help="Columns, keys or positions to leave out."),
+        _flag(
+            "--dtype", metavar="T", help="Cast x, as to float16 or uint8. Nothing is ever clipped."
+        ),
+        _flag("--shape", metavar="3,32,32", help="Reshape x. One length may be -1."),
+        _flag("--ragged", is_flag=True, help="Allow samples of different lengths."),
+    ],
+    "Labels": [
+        _flag("--label-from", metavar="PLACE", help="folder, filename, header or none."),
+        _flag("--label-regex", metavar="RE", help="Its first group is the label in a file's name."),
+        _flag(
+            "--label-file", metavar="FILE", help="A table of file names and labels, or an array."
+        ),
+        _flag("--label-dtype", metavar="T", help="The labels' dtype, or str if they are names."),
+        _flag("--reindex-labels", is_flag=True, help="Number the labels 0..K-1."),
+        _flag(
+            "--classes", metavar="FILE", help="The class order: a name a line, or another dataset."
+        ),
+    ],
+    "Text files": [
+        _flag(
+            "--delimiter", metavar="D", help="A character, tab, space, or none: a digit a value."
+        ),
+        _flag("--decimal", metavar="MARK", help="The decimal mark: a point or a comma."),
+        _flag("--header/--no-header", default=None, help="Whether a line names the columns."),
+        _flag(
+            "--row-names/--no-row-names", default=None, help="Whether the first column names rows."
+        ),
+        _flag(
+            "--skip-rows", type=int, metavar="N", help="Leave out the first N lines of each file."
+        ),
+        _flag("--encoding", metavar="E", help="The text's encoding, such as cp1251."),
+    ],
+    "Images, besides --resize": [
+        _flag("--crop", metavar="SIZE", help="Keep the centre of images: 224, or HxW."),
+        _flag("--mode", metavar="MODE", help="rgb or gray, with 8 bits."),
+        _flag(
+            "--store", metavar="HOW", help="Images as raw pixels, as jpeg, or as their original."
+        ),
+        _flag("--quality", type=int, metavar="Q", help="For --store jpeg: 1 to 100. Default: 95"),
+    ],
+    "Large datasets": [
+        _flag("--append", is_flag=True, help="Add the new samples to existing shards or tars."),
+        _flag("--shuffle", is_flag=True, help="Mix the samples once, however many they are."),
+        _flag("--seed", type=int, metavar="N", help="The seed for --shuffle. Default: 0"),
+        _flag("--shard-size", metavar="SIZE", help="The size of a shard or tar. Default: 256MB"),
+        _flag(
+            "--workers", type=int, metavar="N", help="Processes. Default: the usable processors."
+        ),
+        _flag("--scheduler", metavar="ADDRESS", help="Convert on a Dask cluster."),
+    ],
+}
+
+
+class _CommandWithTopics(click.Command):
+    """A command with `_CONVERT_OPTIONS`, whose help lists them by topic."""
+
+    def __init__(self, *, params: list[click.Parameter], **settings: Any) -> None:
+        super().__init__(params=[*chain(*_CONVERT_OPTIONS.values()), *params], **settings)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        listed = {*chain(*_CONVERT_OPTIONS.values())}
+        rest = [p for p in self.get_params(ctx) if isinstance(p, click.Option) and p not in listed]
+        for topic, options in (_CONVERT_OPTIONS | {"Other": rest}).items():
+            with formatter.section(topic):
+                formatter.write_dl([row for own in options if (row := own.get_help_record(ctx))])
+
+
+@click.command(cls=_CommandWithTopics, no_args_is_help=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@_debug_option
+def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
+    """Convert a source into a dataset that loads fast.
+
+    Every guess is printed with the flag that overrides it. After an interruption, the same
+    command resumes.
+
+    \b
+    Examples:
+      dataconv convert txt-folder
+      dataconv convert txt-folder --to memmap -o D:\\fast\\data
+      dataconv convert photos --resize 256 --skip-bad
+      dataconv convert houses.csv --label price --drop id
+      dataconv convert X.npy --label-file y.npy
+      dataconv convert my_module:make_dataset
+      dataconv convert sequences --label-file targets.csv --reindex-labels
+      dataconv convert train=day1 test=day2 -o walks.shards
+    """
+    with _reporting("Interrupted. Run the same command to resume."):
+        from dataconv.cli import summary
+        from dataconv.converter.run import convert as convert_source
+
+        start = time.perf_counter()
+        report = convert_source(_expanded(sources), out, progress=True, **options)
+        click.echo(summary.of_conversion(report, time.perf_counter() - start))
+
+
+def _expanded(sources: tuple[str, ...]) -> list[str]:
+    """Windows shells leave wildcards to the program."""
+    return [
+        path
+        for source in sources
+        for path in ([source] if os.path.exists(source) else sorted(glob.glob(source)) or [source])
+    ]
+
+
+def _folders(dataset: str) -> dict[str, Location]:
+    from dataconv.manifest import dataset_folders
+    from dataconv.storage.locations import locate
+
+    return dataset_folders(locate(dataset)) or {"": locate(dataset)}
+
+
+@click.command()
+@_dataset
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_debug_option
+def info(dataset: str, as_json: bool) -> None:
+    """Show a dataset's count, fields, classes, statistics and size."""
+    with _reporting():
+        from dataconv.cli import summary
+        from dataconv.formats.open_dataset import OpenDataset
+        from dataconv.storage.locations import locate
+
+        manifests = {
+            split: OpenDataset(folder).manifest for split, folder in _folders(dataset).items()
+        }
+        if not as_json:
+            click.echo(summary.of_datasets(locate(dataset), manifests))
+            return
+        facts = {split: summary.as_json(manifest) for split, manifest in manifests.items()}
+        count = sum(manifest.count for manifest in manifests.values())
+        click.echo(json.dumps(facts.get("") or {"count": count, "splits": facts}, indent=2))
+
+
+@click.command()
+@_dataset
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="Default: ./DATASET.png")
+@click.option("--count", type=click.IntRange(1, 400), default=24, help="Samples to show.")
+@_debug_option
+def preview(dataset: str, out: Path | None, count: int) -> None:
+    """Draw some samples with their labels, and the class counts."""
+    with _reporting():
+        from dataconv.cli.preview import draw_preview
+        from dataconv.formats.open_dataset import OpenDataset
+
+        folder = next(iter(_folders(dataset).values()))
+        out = out or Path(f"{Path(dataset).resolve().name}.png")
+        draw_preview(OpenDataset(folder), str(folder), count, out)
+        click.echo(f"Drew {folder} into {out}.")
+
+
+@click.command()
+@_dataset
+@_debug_option
+def verify(dataset: str) -> None:
+    """Check every byte of a dataset, and name each damaged file."""
+    with _reporting():
+        from tqdm import tqdm
+
+        from dataconv.formats.open_dataset import find_damage
+        from dataconv.manifest import RESTORE, read_manifest
+        from dataconv.messages import counted, show_size
+
+        damaged = False
+        for folder in _folders(dataset).values():
+            try:
+                manifest = read_manifest(folder)
+            except DataconvError as error:
+                click.echo(f"Error: {error}", err=True)
+                damaged = True
+                continue
+            with tqdm(total=manifest.size, unit="B", unit_scale=True, delay=1, leave=False) as bar:
+                damage = find_damage(folder, manifest, bar.update)
+            files = counted(len(manifest.files) + 1, "file")
+            click.echo(
+                "\n".join(damage) or f"{folder} is intact: {files}, {show_size(manifest.size)}."
+            )
+            if damage:
+                click.echo(f"Error: {folder} is damaged. {RESTORE}", err=True)
+                damaged = True
+        if damaged:
+            sys.exit(1)
+
+
+@click.command(no_args_is_help=True)
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--plot", metavar="FILE", type=click.Path(path_type=Path), help="Draw a chart.")
+@click.option("--seconds", type=click.FloatRange(1), default=30, help="For all paths. Default: 30")
+@_debug_option
+def bench(paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: float) -> None:
+    """Measure a folder's disk, and how fast the source or dataset in it loads.
+
+    It writes up to 540 MB of scratch files into the folder, and removes them.
+
+    \b
+    Examples:
+      dataconv bench txt-folder
+      dataconv bench D:\\data C:\\data --plot disks.png
+    """
+    if threading.current_thread() is threading.main_thread():
+        # So that the scratch files are removed then too.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+    with _reporting():
+        from dataconv.bench.report import draw, results_table
+        from dataconv.bench.run import measure_paths
+
+        figures = plot and import_extra("matplotlib.figure", "plot", "--plot")
+        if plot and not plot.parent.is_dir():
+            raise UsageError(f"--plot: the folder {plot.parent} does not exist.")
+        results = measure_paths(
+            list(paths), seconds, lambda step: click.echo(f"{step} ...", err=True)
+        )
+        as_list = [asdict(result) for result in results]
+        click.echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
+        if plot:
+            draw(results, figures, plot)
 
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        from dataconv.codecs.image_edit import resizer_name
+        from dataconv.codecs.image import resizer_name
 
         click.echo(f"dataconv {__version__}, resizing with {resizer_name()}")
         context.exit()
@@ -34,7 +365,7 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
     callback=_show_version,
     help="Show the version, and which library resizes images.",
 )
-@debug_option
+@_debug_option
 def commands() -> None:
     """Convert slow training data into files that PyTorch reads fast.
 

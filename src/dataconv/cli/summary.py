@@ -10,7 +10,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.cli.snippet import training_snippet
 from dataconv.columns import IMAGE_FILE, UTF8
-from dataconv.converter.report import Report, Trial
+from dataconv.converter.run import Report, Trial
 from dataconv.dtypes import computable
 from dataconv.fields import KEY, Field
 from dataconv.manifest import Manifest

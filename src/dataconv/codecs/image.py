@@ -1,12 +1,19 @@
-"""From an image file's bytes to upright pixels. Conversion and training share this."""
+"""One image: decoding it upright, resizing and cropping it as torchvision does, and encoding it.
+
+Pixels are arrays of (height, width, 1 or 3). Pillow and the resizer want four bytes for a colour
+pixel, so JPEGs are decoded with a spare byte and travel as a view of the other three.
+"""
 
 from __future__ import annotations
 
 import io
 import re
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import lru_cache
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +54,11 @@ _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNOR
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+QUALITY = 95
+_TOO_SMALL_TO_CUT = 64
+
+Size = tuple[int, int]
+
 
 def image_format(data: bytes) -> str | None:
     """Pillow's name for the file's format, if it is one of those that we decode."""
@@ -55,7 +67,7 @@ def image_format(data: bytes) -> str | None:
 
 
 def decode_image(data: bytes, remarks: set[str] | None = None) -> Array:
-    """Raises BadSample. What the pixels don't carry over is added to `remarks`."""
+    """Decode to upright pixels, adding what is lost (as alpha) to `remarks`. Raises BadSample."""
     if (kind := image_format(data)) is None:
         raise BadSample(
             "expected a JPEG, PNG, BMP, GIF, TIFF, WebP or PNM image, "
@@ -155,7 +167,7 @@ def _with_pillow(data: bytes, kind: str, remarks: set[str]) -> Array:
 
 
 def _deep_colour(image: Any, data: bytes, kind: str) -> Callable[[Array], Array] | None:
-    """Pillow keeps only the high bytes of 16-bit colour. This function adds the low ones."""
+    """For 16-bit colour, a function that restores the low bytes that Pillow drops; else None."""
     if not image.tile or image.mode not in ("RGB", "RGBA"):
         return None
     codec, _, offset, arguments = image.tile[0]
@@ -208,7 +220,7 @@ def to_pil(pixels: Array) -> Image:
 
 
 def with_spare_byte(pixels: Array) -> Array:
-    """The array of four channels whose first three these pixels are, or else the pixels."""
+    """The four-channel array that these RGB pixels are a view of, if any; else the pixels."""
     base = pixels.base
     if not isinstance(base, np.ndarray) or base.shape != (*pixels.shape[:2], 4):
         return pixels
@@ -216,10 +228,125 @@ def with_spare_byte(pixels: Array) -> Array:
     return base if is_view and base.dtype == np.uint8 and base.flags.c_contiguous else pixels
 
 
-def shared(pixels: Array, mode: str = "RGBX") -> Image:
-    """An image that is only to be read. It has this `mode` where that spares a copy."""
+def as_shared_pil(pixels: Array, mode: str = "RGBX") -> Image:
+    """A read-only PIL image. It has the four-channel `mode` where that avoids a copy."""
     from PIL import Image
 
     if (padded := with_spare_byte(pixels)) is pixels:
         return to_pil(pixels)
     return Image.frombuffer(mode, padded.shape[1::-1], padded, "raw", mode, 0, 1)
+
+
+def resized_size(size: Size, resize: tuple[int, ...] | None) -> Size:
+    """One number is the short side's length."""
+    if resize is None:
+        return size
+    if len(resize) == 2:
+        return resize[0], resize[1]
+    long = int(resize[0] * max(size) / min(size))
+    return (resize[0], long) if size[0] <= size[1] else (long, resize[0])
+
+
+def height_and_width(size: tuple[int, ...]) -> Size:
+    return size[0], size[-1]
+
+
+def centre_corner(sizes: Array | Sequence[int], wanted: Size) -> Array:
+    """The top and left of centre crops. They are negative where an image is too small."""
+    half = np.subtract(sizes, wanted) / 2
+    return np.where(half < 0, np.trunc(half), half.round()).astype(np.int64)
+
+
+def crop_overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
+    """Along one axis, the (source, target) slices of a crop that may reach past the image."""
+    first, last = max(start, 0), min(start + wanted, length)
+    return slice(first, last), slice(first - start, last - start)
+
+
+def centre_cropped(pixels: Array, size: Size) -> Array:
+    """An image that is too small gets a black border."""
+    corner = centre_corner(pixels.shape[:2], size).tolist()
+    (rows, to_rows), (cells, to_cells) = map(crop_overlap, corner, pixels.shape, size)
+    padded = with_spare_byte(pixels)
+    cropped = np.zeros((*size, padded.shape[2]), pixels.dtype)
+    cropped[to_rows, to_cells] = padded[rows, cells]
+    return cropped[..., :3]
+
+
+def resizer_name() -> str:
+    if _has_pillow_simd():
+        return f"Pillow-SIMD {version('pillow-simd')}"
+    return f"cykooz.resizer {version('cykooz.resizer')} (Pillow {version('pillow')} decodes)"
+
+
+def _has_pillow_simd() -> bool:
+    import PIL
+
+    return ".post" in PIL.__version__
+
+
+def resized(pixels: Array, size: Size) -> Array:
+    """Bilinear, with antialiasing."""
+    if size == pixels.shape[:2]:
+        return pixels
+    from PIL import Image
+
+    bilinear = Image.Resampling.BILINEAR
+    if pixels.dtype != np.uint8:
+        planes = (to_pil(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
+        result = np.dstack([np.asarray(plane.resize(size[::-1], bilinear)) for plane in planes])
+        return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
+    # Of the modes with four bytes, the resizer takes only this one without regard to alpha.
+    image = as_shared_pil(pixels, "CMYK")
+    if _has_pillow_simd():
+        target = image.resize(size[::-1], bilinear)
+    else:
+        resizer, options = _resizer(threading.get_ident())
+        resizer.resize_pil(image, target := Image.new(image.mode, size[::-1], None), options)
+    return np.atleast_3d(np.asarray(target))[..., :3]
+
+
+@lru_cache(maxsize=64)
+def _resizer(thread: int) -> tuple[Any, Any]:
+    """Each thread has its own, as a resizer keeps its working memory."""
+    from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
+
+    return Resizer(), ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
+
+
+def in_eight_bits(pixels: Array) -> Array:
+    if pixels.dtype == np.uint8:
+        return pixels
+    top = 65535 if pixels.dtype.kind in "iu" else 1
+    if not 0 <= pixels.min() <= pixels.max() <= top:
+        raise BadSample(
+            f"expected values from 0 to {top} to scale to 8 bits, found {pixels.min():.6g} to "
+            f"{pixels.max():.6g}. Leave --mode out to keep them as they are"
+        )
+    scaled: Array = (pixels * (255 / top)).round().astype(np.uint8)
+    return scaled
+
+
+def in_gray(pixels: Array) -> Array:
+    if pixels.shape[2] == 1:
+        return pixels
+    return np.atleast_3d(np.asarray(as_shared_pil(pixels).convert("L")))
+
+
+def as_jpeg(pixels: Array, quality: int) -> bytes:
+    if max(pixels.shape) > 65_500:
+        raise BadSample("a JPEG has at most 65,500 pixels a side. Give --store raw or --resize")
+    # Markers let a reader decode only the tiles of a crop, and cost three bytes each.
+    is_photo = pixels.shape[2] == 3 and min(pixels.shape[:2]) > _TOO_SMALL_TO_CUT
+    return _encoded(
+        as_shared_pil(pixels), "JPEG", quality=quality, restart_marker_blocks=int(is_photo)
+    )
+
+
+def as_png(pixels: Array) -> bytes:
+    return _encoded(to_pil(pixels), "PNG", compress_level=3)
+
+
+def _encoded(image: Any, kind: str, **settings: int) -> bytes:
+    image.save(file := io.BytesIO(), kind, **settings)
+    return file.getvalue()

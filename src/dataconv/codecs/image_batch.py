@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from dataconv.codecs.image import decode_image, jpeg_orientation
-from dataconv.codecs.image_edit import Size, centre, overlap
+from dataconv.codecs.image import Size, centre_corner, crop_overlap, decode_image, jpeg_orientation
 from dataconv.codecs.jpeg_crop import Excerpt, excerpts
 from dataconv.dtypes import Array, DType
 from dataconv.errors import BadSample
@@ -78,7 +77,7 @@ class Crop:
         if self.size is None:
             return np.zeros_like(sizes)
         if not self.is_random:
-            return centre(sizes, self.size)
+            return centre_corner(sizes, self.size)
         assert random is not None
         spare = sizes - self.size
         return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
@@ -179,8 +178,8 @@ def _cut_out(views: list[Array], sizes: Array, corners: Array, targets: Array) -
 def _copy_crop(image: Array, top: int, left: int, target: Array) -> None:
     _, height, width = target.shape
     if top < 0 or left < 0 or top + height > image.shape[1] or left + width > image.shape[2]:
-        rows, to_rows = overlap(top, image.shape[1], height)
-        cells, to_cells = overlap(left, image.shape[2], width)
+        rows, to_rows = crop_overlap(top, image.shape[1], height)
+        cells, to_cells = crop_overlap(left, image.shape[2], width)
         target[:] = 0
         target[:, to_rows, to_cells] = image[:, rows, cells]
     else:

@@ -32,7 +32,7 @@ _SIZE_IN_FRAME = 5
 
 
 class Excerpt(NamedTuple):
-    """A JPEG of the pixels in `box`. With `has_rest`, a decoder finds bits beyond its last row."""
+    """A JPEG of the pixels in `box`. With `has_rest`, undecoded data follows its last row."""
 
     data: bytes | bytearray | memoryview
     box: Sequence[int]
@@ -40,7 +40,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpts(files: Sequence[Array], sizes: Array, crops: Array) -> list[Excerpt]:
-    """Of each file, the least that is known to hold its crop. Other kinds of files stay whole."""
+    """Cut each JPEG down to as little as still holds its crop. Other files stay whole."""
     crops = np.minimum(np.maximum(crops, 0), np.hstack([sizes, sizes]))
     found, marked = [], []
     for number, (file, size, crop) in enumerate(
@@ -67,7 +67,7 @@ def excerpts(files: Sequence[Array], sizes: Array, crops: Array) -> list[Excerpt
 
 
 def _frame_and_scan(data: memoryview) -> tuple[int, int]:
-    """Where these two segments of a baseline JPEG begin, or else zeros."""
+    """The offsets of a baseline JPEG's frame header and scan header; zeros for any other file."""
     start, frame, last = 2, 0, len(data) - 8 if data[0] == 0xFF else 0
     while start < last and data[start] == 0xFF:
         if (kind := data[start + 1]) == _START_OF_SCAN:
@@ -81,7 +81,10 @@ def _frame_and_scan(data: memoryview) -> tuple[int, int]:
 def _tiles(
     files: list[Array], sizes: Array, crops: Array, places: list[Array]
 ) -> Iterator[Excerpt]:
-    """`places` are those of each file's size and first tile. None if any marker is amiss."""
+    """Yield a JPEG of each crop's tiles, or nothing at all if any restart marker is missing.
+
+    `places` has the offsets of each file's dimensions and of its first tile.
+    """
     data = np.frombuffer(bytearray().join([file.data for file in files]), np.uint8)
     bounds = offsets_of([len(file) for file in files])
     size_at, first_tile = bounds[:-1] + places

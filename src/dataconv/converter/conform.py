@@ -12,17 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from dataconv import columns
-from dataconv.codecs.image import CMYK, MOST_PIXELS, decode_image, image_format, shared
-from dataconv.codecs.image_edit import (
+from dataconv.codecs.image import (
+    CMYK,
+    MOST_PIXELS,
     QUALITY,
     as_jpeg,
     as_png,
+    as_shared_pil,
     centre_cropped,
+    decode_image,
+    height_and_width,
+    image_format,
     in_eight_bits,
     in_gray,
     resized,
     resized_size,
-    square,
 )
 from dataconv.columns import IMAGE_FILE, RAW, Batch, Ragged
 from dataconv.converter.chunks import sums_column
@@ -159,7 +163,7 @@ def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Fou
         values = edited.transpose(2, 0, 1)
         shape = values.shape
         if stored is not None:
-            values = channel_sums(shared(edited).histogram())
+            values = channel_sums(as_shared_pil(edited).histogram())
         done.append(_Stored(row, edited.dtype, shape, stored, values))
         size += edited.nbytes if stored is None else len(stored)
     if done:
@@ -179,7 +183,7 @@ def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:
     if size[0] * size[1] > MOST_PIXELS:
         raise BadSample(f"--resize would make it {size[1]} x {size[0]}, which is too many pixels")
     pixels = resized(pixels, size)
-    if options.crop and (crop := square(options.crop)) != size:
+    if options.crop and (crop := height_and_width(options.crop)) != size:
         if crop[0] > size[0] or crop[1] > size[1]:
             remarks.add("images smaller than --crop, which got a black border: {} (--resize)")
         pixels = centre_cropped(pixels, crop)

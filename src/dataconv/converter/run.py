@@ -7,17 +7,22 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never, TypeAlias
 
+from dataconv.columns import Batch
 from dataconv.converter import prefetch
 from dataconv.converter.append import Existing
 from dataconv.converter.classes import read_classes
-from dataconv.converter.output_path import choose_output
+from dataconv.converter.output import (
+    choose_output,
+    hold_the_same,
+    intact_datasets,
+    recipe_of,
+    side_files_digest,
+)
 from dataconv.converter.progress import clock, progress_bar
-from dataconv.converter.repeat import hold_the_same, recipe_of, side_digest, whole_datasets
-from dataconv.converter.report import Report, Trial
 from dataconv.converter.rules import Rules
 from dataconv.converter.stage import Staging, Stamp
 from dataconv.converter.workers import Cluster, WorkerPool
@@ -45,6 +50,47 @@ if TYPE_CHECKING:
 _WORKERS_NEED = ("dataconv.converter.write",)
 _DRY_RUN_PARTS = 3
 _SAMPLES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of a conversion. It stands for its path: `dataconv.open(report)` works.
+
+    `path`, `count`, `skipped`, `splits`, `guesses` and `notices` are public.
+    """
+
+    path: Location
+    guesses: list[str]
+    notices: list[str]
+    manifests: dict[str, Manifest] = field(repr=False)
+    written: int = field(default=0, repr=False)
+    trial: Trial | None = field(default=None, repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def count(self) -> int:
+        return sum(manifest.count for manifest in self.manifests.values())
+
+    @property
+    def skipped(self) -> int:
+        return sum(manifest.skipped for manifest in self.manifests.values())
+
+    @property
+    def splits(self) -> dict[str, Location]:
+        """The folder of each split, if there are splits."""
+        return {split: self.path / split for split in self.manifests if split}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A dry run's first samples, and what they suggest for the whole source."""
+
+    first: Batch
+    count: int
+    size: int
+    is_estimate: bool
 
 
 def convert(
@@ -208,7 +254,7 @@ class _Conversion:
         pool: WorkerPool | Cluster,
     ) -> tuple[dict[str, Manifest], int]:
         """Return the manifests by split, and how many samples were written."""
-        files, side = staging.source.files, side_digest(staging.source)
+        files, side = staging.source.files, side_files_digest(staging.source)
         prefetched = 0 if self.options.scheduler else prefetch.files_at_a_time(files)
         # The output of what seems to be the same command, run before.
         earlier = None
@@ -251,7 +297,7 @@ class _Conversion:
         self, workspace: Workspace, files: Files, stamp: Stamp
     ) -> dict[str, Manifest]:
         """The output's manifests, if this command made them from files of these names and sizes."""
-        earlier = whole_datasets(workspace.out)
+        earlier = intact_datasets(workspace.out)
         recipes = {manifest.recipe for manifest in earlier.values()}
         if recipes != {recipe_of(self.options.given, files, stamp, earlier)}:
             raise _exists(workspace.out)

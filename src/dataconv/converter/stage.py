@@ -35,8 +35,7 @@ from dataconv.converter.chunks import (
 )
 from dataconv.converter.conform import conform
 from dataconv.converter.rules import Rules, Treatment
-from dataconv.converter.schema import Schema, decide_schema
-from dataconv.converter.shapes import drop_misfits, fits, shape_for
+from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
 from dataconv.errors import BadSample, DataconvError, Unreadable
 from dataconv.messages import counted, some
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
@@ -49,7 +48,7 @@ _LIBRARIES = ("numpy", "pyarrow", "pillow", "pillow-simd", "simplejpeg", "cykooz
 
 @dataclass(frozen=True)
 class Stamp:
-    """Files' total size, and a sum over their paths, sizes and times. Order doesn't matter."""
+    """Shows a change in files: their total size, and a digest of their paths, sizes and times."""
 
     size: int = 0
     digest: int = 0

@@ -108,7 +108,7 @@ class WorkerPool(Executor):
             if self._idle and not fresh:
                 return self._idle.pop()
             paths = os.pathsep.join(map(os.path.abspath, sys.path))
-            worker = system.spawn_deaf_to_ctrl_c(
+            worker = system.spawn_ignoring_ctrl_c(
                 [sys.executable, "-Pc", "from dataconv.converter.workers import serve; serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

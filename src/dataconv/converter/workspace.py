@@ -36,7 +36,7 @@ _PUBLISHING = "publishing"
 
 
 def is_ours(name: str) -> bool:
-    """Whether dataconv may have written a file, though a kill kept it out of the manifest."""
+    """Whether dataconv writes files of this name. After a kill, the manifest may not list one."""
     is_shard = re.fullmatch(r"shard-\d{5,}\.(safetensors|tar|index)", name) is not None
     return is_shard or name in (MANIFEST, SKIPPED)
 

@@ -72,7 +72,7 @@ def diagnose(
 
 
 class _Batches:
-    """Epoch after epoch of a loader, or what there is of one that can't start again."""
+    """A loader's batches, epoch after epoch, with the time spent waiting for them."""
 
     def __init__(self, loader: Iterable[Any]) -> None:
         self._loader, self._iterator = loader, iter(loader)
@@ -106,7 +106,7 @@ class _Batches:
 def _timed(
     call: Callable[[], object], seconds: float, batches: _Batches | None = None
 ) -> float | None:
-    """The seconds for a call, with the next batch if there are `batches`; None if there is none."""
+    """Mean seconds a call, fetching one of `batches` before each. None if there was no batch."""
     _synchronise()
     count, start = 0, time.perf_counter()
     while count < _LEAST_CALLS or (count < _MOST_CALLS and time.perf_counter() - start < seconds):
@@ -126,7 +126,7 @@ def _synchronise() -> None:
 
 
 def _own_seconds() -> float:
-    """On a busy machine, waiting for a processor must not pass for waiting for a disk."""
+    """Processor time plus time queued for a processor, which must not pass for disk waits."""
     return time.process_time() + system.seconds_queued(os.getpid())
 
 
@@ -143,7 +143,7 @@ def _processor_seconds() -> float:
 def _time_larger(
     step: Callable[[Any], object], batch: Any, alone: float, seconds: float
 ) -> tuple[int, float | None, str]:
-    """The factor, the step's seconds on a batch so much larger, or else why there are none."""
+    """Time the step on a repeated batch. Return (factor, seconds or None, why it failed)."""
     if (size := _size_of(batch)) is None:
         return 1, None, "the batch holds no tensor or array"
     problem = ""

@@ -27,14 +27,14 @@ _LIBRARIES = (
 
 
 class _ShowingTorch(TorchFunctionMode):
-    """Gives torch's compiled functions and operators a frame, by which they are known."""
+    """Puts a Python frame around torch's compiled calls, so that the sampler can see them."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(*args, **(kwargs or {}))
 
 
 def slowest_line(run: Callable[[], object]) -> tuple[str | None, float, float]:
-    """The line, its share of the time that `run` takes, and torch's share."""
+    """Return the user's slowest line in `run`, its share of the time, and torch's share."""
     times: Counter[tuple[str, int] | str] = Counter()
     thread, stop = threading.get_ident(), threading.Event()
 

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from dataconv.columns import join_spans, offsets_of, runs_in
+from dataconv.columns import byte_runs, join_spans, offsets_of
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError
 from dataconv.manifest import RESTORE, FileEntry
@@ -112,7 +112,7 @@ class MappedFiles:
         with _reading(path), path.open("rb") as handle:
             if not os.path.samestat(os.fstat(handle.fileno()), self._opened[file]):
                 raise DataconvError(f"{path} was replaced after it was opened. Open it again.")
-            system.read_no_further(handle)
+            system.disable_read_ahead(handle)
             handle.seek(start)
             if handle.readinto(data.data) < size:
                 raise DataconvError(f"{path} was cut short after it was opened. {RESTORE}")
@@ -129,7 +129,7 @@ class MappedFiles:
         if not isinstance(sizes, int) or not 0 < sizes <= _LARGEST_ITEM:
             return join_spans(self._bytes, addresses, np.broadcast_to(sizes, len(addresses)))
         if sizes not in self._items:
-            self._items[sizes] = runs_in(self._bytes, sizes)
+            self._items[sizes] = byte_runs(self._bytes, sizes)
         return self._items[sizes][addresses]
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -66,7 +66,7 @@ class Placement:
         return self.begins[rows] * self.unit, (self.ends[rows] - self.begins[rows]) * self.unit
 
     def is_sound(self, field: Field) -> bool:
-        """Whether every sample lies inside the stretch and has the size that its shape needs."""
+        """Whether every sample lies within these bytes and has the size that its shape needs."""
         if self.begins is None or self.ends is None:
             return True
         limit = self.size // self.unit
@@ -136,7 +136,7 @@ def parse_header(file: FileEntry, read: ReadRange, parse: Callable[[IO[bytes]], 
 
 
 def flatten(batches: Iterable[Batch]) -> Iterator[tuple[str, Array]]:
-    """The named arrays of a shard, in stretches to be joined along their first axis."""
+    """Yield (array name, rows) for a shard. The rows of one name are to be concatenated."""
     written: dict[str, int] = {}
     for batch in batches:
         for name, column in batch.items():

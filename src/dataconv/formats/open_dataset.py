@@ -1,26 +1,45 @@
-"""An open dataset of any format, which gives out rows as NumPy columns."""
+"""Opening a dataset of any format: checking its files, and reading rows of it as NumPy columns."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dataconv.columns import Batch, Column, Ragged, concatenate, join_spans, offsets_of, runs_in
+from dataconv import columns
+from dataconv.columns import Batch, Column, Ragged, byte_runs, concatenate, join_spans, offsets_of
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError
 from dataconv.fields import Field
 from dataconv.formats import FORMATS
-from dataconv.formats.access import Access, MappedFiles, access_to
+from dataconv.formats.access import Access, MappedFiles, access_to, size_problem
 from dataconv.formats.base import LayoutError, Placement, ReadRange
-from dataconv.manifest import RESTORE, FileEntry, Manifest, read_manifest
-from dataconv.storage.locations import Location
+from dataconv.manifest import (
+    MANIFEST,
+    RESTORE,
+    FileEntry,
+    Manifest,
+    file_checksum,
+    is_intact,
+    read_manifest,
+)
+from dataconv.storage.locations import Location, Url
+from dataconv.tasks import Stopped, run_in_order
 
 # A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
 _MOST_TABULATED = 1_000_000
+
+# Reading through a smaller gap costs a hard disk less than a seek.
+_GAP_BYTES = 1_000_000
+_LARGEST_READ = 12_000_000
+
 
 # Fields that lie this close are fetched in one read.
 _GAP = 1 << 15
@@ -37,7 +56,6 @@ class OpenDataset:
             self.manifest = opened_as
         self.folder = folder.absolute() if isinstance(folder, Path) else folder
         self._access = access_to(folder, self.manifest.files)
-        self.readers = self._access.readers
         shards = self.manifest.shards()
         self.shard_starts = offsets_of([files[0].count for files in shards])
         try:
@@ -83,7 +101,45 @@ class OpenDataset:
         batches = [own.read(self._access.read) for own in self._ranges(names, start, stop)]
         return {name: concatenate([batch[name] for batch in batches]) for name in names}
 
-    def announce(self, names: Sequence[str], start: int, stop: int) -> None:
+    def read_rows(
+        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
+    ) -> Batch:
+        """Read the samples at sorted `rows`, with about `spare_bytes` of reads under way."""
+        batch = {name: self._allocate(name, rows) for name in names}
+        if not names or not len(rows):
+            return batch
+
+        def read(places: tuple[int, int]) -> tuple[tuple[int, int], Batch]:
+            wanted = rows[slice(*places)]
+            found = self.read(names, int(wanted[0]), int(wanted[-1]) + 1)
+            is_run = (np.diff(wanted) == 1).all()
+            return places, found if is_run else columns.take_batch(found, wanted - wanted[0])
+
+        # The next reads are announced while the last is copied, so the disk never rests.
+        at_once = self._access.readers + 2
+        largest = min(_LARGEST_READ, spare_bytes // at_once)
+
+        def reads() -> Iterator[tuple[int, int]]:
+            for first, last in _reads(rows, self.bytes_on_disk(names), largest):
+                self._announce(names, int(rows[first]), int(rows[last - 1]) + 1)
+                yield first, last
+
+        with (
+            ThreadPoolExecutor(self._access.readers, "dataconv-read") as threads,
+            closing(run_in_order(threads, read, reads(), at_once)) as results,
+        ):
+            for (first, last), found in results:
+                if stop.is_set():
+                    raise Stopped
+                for name, target in batch.items():
+                    if isinstance(target, Ragged):
+                        start, end = target.offsets[[first, last]]
+                        target.values[start:end] = columns.values_of(found[name])
+                    else:
+                        target[first:last] = found[name]
+        return batch
+
+    def _announce(self, names: Sequence[str], start: int, stop: int) -> None:
         """Say which run is read next, so that the disk need not wait for the request."""
         for own in self._ranges(names, start, stop):
             for extent in own.extents:
@@ -107,7 +163,7 @@ class OpenDataset:
         sizes: Array = self._field(name).sizes + 8 * (1 + len(field.shape))
         return sizes if rows is None else sizes[rows]
 
-    def allocate(self, name: str, rows: Array) -> Column:
+    def _allocate(self, name: str, rows: Array) -> Column:
         """A column for these samples that has everything but their values."""
         field = self.manifest.fields[name]
         dtype = field.stored_dtype
@@ -139,6 +195,8 @@ class OpenDataset:
 
 
 class FieldIndex:
+    """Finds one field's samples in all shards by their rows."""
+
     def __init__(
         self, space: Access, field: Field, places: list[Placement], shard_starts: Array
     ) -> None:
@@ -187,7 +245,7 @@ class FieldIndex:
 
 
 def _as_one_array(files: MappedFiles, field: Field, place: Placement, count: int) -> Array | None:
-    """The samples where they lie side by side, since `take` is the fastest gather."""
+    """A field as one array over the mapped file, if it lies so: `take` is the fastest gather."""
     if place.begins is not None:
         return None
     data = files.peek(place.file, place.start, place.size)
@@ -197,7 +255,7 @@ def _as_one_array(files: MappedFiles, field: Field, place: Placement, count: int
 
 
 def _spaced_evenly(bases: Array, starts: Array, size: int) -> Callable[[Array], Array]:
-    """The addresses of rows of `size` bytes in shards at `bases`, or IndexError."""
+    """A function from rows to addresses, for samples of `size` bytes in shards at `bases`."""
     origins, count = bases - starts[:-1] * size, int(starts[-1])
     if count <= _MOST_TABULATED:
         table: Array = origins.repeat(np.diff(starts)) + np.arange(count) * size
@@ -252,7 +310,7 @@ class RowRange:
 
 
 def _spans(placement: Placement, field: Field, rows: slice) -> tuple[Array, Array]:
-    """Where the samples' bytes begin in the file, and how many they are; dense ones as one span."""
+    """The samples' offsets in the file and their sizes in bytes. Dense samples are one span."""
     if placement.begins is None:
         start, count = placement.start + rows.start * field.sample_bytes, rows.stop - rows.start
         return np.array([start]), np.array([count * field.sample_bytes])
@@ -269,7 +327,7 @@ def _column(
         # Neither a misaligned view, nor one that keeps other fields' bytes alive.
         values = values if len(values) == len(data) else values.copy()
     elif field.dense and size:
-        values = runs_in(data, size)[starts]
+        values = byte_runs(data, size)[starts]
     else:
         values = join_spans(data, starts, sizes)
     if field.dense:
@@ -277,3 +335,49 @@ def _column(
     shapes = np.empty((count, 0), np.int64) if placement.shapes is None else placement.shapes[rows]
     offsets = offsets_of(sizes // dtype.itemsize)
     return Ragged(values.view(dtype), offsets, np.array(shapes), field.encoding)
+
+
+def find_damage(
+    folder: Location, manifest: Manifest, advance: Callable[[int], object]
+) -> list[str]:
+    """Check every byte, and return a line for each damaged file. `advance` gets the bytes done."""
+    damage = list(_damaged_files(folder, manifest, advance))
+    if not damage:
+        try:
+            OpenDataset(folder)
+        except DataconvError as error:
+            damage.append(str(error))
+    return damage
+
+
+def _damaged_files(
+    folder: Location, manifest: Manifest, advance: Callable[[int], object]
+) -> Iterator[str]:
+    if not is_intact((folder / MANIFEST).read_bytes()):
+        yield f"{folder / MANIFEST} was changed: its bytes don't match its checksum"
+    for file in manifest.files:
+        path = folder / file.path
+        try:
+            if problem := size_problem(folder, file, _size_of(path)):
+                yield problem
+            elif (found := file_checksum(path)) != file.checksum:
+                yield f"{path} is damaged: expected the checksum {file.checksum}, found {found}"
+        except OSError as error:
+            yield f"{path} can't be read: {error.strerror}"
+        advance(file.size)
+
+
+def _size_of(path: Location) -> int | None:
+    if isinstance(path, Url):
+        return stamp[0] if (stamp := path.stamp()) else None
+    return path.stat().st_size if path.exists() else None
+
+
+def _reads(rows: Array, row_bytes: float, largest: int) -> Iterator[tuple[int, int]]:
+    """Yield the (start, stop) in `rows` of each read, splitting at gaps and at `largest` bytes."""
+    gaps = np.flatnonzero(np.diff(rows) > 1 + min(_GAP_BYTES, largest // 8) / row_bytes) + 1
+    for first, last in pairwise([0, *gaps.tolist(), len(rows)]):
+        low, high = rows[first], rows[last - 1] + 1
+        count = min(high - low, int((high - low) * row_bytes // max(1, largest)) + 1)
+        cuts = first + rows[first:last].searchsorted(np.linspace(low, high, count + 1))
+        yield from pairwise(np.unique(cuts).tolist())

@@ -48,17 +48,17 @@ class Shards:
 
 
 class _Growing:
-    """An array that is filled in stretches. Joining them at the end would double the memory."""
+    """An array that rows are appended to. Concatenating them at the end would double the memory."""
 
     def __init__(self, first: Array, rows: int) -> None:
         self.array = np.empty((rows, *first.shape[1:]), first.dtype)
         self.rows = 0
 
-    def extend(self, stretch: Array) -> None:
-        start, self.rows = self.rows, self.rows + len(stretch)
+    def extend(self, more: Array) -> None:
+        start, self.rows = self.rows, self.rows + len(more)
         if self.rows > len(self.array):
-            self.array.resize((self.rows * 9 // 8, *stretch.shape[1:]), refcheck=False)
-        self.array[start : self.rows] = stretch
+            self.array.resize((self.rows * 9 // 8, *more.shape[1:]), refcheck=False)
+        self.array[start : self.rows] = more
 
     def spec(self) -> safetensors.TensorSpec:
         array = self.array[: self.rows]
@@ -70,12 +70,12 @@ class _Growing:
         )
 
 
-def write_safetensors(path: Path, stretches: Iterable[tuple[str, Array]], count: int) -> None:
+def write_safetensors(path: Path, parts: Iterable[tuple[str, Array]], count: int) -> None:
     arrays: dict[str, _Growing] = {}
-    for name, stretch in stretches:
+    for name, more in parts:
         if name not in arrays:
-            arrays[name] = _Growing(stretch, count)
-        arrays[name].extend(stretch)
+            arrays[name] = _Growing(more, count)
+        arrays[name].extend(more)
     specs = {name: array.spec() for name, array in arrays.items()}
     # The library's files are private to their owner; colleagues should get what the umask allows.
     path.touch()

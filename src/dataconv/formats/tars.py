@@ -16,7 +16,7 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.headers import npy_header
-from dataconv.columns import IMAGE_FILE, UTF8, Batch, Column, Ragged, runs_in
+from dataconv.columns import IMAGE_FILE, UTF8, Batch, Column, Ragged, byte_runs
 from dataconv.dtypes import Array
 from dataconv.fields import KEY, LABEL, Field
 from dataconv.formats.base import (
@@ -64,7 +64,7 @@ class Tars:
         find = tensor_finder(index, read)
         placements = {}
         for name, field in fields.items():
-            if _is_copied(name, field):
+            if _is_in_index(name, field):
                 placements[name] = place_flat(name, field, tar.count, find, read)
                 continue
             spans = find(f"{name}.spans").table((tar.count, 2), read)
@@ -87,7 +87,7 @@ def _is_class_number(name: str, field: Field) -> bool:
     return name == LABEL and field.dtype == "int64" and field.shape == ()
 
 
-def _is_copied(name: str, field: Field) -> bool:
+def _is_in_index(name: str, field: Field) -> bool:
     """The index has these fields too, so that they can be read without the whole tar."""
     return name == KEY or _is_class_number(name, field)
 
@@ -151,7 +151,7 @@ def _write_members(tar: IO[bytes], shard: Shard, batches: Iterable[Batch]) -> It
                 _scatter(output, starts + _BLOCK, member.prefixes)
             _scatter(output, begins, member.payloads)
             column = batch[name]
-            if _is_copied(name, shard.fields[name]):
+            if _is_in_index(name, shard.fields[name]):
                 index[name] = column
                 continue
             index[f"{name}.spans"] = np.stack([begins, ends], axis=1) + tar.tell()
@@ -194,7 +194,7 @@ def _scatter(output: Array, starts: Array, column: Column) -> None:
     data = bytes_of(columns.values_of(column))
     if not isinstance(column, Ragged):
         if size := len(data) // len(column):
-            runs_in(output, size)[starts] = np.frombuffer(data, f"V{size}")
+            byte_runs(output, size)[starts] = np.frombuffer(data, f"V{size}")
         return
     bounds = (column.offsets * column.dtype.itemsize).tolist()
     target = output.data

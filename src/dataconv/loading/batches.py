@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,12 +15,10 @@ import torch
 
 from dataconv import columns
 from dataconv.dtypes import Array
-from dataconv.loading.buffer import Buffer, Run
+from dataconv.errors import UsageError
 from dataconv.loading.collate import to_tensor
-from dataconv.loading.device import DeviceTransfer
-from dataconv.loading.protocol import Description, Loadable
-from dataconv.loading.threads import ahead
-from dataconv.tasks import run_in_order
+from dataconv.loading.protocol import Buffer, Description, Loadable, Run
+from dataconv.tasks import run_ahead, run_in_order
 
 # Small batches are gathered many at a time, into about as much as the processor's cache holds.
 _CHUNK_BYTES = 1 << 19
@@ -66,7 +64,7 @@ class BatchMaker:
 
         # Handing a batch from thread to thread would cost more than gathering a small one.
         is_light = on_cpu and self.about.is_plain and batch_bytes <= 4 * _CHUNK_BYTES
-        source = chunks(threading.Event()) if is_light else ahead(chunks, _BATCHES_AHEAD)
+        source = chunks(threading.Event()) if is_light else run_ahead(chunks, _BATCHES_AHEAD)
         try:
             for sent in source:
                 chunk = transfer.receive(*sent)
@@ -97,3 +95,55 @@ class BatchMaker:
             gathered = (tensor.index_select(0, rows) for tensor in tensors)
             pairs = zip(gathered, dtypes, strict=True)
             yield from self._split(tuple(tensor.to(dtype=dtype) for tensor, dtype in pairs))
+
+
+def checked_device(device: torch.device | str | int | None) -> torch.device:
+    device = torch.device("cpu" if device is None else device)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise UsageError(
+            f"device={str(device)!r}: PyTorch sees no GPU. Leave device out, or install a build "
+            "of PyTorch with CUDA."
+        )
+    if device.type == "cuda" and device.index is None:
+        # Another thread would have another current device.
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+class DeviceTransfer:
+    """`send` may run on any thread; `receive` runs on the one that uses the batch."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+
+    def send(self, batch: Any) -> tuple[Any, Any]:
+        if self._stream is None:
+            on_cpu = self.device.type == "cpu"
+            return batch if on_cpu else _each_tensor(batch, lambda t: t.to(self.device)), None
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            return _each_tensor(batch, self._copy), self._stream.record_event()
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        # torch reuses a pinned buffer only once the copy from it has ended.
+        pinned = tensor.pin_memory() if tensor.device.type == "cpu" else tensor
+        return pinned.to(self.device, non_blocking=True)
+
+    def receive(self, batch: Any, copied: Any) -> Any:
+        if copied is not None:
+            stream = torch.cuda.current_stream(self.device)
+            stream.wait_event(copied)
+            # Otherwise the next copy could take this memory while the model still reads it.
+            _each_tensor(batch, lambda tensor: tensor.record_stream(stream))
+        return batch
+
+
+def _each_tensor(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(batch, torch.Tensor):
+        return change(batch)
+    if isinstance(batch, Mapping):
+        return {key: _each_tensor(value, change) for key, value in batch.items()}
+    if isinstance(batch, tuple | list):
+        items = [_each_tensor(item, change) for item in batch]
+        return getattr(batch, "_make", type(batch))(items)
+    return batch

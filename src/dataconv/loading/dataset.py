@@ -16,24 +16,22 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
-from dataconv.codecs.image import to_pil
+from dataconv.codecs.image import height_and_width, to_pil
 from dataconv.codecs.image_batch import Crop
-from dataconv.codecs.image_edit import square
 from dataconv.columns import Batch, Rows
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import Field, kind_of
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
-from dataconv.loading.batch_context import torch_seeded
-from dataconv.loading.buffer import Run, read_rows
 from dataconv.loading.collate import FinishedBatch, Sample, collate_samples, to_tensors
-from dataconv.loading.protocol import Description
+from dataconv.loading.protocol import Description, Run
 from dataconv.manifest import Manifest, read_manifest
 from dataconv.messages import counted, show_shape
 from dataconv.options import parse_image_size
 from dataconv.storage import system
 from dataconv.storage.locations import locate
+from dataconv.transforms import torch_seeded
 
 LENGTH = "_length"
 
@@ -88,7 +86,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         self.target_transform = target_transform
         self.pad_value = pad_value
         self._pil = pil
-        size = square(parse_image_size(crop, "crop")) if crop else None
+        size = height_and_width(parse_image_size(crop, "crop")) if crop else None
         crops = {self._input: Crop(size, random_crop, fast_decode)}
         whole = Crop(fast_decode=fast_decode)
         # The stored field behind each of a sample's: itself, or the one whose length it is.
@@ -260,7 +258,7 @@ class LoadableDataset:
     def read(
         self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
     ) -> Batch:
-        return read_rows(self.data._opened, names, rows, spare_bytes, stop)
+        return self.data._opened.read_rows(names, rows, spare_bytes, stop)
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
         data = self.data

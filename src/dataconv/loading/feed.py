@@ -12,10 +12,9 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.dtypes import Array
-from dataconv.loading.buffer import Buffer, Run
-from dataconv.loading.order import Order, WindowPlan, divide
-from dataconv.loading.protocol import Loadable
-from dataconv.loading.threads import Job
+from dataconv.loading.order import Order, WindowPlan, count_windows
+from dataconv.loading.protocol import Buffer, Loadable, Run
+from dataconv.tasks import Job
 
 _LEAST_SPARE = 1 << 16
 # The share of a window's samples that would have to change class for it to be a fair sample.
@@ -47,10 +46,12 @@ class Feed:
         self._next_epoch: tuple[WindowPlan, Job[Run]] | None = None
         self._checked = False
 
-    def divide(self, world_size: int) -> tuple[int, int]:
+    def count_windows(self, world_size: int) -> tuple[int, int]:
         """The windows of a rank and the blocks of a window; both 0 if all samples fit."""
         return (
-            (0, 0) if self.fits else divide(self.count, self._sizes, self._window_bytes, world_size)
+            (0, 0)
+            if self.fits
+            else count_windows(self.count, self._sizes, self._window_bytes, world_size)
         )
 
     @cached_property

@@ -16,14 +16,13 @@ from torch.utils.data import Subset
 
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
-from dataconv.loading.batch_context import CURRENT, BatchContext
-from dataconv.loading.batches import BatchMaker
+from dataconv.loading.batches import BatchMaker, checked_device
 from dataconv.loading.dataset import ConvertedDataset, LoadableDataset
-from dataconv.loading.device import checked_device
 from dataconv.loading.feed import Feed
 from dataconv.loading.order import SCHEME, Order
 from dataconv.loading.protocol import Description, Loadable
 from dataconv.messages import parse_size
+from dataconv.transforms import CURRENT, BatchContext
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
 
@@ -193,7 +192,7 @@ class Loader:
         if world_size not in self._orders:
             feed = self._current_feed()
             settings = feed.count, self.batch_size, *self._settings, world_size
-            self._orders[world_size] = Order(*settings, *feed.divide(world_size))
+            self._orders[world_size] = Order(*settings, *feed.count_windows(world_size))
         return self._orders[world_size], rank
 
     def _kept_on_device(self, maker: BatchMaker) -> list[torch.Tensor] | None:
@@ -239,7 +238,7 @@ _CAUSES = {
 
 
 def _refuse_options(unknown: dict[str, Never]) -> None:
-    """Whoever swaps a DataLoader for a Loader brings its arguments along."""
+    """Refuse a DataLoader's arguments, saying what to do instead."""
     for name in unknown:
         advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
         raise TypeError(f"Loader has no argument {name}: {advice}.")

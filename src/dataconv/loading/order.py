@@ -19,7 +19,10 @@ INDEX_BYTES = 16
 
 @dataclass(frozen=True)
 class WindowPlan:
-    """Runs of positions that are in memory together, and how to shuffle them."""
+    """A window: the (start, stop) runs of positions that are in memory together.
+
+    `seed` shuffles them, and the first `repeats` come twice, to even out the ranks.
+    """
 
     runs: tuple[tuple[int, int], ...]
     seed: tuple[int, ...] | None
@@ -33,7 +36,7 @@ class WindowPlan:
         return np.concatenate([np.arange(start, stop) for start, stop in self.runs])
 
     def indices(self) -> Array:
-        """Places in `positions`, in the order in which their samples come."""
+        """Indices into `positions`, in the order in which the samples are yielded."""
         count = self.count - self.repeats
         indices = (
             np.random.default_rng(self.seed).permutation(count) if self.seed else np.arange(count)
@@ -100,7 +103,10 @@ class Order:
         return start, start + max(1, share + (rank < spare))
 
     def _dealt_blocks(self, epoch: int) -> Array:
-        """For every rank's windows, the bounds of a block from each stretch of the whole length."""
+        """Cut the dataset into `blocks` strata, and give each window a random block of each.
+
+        The result has the shape (windows of all ranks, blocks, start and stop).
+        """
         windows = self.windows * self.world_size
         each, spare = divmod(self.count, windows)
         lengths = np.diff(np.linspace(0, each, self.blocks + 1).round().astype(np.int64))
@@ -113,8 +119,10 @@ class Order:
         return np.stack([(stops - sizes).T, stops.T], axis=2)
 
 
-def divide(count: int, sizes: Array | int, window_bytes: int, world_size: int) -> tuple[int, int]:
-    """How many windows a rank needs, and their blocks. `sizes` is each sample's bytes, or all's."""
+def count_windows(
+    count: int, sizes: Array | int, window_bytes: int, world_size: int
+) -> tuple[int, int]:
+    """Return (windows a rank, blocks a window). `sizes` is bytes by sample, or one for all."""
     ends = None if isinstance(sizes, int) else np.concatenate([[0], (sizes + INDEX_BYTES).cumsum()])
     total = count * (int(sizes) + INDEX_BYTES) if ends is None else int(ends[-1])
     most = max(1, count // world_size)

@@ -10,9 +10,51 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from dataconv.columns import Batch
+from dataconv import columns
+from dataconv.columns import Batch, Column, Ragged
 from dataconv.dtypes import Array
-from dataconv.loading.buffer import Run
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Stored samples in memory, not yet decoded."""
+
+    columns: Batch
+
+    def gather(self, name: str, rows: Array) -> Column:
+        column = self.columns[name]
+        return columns.take(column, rows) if isinstance(column, Ragged) else column.take(rows, 0)
+
+    def views(self, name: str, rows: Array) -> tuple[list[Array], Array]:
+        column = self.columns[name]
+        if not isinstance(column, Ragged):
+            shapes = np.tile(column.shape[1:], (len(rows), 1))
+            return [column[row].reshape(-1) for row in rows.tolist()], shapes
+        bounds = zip(column.offsets[rows].tolist(), column.offsets[rows + 1].tolist(), strict=True)
+        return [column.values[start:stop] for start, stop in bounds], column.shapes[rows]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Samples to yield in order. `indices` index the buffer; `rows` maps those to dataset rows."""
+
+    buffer: Buffer
+    indices: Array
+    rows: Array
+
+    def copied(self, indices: Array) -> Run:
+        """A run of some samples with a buffer of its own, so that the large one can be freed."""
+        own = {name: self.buffer.gather(name, indices) for name in self.buffer.columns}
+        return Run(Buffer(own), np.arange(len(indices)), self.rows[indices])
+
+    def joined(self, other: Run) -> Run:
+        """Two copied runs as one."""
+        both = {
+            name: columns.concatenate([column, other.buffer.columns[name]])
+            for name, column in self.buffer.columns.items()
+        }
+        rows = np.concatenate([self.rows, other.rows])
+        return Run(Buffer(both), np.arange(len(rows)), rows)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
-from dataconv.errors import BadSample, DataconvError, naming
+from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.fields import LABEL
 from dataconv.messages import counted
 from dataconv.options import ReadOptions
@@ -26,7 +26,7 @@ from dataconv.readers.objects.extract import Extractor, Step, count_of, with_lab
 from dataconv.readers.objects.load import IDX, NPY, PICKLE, SAFETENSORS, load_objects
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, named_like
 from dataconv.readers.objects.structure import arrange_dumps, until_fault
-from dataconv.readers.record_files import RecordFileReader, RecordLayout, RecordParser
+from dataconv.readers.plugin import RecordFileReader, RecordLayout, RecordParser
 from dataconv.readers.selection import LABEL_WORDS
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.storage import compression
@@ -84,7 +84,7 @@ def _without_class_lists(source: Source) -> tuple[Files, dict[str, list[str]]]:
     lists = set()
     names: dict[str, list[str]] = {}
     for path in filter(may_list_classes, files.paths if 1 < len(files) <= 100 else ()):
-        with naming(files.tree.show(path)), files.tree.open(path) as file:
+        with naming_file(files.tree.show(path)), files.tree.open(path) as file:
             thing = next(_objects_in(file, options.trust))
             if not structure.holds_many(thing, options.selection):
                 lists.add(path)
@@ -129,7 +129,7 @@ def _plan_batches(source: Source, class_names: dict[str, list[str]]) -> Plan[Rec
 
 
 def _label_files(source: Source) -> list[str]:
-    """Those that lie beside plain arrays, which have no labels of their own."""
+    """The label files beside plain .npy arrays, which have no labels of their own."""
     options, files = source.options.labels, source.files
     if options.label or options.label_from or len(files.ending_in((".npy",))) < len(files):
         return []
@@ -182,13 +182,13 @@ class _BatchFiles:
     def parts_of_bundle(self) -> Iterator[Part]:
         """The parts of files that are the arrays of one set."""
         files = self.source.files
-        with ExitStack() as stack, naming(self.source.name):
+        with ExitStack() as stack, naming_file(self.source.name):
             arrays = {_array_name(path): self._load(stack, path) for path in files.paths}
             yield from self.extractor.parts(files, self._of_object(arrays, files.paths[0], ""), 1)
 
     def _load(self, stack: ExitStack, path: str) -> Any:
         tree = self.source.files.tree
-        with naming(tree.show(path)):
+        with naming_file(tree.show(path)):
             objects = load_objects(stack.enter_context(tree.open(path)), self.trust)
             loaded = next(objects)
             if next(objects, None) is not None:
@@ -207,9 +207,9 @@ class _BatchFiles:
                 if len(files) > 1 and "\n" not in bad.problem and type(bad) is BadSample:
                     yield split, bad.within(key), 1
                     return
-                with naming(files.tree.show(path)):
+                with naming_file(files.tree.show(path)):
                     raise
-            with naming(files.tree.show(path)):
+            with naming_file(files.tree.show(path)):
                 if not many:
                     if self.labels is not None or label is not None:
                         objects = (self._labelled(sample, label) for sample in objects)

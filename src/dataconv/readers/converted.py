@@ -12,8 +12,7 @@ import numpy as np
 from dataconv.columns import RAW
 from dataconv.errors import DataconvError
 from dataconv.fields import KEY, LABEL, Field, input_of, label_of
-from dataconv.formats.open_dataset import OpenDataset
-from dataconv.formats.verify import find_damage
+from dataconv.formats.open_dataset import OpenDataset, find_damage
 from dataconv.manifest import MANIFEST
 from dataconv.messages import some
 from dataconv.options import ReadOptions
@@ -139,5 +138,5 @@ def _folder(files: Files, path: str) -> Location:
 
 @lru_cache(maxsize=1)
 def _opened(folder: Location, stamp: tuple[int, int]) -> OpenDataset:
-    """For workers alone: in the user's process it would keep the files mapped for good."""
+    """A worker's open dataset. The user's process must not cache it, as it keeps files mapped."""
     return OpenDataset(folder)

@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dataconv.errors import DataconvError, UsageError, naming
+from dataconv.errors import DataconvError, UsageError, naming_file
 from dataconv.messages import counted
 from dataconv.natural_order import natural_order
 from dataconv.options import ReadOptions
@@ -24,9 +24,8 @@ from dataconv.readers.labels import is_label_file
 from dataconv.readers.webdataset import WebDatasetReader
 from dataconv.storage import archives
 from dataconv.storage.archives import Archive
-from dataconv.storage.files import Files, name_of
+from dataconv.storage.files import Bucket, Files, Folder, Mounts, Tree, name_of
 from dataconv.storage.locations import Location, Url, locate
-from dataconv.storage.trees import Bucket, Folder, Mounts, Tree
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
@@ -94,7 +93,7 @@ def list_files(roots: list[Root], options: ReadOptions, scratch: Path) -> Files:
 
 
 def common_folder(paths: Sequence[Location]) -> Location | None:
-    """The longest path that all of these begin with. They are absolute."""
+    """The deepest folder that holds all these absolute paths, if there is one."""
     urls = [path for path in paths if isinstance(path, Url)]
     if not urls:
         with suppress(ValueError):
@@ -178,7 +177,7 @@ def _with_archives_opened(files: Files, options: ReadOptions, scratch: Path) -> 
             prefix = _ARCHIVE_ENDING.sub("/", path)
             if prefix in trees:
                 raise DataconvError(f"{files.tree.show(path)} has a twin. Name one of the two.")
-        with naming(files.tree.show(path)):
+        with naming_file(files.tree.show(path)):
             archive = Archive.of(files.tree, path, scratch / f"archive-{number}")
         trees[prefix] = archive = archive.without_top_folder()
         if not archive.members:

@@ -8,8 +8,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from dataconv.codecs.image import decode_image, image_format
-from dataconv.codecs.image_edit import QUALITY, resized_size, square
+from dataconv.codecs.image import (
+    QUALITY,
+    decode_image,
+    height_and_width,
+    image_format,
+    resized_size,
+)
 from dataconv.errors import BadSample, UsageError
 from dataconv.messages import Notes
 from dataconv.options import ArrayOptions, ImageOptions
@@ -38,7 +43,7 @@ def choose_store(
         except BadSample:
             continue
         size = resized_size((pixels.shape[0], pixels.shape[1]), options.resize)
-        size = square(options.crop) if options.crop else size
+        size = height_and_width(options.crop) if options.crop else size
         sizes.add(size)
         kinds.append(image_format(data))
         deep |= pixels.dtype != np.uint8 and not options.mode

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from dataconv.codecs.text import CODE_PAGE, decode_text
-from dataconv.errors import BadSample, DataconvError, UsageError, naming
+from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.messages import counted, quoted, some
 from dataconv.readers.base import Source
 from dataconv.readers.delimited import blocks
@@ -23,14 +23,17 @@ from dataconv.readers.delimited.cells import (
     parse_labels,
     trimmed,
 )
-from dataconv.readers.delimited.dialect import detect_decimal, detect_delimiter
-from dataconv.readers.delimited.header import Evidence, weigh_header
+from dataconv.readers.delimited.dialect import (
+    Evidence,
+    detect_decimal,
+    detect_delimiter,
+    weigh_header,
+)
 from dataconv.readers.objects.load import is_binary, load_labels
 from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, select, words_in
 from dataconv.storage.compression import unpacked
-from dataconv.storage.files import spread, stem_of
+from dataconv.storage.files import Bucket, Folder, Tree, spread, stem_of
 from dataconv.storage.locations import Url, locate
-from dataconv.storage.trees import Bucket, Folder, Tree
 
 _LARGEST = 2_000_000_000
 _MOST_PARTNERS = 12
@@ -73,7 +76,7 @@ class _Table:
 
 def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
     """A label for each of the source's files, None for one that the table lacks."""
-    with naming(shown := tree.show(path)):
+    with naming_file(shown := tree.show(path)):
         if not is_binary(tree, path):
             table = _parse(source, tree, path)
             if max(len(trimmed(row)) for row in table.rows) > 1:
@@ -83,7 +86,7 @@ def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
 
 def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
     """The labels in an array, or in text with a line for each."""
-    with naming(tree.show(path)):
+    with naming_file(tree.show(path)):
         if is_binary(tree, path):
             values = load_labels(tree, path, source.options.trust)
             return list(values) if values.ndim > 1 else values.tolist()

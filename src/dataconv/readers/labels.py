@@ -15,8 +15,7 @@ from dataconv.readers.base import Source
 from dataconv.readers.delimited.cells import Label, Syntax, parse_labels
 from dataconv.readers.label_table import locate_label_file, read_label_file
 from dataconv.readers.splits import split_in
-from dataconv.storage.files import Files, name_of, stem_of
-from dataconv.storage.trees import Tree
+from dataconv.storage.files import Files, Tree, name_of, stem_of
 
 _LABEL_TABLE = re.compile(
     r"(?:^|/)(?:[^/]*[\W_])?(?:labels?|targets?|annotations?|classes)(?:[\W_][^/0-9]*)?"

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dataconv.errors import DataconvError, UsageError, naming
+from dataconv.errors import DataconvError, UsageError, naming_file
 from dataconv.fields import LABEL
 from dataconv.messages import Notes
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
@@ -39,7 +39,7 @@ def is_paths(source: object) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in (items if many else [source]))  # type: ignore[attr-defined]
 
 
-def imported(source: Any) -> Any:
+def resolve_reference(source: Any) -> Any:
     """What `my_module:make_dataset` stands for. Any other source is returned as it is."""
     text = source[0] if isinstance(source, list) and len(source) == 1 else source
     if (
@@ -72,7 +72,7 @@ class PythonReader(Reader[None]):
     def inspect(self, source: Source) -> Plan[None]:
         if is_instance(source.thing, "torch.utils.data", "DataLoader"):
             raise UsageError("Expected samples, found a DataLoader of batches. Give its .dataset.")
-        with naming(source.name):
+        with naming_file(source.name):
             found = structure.find_samples(source.thing, source.options.selection, source.notes)
         classes = next(filter(None, (_classes_of(own.rows) for own in found.values())), None)
         fields = {LABEL: FieldPlan(classes=classes)}
@@ -89,7 +89,7 @@ def _parts(
 ) -> Iterator[Part]:
     extractor = Extractor(source.options, source.options.selection, source.notes, fields=fields)
     total = sum(map(count_of, found.values())) or 1
-    with naming(source.name):
+    with naming_file(source.name):
         for split, samples in found.items():
             if structure.is_dataset(samples.rows) and is_indexed(samples.rows):
                 yield from _dataset_parts(source, samples.rows, split, total, extractor)

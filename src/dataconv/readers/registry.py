@@ -17,9 +17,8 @@ from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import Root, list_files, parse_roots
 from dataconv.readers.labels import is_given, is_label_file
 from dataconv.readers.plugin import FileReader, PluginReader
-from dataconv.readers.python import PythonReader, imported, is_paths
-from dataconv.storage.files import Files, suffix_of
-from dataconv.storage.trees import Mounts
+from dataconv.readers.python import PythonReader, is_paths, resolve_reference
+from dataconv.storage.files import Files, Mounts, suffix_of
 
 GROUP = "dataconv.readers"
 # A file goes to the first reader that claims it, and plugins are asked before these.
@@ -59,7 +58,7 @@ class Origin:
 
     @classmethod
     def of(cls, source: Any) -> Origin:
-        if not is_paths(thing := imported(source)):
+        if not is_paths(thing := resolve_reference(source)):
             return cls(type(thing).__name__, [], thing)
         roots = parse_roots(thing)
         return cls(some(root.path for root in roots), roots)

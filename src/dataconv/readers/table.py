@@ -11,13 +11,14 @@ from typing import Any
 
 from dataconv.codecs.text import decode_text
 from dataconv.dtypes import DTYPES, DType
-from dataconv.errors import BadSample, DataconvError, UsageError, naming
+from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.fields import INPUT
 from dataconv.messages import Notes, counted, some
 from dataconv.options import ReadOptions, Selection
+from dataconv.readers.arrow_tables import RowGroup, read_row_group, row_groups, survey_parquet
 from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.delimited import blocks
-from dataconv.readers.delimited.blocks import Block, Stream
+from dataconv.readers.delimited.blocks import Block, TableStream
 from dataconv.readers.delimited.cells import Label, is_number
 from dataconv.readers.delimited.dialect import Dialect, detect_delimiter, detect_dialect
 from dataconv.readers.delimited.rows import RowParser
@@ -25,7 +26,6 @@ from dataconv.readers.known_datasets import may_have_label_first
 from dataconv.readers.label_table import labels_in_order, locate_label_file, partner_files
 from dataconv.readers.labels import without_label_tables
 from dataconv.readers.objects.records import MemberRoles, choose_roles
-from dataconv.readers.parquet import RowGroup, read_row_group, row_groups, survey_parquet
 from dataconv.readers.selection import LABEL_NAMES, plain
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.readers.table_columns import ColumnRoles, ColumnType, SampledColumn, choose_columns
@@ -169,7 +169,7 @@ def _survey(
     """Decide the columns' roles from a few files. Parquet with lists or files has records."""
     surveys = {}
     for path in files.spread(_FILES_SEEN):
-        with naming(files.tree.show(path)):
+        with naming_file(files.tree.show(path)):
             found = survey_parquet(files, path) if is_parquet else _survey_text(source, path)
             if isinstance(found, dict):
                 members = choose_roles(found, selection, source.notes, path)
@@ -181,7 +181,7 @@ def _survey(
     for other in surveys.values():
         if other is not seen and [c.name for c in other] == [c.name for c in seen]:
             seen = [_merged(a, b) for a, b in zip(seen, other, strict=True)]
-    with naming(shown := files.tree.show(widest)):
+    with naming_file(shown := files.tree.show(widest)):
         roles = choose_columns(seen, selection, source.notes, shown, may_have_label_first(widest))
     headed = any(column.name is not None for column in seen)
     empty = tuple(n for n, column in enumerate(seen) if column.type is ColumnType.EMPTY)
@@ -261,7 +261,7 @@ def _text_blocks(
         dialect = detect_dialect(file, options.text, notes)
         reader = shared.reader_for(one, dialect, DTYPES[options.arrays.dtype or "float32"])
         file.seek(0)
-        stream, done = Stream(file, options.text.encoding), 0
+        stream, done = TableStream(file, options.text.encoding), 0
         for block, data in blocks.blocks_of(stream, dialect.syntax, dialect.first_line):
             own = labels_by_line(one, labels, block, data, dialect) if labels else None
             position = block.start + block.size if stream.is_the_file else file.tell()

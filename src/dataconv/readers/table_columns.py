@@ -117,7 +117,7 @@ class ColumnRoles:
         return None if self.input_is_text else [self.names[place] for place in self.features]
 
     def batch(self, numbers: Array, texts: dict[int, list[str]], y: Array | None) -> Batch:
-        """`numbers` has the numeric features, and `y` the numeric labels."""
+        """Assemble a batch from the numeric features, the text columns and the numeric labels."""
         batch: Batch = {INPUT: numbers}
         if self.input_is_text:
             batch[INPUT] = columns.from_strings(texts[self.features[0]])

@@ -11,7 +11,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.dtypes import DTYPES, Array, DType
-from dataconv.errors import BadSample, DataconvError, naming
+from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.fields import INPUT
 from dataconv.options import ReadOptions, TextOptions
 from dataconv.readers.base import LINE, FieldPlan, Found, Plan, Source, Tally
@@ -220,7 +220,7 @@ class TextReader(PerFileReader[_TextFiles]):
                 faults.append(bad.within(files.tree.show(path)))
         if not texts:
             raise DataconvError(f"{faults[0]}. No other file that was tried can be read either.")
-        with naming(files.tree.show(next(iter(texts)))):
+        with naming_file(files.tree.show(next(iter(texts)))):
             return detect_layout(list(texts.values()), options.text, options.labels, source.notes)
 
     def read_files(self, layout: _TextFiles, files: Files, loaded: list[Loaded]) -> Iterator[Found]:

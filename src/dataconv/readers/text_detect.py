@@ -21,10 +21,12 @@ from dataconv.readers.delimited.cells import (
     is_word,
     trimmed,
 )
-from dataconv.readers.delimited.dialect import detect_decimal, detect_delimiter, detect_syntax
-from dataconv.readers.delimited.header import (
+from dataconv.readers.delimited.dialect import (
     Evidence,
     counts_from_zero,
+    detect_decimal,
+    detect_delimiter,
+    detect_syntax,
     spans_columns,
     weigh_header,
 )

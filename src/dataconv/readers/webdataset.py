@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from dataconv.codecs.image import IMAGE_ENDINGS, image_format
 from dataconv.codecs.text import decode_text
-from dataconv.errors import BadSample, naming
+from dataconv.errors import BadSample, naming_file
 from dataconv.fields import INPUT
 from dataconv.messages import quoted
 from dataconv.options import ReadOptions
@@ -29,8 +29,7 @@ from dataconv.readers.objects.structure import unwrapped
 from dataconv.readers.splits import find_splits
 from dataconv.storage import archives, compression
 from dataconv.storage.archives import Member, open_member, tar_members
-from dataconv.storage.files import Files, name_of
-from dataconv.storage.trees import is_clutter
+from dataconv.storage.files import Files, is_clutter, name_of
 
 _MEMBERS_SEEN = 20_000
 _WHOLE_NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
@@ -59,7 +58,7 @@ class WebDatasetReader(Reader[_TarLayout]):
 
     def inspect(self, source: Source) -> Plan[_TarLayout]:
         files, path, options = source.files, source.files.paths[0], source.options
-        with naming(files.tree.show(path)), _listed(files, path) as (file, samples):
+        with naming_file(files.tree.show(path)), _listed(files, path) as (file, samples):
             seen = islice(samples.values(), IMAGES_SEEN)
             examples = [_record(file, members, options.trust) for members in seen]
             store = _choose_store(examples, source)

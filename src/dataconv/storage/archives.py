@@ -18,8 +18,8 @@ from typing import IO, NamedTuple
 
 from dataconv.errors import BadSample
 from dataconv.storage.compression import check_growth, unpacked
+from dataconv.storage.files import Folder, Tree, is_clutter
 from dataconv.storage.locations import RangedFile
-from dataconv.storage.trees import Folder, Tree, is_clutter
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 SUFFIXES = (".zip", *TAR_SUFFIXES)
@@ -38,7 +38,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Archive(Tree):
-    """`home` has the archive as `path`. `members` are in the order in which they are stored."""
+    """The archive at `path` in the tree `home`. `members` are in their stored order."""
 
     home: Tree
     path: str
@@ -63,7 +63,7 @@ class Archive(Tree):
         return cls(home, path, shown, changed, members)
 
     def without_top_folder(self) -> Archive:
-        """An archive of a folder then gives what the folder gives."""
+        """Strip a folder that holds everything, so that a zip of a folder reads like the folder."""
         tops = {name.partition("/")[0] if "/" in name else "" for name in self.members}
         if len(tops) != 1 or not (top := tops.pop()):
             return self
@@ -92,7 +92,7 @@ class Archive(Tree):
 
 def open_member(file: IO[bytes], member: Member, owns: bool = False) -> IO[bytes]:
     if member.method == _IN_TAR:
-        return io.BufferedReader(_window(file, member.start, member.size, owns))
+        return io.BufferedReader(_section(file, member.start, member.size, owns))
     check_growth(member.packed_size, member.size)
     file.seek(member.start)
     if len(header := file.read(30)) < 30 or not header.startswith(b"PK\3\4"):
@@ -102,7 +102,7 @@ def open_member(file: IO[bytes], member: Member, owns: bool = False) -> IO[bytes
     info.compress_type, info.CRC = member.method, member.crc
     info.compress_size, info.file_size = member.packed_size, member.size
     # A ZipFile would read the whole list of members again in each worker.
-    packed = _window(file, start, member.packed_size, owns)
+    packed = _section(file, start, member.packed_size, owns)
     try:
         return _ZipMember(packed, "r", info, None, True)  # type: ignore[return-value]
     except NotImplementedError:
@@ -117,8 +117,8 @@ class _ZipMember(zipfile.ZipExtFile):
             raise BadSample(f"the zip is damaged ({error}). Download or copy it again") from error
 
 
-def _window(file: IO[bytes], start: int, size: int, owns: bool) -> RangedFile:
-    """A stretch of a file as a file of its own. Several may share one file."""
+def _section(file: IO[bytes], start: int, size: int, owns: bool) -> RangedFile:
+    """A range of a file's bytes as a file of its own. Several may share one file."""
 
     def read_range(offset: int, count: int) -> bytes:
         file.seek(start + offset)

@@ -1,4 +1,4 @@
-"""A file made of a function that reads a range."""
+"""A place that is a path or a URL, such as that of a bucket."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
 
 
 class RangedFile(io.RawIOBase):
-    """`read_range` takes a first byte and a number of bytes, and never gets one past `size`."""
+    """A file whose bytes come from `read_range(start, count)`, never asked for past `size`."""
 
     def __init__(
         self,
@@ -67,7 +67,10 @@ class RangedFile(io.RawIOBase):
 
 @dataclass(frozen=True)
 class Url:
-    """Every request is tried several times, and fails with an OSError that names the URL."""
+    """A file or folder that fsspec reaches, with those methods of Path that we use.
+
+    Every request is tried several times, and fails with an OSError that names the URL.
+    """
 
     protocol: str
     path: str
@@ -243,7 +246,7 @@ def place(file: Path, target: Location) -> None:
 
 
 def write_whole(target: Location, write: Callable[[IO[bytes]], object]) -> None:
-    """The same task may be running elsewhere too, so the file appears whole or not at all."""
+    """Write a file atomically, since the same task may be running elsewhere too."""
     if isinstance(target, Url):
         write(buffer := io.BytesIO())
         target.write_bytes(buffer.getvalue())

@@ -84,7 +84,7 @@ def start_reading(path: str, size: int) -> None:
         os.close(descriptor)
 
 
-def read_no_further(file: IO[bytes]) -> None:
+def disable_read_ahead(file: IO[bytes]) -> None:
     """Have the system read just what is asked for, and not guess at what follows it."""
     if sys.platform == "linux":
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
@@ -101,7 +101,7 @@ def announce_read(path: Path, start: int, size: int) -> None:
 
 
 def flush_to_disk(path: Path) -> None:
-    """Otherwise a power cut could leave a finished dataset whose files are hollow."""
+    """fsync a file, or a power cut could leave a finished dataset whose files are hollow."""
     with path.open("r+b") as file:
         os.fsync(file.fileno())
 
@@ -120,7 +120,7 @@ def map_file(file: IO[bytes], size: int) -> Array:
 
 
 class Memory:
-    """A stretch of this process's address space, as NumPy takes it. It keeps `owners` alive."""
+    """A range of this process's address space, as NumPy takes it. It keeps `owners` alive."""
 
     def __init__(self, address: int, size: int, owners: object = None) -> None:
         self.owners = owners
@@ -141,7 +141,7 @@ def try_exchange(first: Path, second: Path) -> bool:
     return bool(_libc.renameat2(*names, exchange) == 0)
 
 
-def spawn_deaf_to_ctrl_c(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+def spawn_ignoring_ctrl_c(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     """Start a process that leaves Ctrl-C to its parent, from its very first instruction."""
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP

@@ -30,7 +30,7 @@ Line = tuple[int, str]
 
 @dataclass(frozen=True)
 class Block:
-    """Rows from the line `line`. They are `data`, or else `size` bytes of the file from `start`."""
+    """Whole rows from line `line`: `size` bytes at `start`, or `data` if the file can't seek."""
 
     line: int
     start: int
@@ -39,8 +39,8 @@ class Block:
     is_last: bool
 
 
-class Stream:
-    """A table's bytes, decompressed, and recoded where a line doesn't end with the byte 10."""
+class TableStream:
+    """A table's bytes, decompressed. UTF-16 and lone CRs are recoded, so lines end in LF."""
 
     def __init__(self, file: IO[bytes], encoding: str | None) -> None:
         self._plain = unpacked(file)
@@ -80,7 +80,9 @@ class Stream:
         return self._plain.read().partition(b"\n")[2]
 
 
-def blocks_of(stream: Stream, syntax: Syntax, first_line: int) -> Iterator[tuple[Block, bytes]]:
+def blocks_of(
+    stream: TableStream, syntax: Syntax, first_line: int
+) -> Iterator[tuple[Block, bytes]]:
     """The blocks from a line on, each with its bytes. Raises BadSample."""
     line, start, rest, ahead = 1, 0, b"", stream.read(_BLOCK)
     while ahead:
@@ -145,7 +147,7 @@ def _quoted_cell(delimiter: str, quote: str) -> re.Pattern[str]:
 
 
 def joined_rows(text: str, syntax: Syntax) -> str:
-    """The text with each row on one line. The delimiter '' stands for any."""
+    """Replace line ends within quotes by INNER_BREAK. The delimiter '' stands for any."""
     if syntax.quote not in text or not _may_span_lines(text.encode(), syntax.quote):
         return text
     return _quoted_cell(syntax.delimiter, syntax.quote).sub(
@@ -154,7 +156,7 @@ def joined_rows(text: str, syntax: Syntax) -> str:
 
 
 def numbered_lines(text: str, first: int) -> list[Line]:
-    """The rows of joined text that aren't blank, each with the line where it begins."""
+    """Split the result of `joined_rows` into (line number, row), without the blank rows."""
     rows = []
     for row in text.split("\n"):
         if row.strip(" \t,;|\"'\xa0") and not row.isspace():

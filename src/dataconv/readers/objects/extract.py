@@ -17,8 +17,8 @@ from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import Notes
 from dataconv.options import ReadOptions, Selection
+from dataconv.readers.arrow_tables import is_flat, read_frame, survey_frame
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part
-from dataconv.readers.frames import is_flat, read_frame, survey_frame
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.records import (
     WHOLE,
@@ -180,19 +180,13 @@ class Extractor:
         return self._columns[names]
 
     def parts(self, files: Files, steps: Iterator[Step], weight: float) -> Iterator[Part]:
-        """Group what is found into parts of a few megabytes. Together they are `weight` of the source."""
+        """Group what is found into parts of some megabytes, together `weight` of the source."""
         held: list[Found] = []
         size, number, split, done, reported = 0, 0, "", 0.0, 0.0
 
         def part() -> Part:
-            return Part(
-                files,
-                split,
-                number,
-                weight * (done - reported),
-                partial(_joined, held),
-                self.fields,
-            )
+            share = weight * (done - reported)
+            return Part(files, split, number, share, partial(_joined, held), self.fields)
 
         for own_split, found, share in steps:
             if held and (own_split != split or size >= PART_BYTES or len(held) >= _MOST_HELD):

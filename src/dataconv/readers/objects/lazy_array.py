@@ -24,7 +24,7 @@ class Sealed:
 
 
 class FileArray(Sealed):
-    """Unlike a memory map, it works in archives and buckets, and takes no resident memory."""
+    """An array read from a file by rows. Unlike a memory map, it works in archives and buckets."""
 
     def __init__(self, file: IO[bytes], start: int, dtype: DType, shape: tuple[int, ...]) -> None:
         self.file, self.start, self.dtype, self.shape = file, start, dtype, shape

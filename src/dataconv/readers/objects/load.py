@@ -14,12 +14,20 @@ from dataconv.codecs.headers import read_npy_header, read_safetensors_header
 from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample
 from dataconv.readers.objects.lazy_array import array_at
-from dataconv.readers.objects.torch_file import LEGACY_MAGIC, TENSORS, load_legacy, load_zipped
-from dataconv.readers.objects.unpickle import MemoryWatch, Refused, load_pickle, trusting
+from dataconv.readers.objects.unpickle import (
+    LEGACY_MAGIC,
+    TENSORS,
+    MemoryWatch,
+    Refused,
+    load_legacy,
+    load_pickle,
+    load_zipped,
+    trusting,
+)
 from dataconv.readers.objects.values import to_value
 from dataconv.storage.archives import open_member, zip_members
 from dataconv.storage.compression import unpacked
-from dataconv.storage.trees import Tree
+from dataconv.storage.files import Tree
 
 NPY = re.compile(rb"\x93NUMPY")
 ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")

@@ -57,7 +57,7 @@ def is_sequence(thing: Any) -> bool:
 
 
 def unwrapped(thing: Any) -> Any:
-    """np.save wraps a dict in an array, and a Series would be indexed by its labels."""
+    """Take a dict out of the array that np.save wraps it in, and make an array of a Series."""
     if isinstance(thing, np.ndarray) and thing.dtype.hasobject and not thing.shape:
         return thing.item()
     return thing.to_numpy() if is_instance(thing, "pandas", "Series") else thing

@@ -1,4 +1,4 @@
-"""Loading pickles without running their code.
+"""Loading pickles, and the files of torch.save, without running their code and without torch.
 
 A pickle can call any function that it can name. Here it can name only stand-ins that check
 their arguments, since even NumPy's own constructors can be made to read any address.
@@ -17,15 +17,26 @@ from typing import IO, Any
 
 import numpy as np
 
-from dataconv.dtypes import Array, DType
+from dataconv.dtypes import DTYPES, Array, DType
 from dataconv.errors import BadSample
 from dataconv.messages import show_size
-from dataconv.readers.objects.lazy_array import require_memory, too_large
+from dataconv.readers.objects.lazy_array import (
+    LAZY_FROM,
+    FileArray,
+    Sealed,
+    fill,
+    require_memory,
+    too_large,
+)
 from dataconv.storage import system
+from dataconv.storage.archives import Member, open_member
 
 Names = dict[str, Callable[..., Any] | str]
 
 _CHECK_EVERY = 32 << 20
+
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_STORAGES = "Bool Byte - - - Char Short Int Long Half Float Double BFloat16"
 
 
 class Refused(BadSample):
@@ -70,7 +81,7 @@ class LoadedArray(np.ndarray[Any, Any]):
 
 
 def _text(text: str | bytes) -> str:
-    return text.decode("latin-1") if isinstance(text, bytes) else text
+    return text.decode("latin-1") if isinstance(text, bytes) else str(text)
 
 
 def _from_buffer(data: object, dtype: _DType, shape: Any, order: Any, axes: Any = None) -> Array:
@@ -211,3 +222,98 @@ class MemoryWatch(io.RawIOBase):
             if free < self.reserve:
                 raise too_large(f"more than {show_size(self.in_object)}", free)
         return len(data)
+
+
+class _Storage(Sealed):
+    """Bytes that tensors are views of: in memory, or else in `file`."""
+
+    def __init__(self, dtype: DType, size: int, file: IO[bytes] | None = None) -> None:
+        self.dtype, self.size, self.file = dtype, size, file
+        self._data: Array | None = None
+
+    @property
+    def data(self) -> Array:
+        if self._data is None:
+            require_memory(self.size)
+            self._data = np.zeros(self.size, np.uint8)
+            if self.file is not None:
+                self.file.seek(0)
+                fill(self.file, self._data)
+        return self._data
+
+
+def _tensor(storage: _Storage, first: int, shape: Any, steps: Any, dtype: DType) -> Any:
+    shape, size = tuple(map(int, shape)), dtype.itemsize
+    in_order = all(n == 1 or steps[i] == math.prod(shape[i + 1 :]) for i, n in enumerate(shape))
+    if storage.file and in_order and math.prod(shape) * size >= LAZY_FROM and first >= 0:
+        return FileArray(storage.file, first * size, dtype, shape)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    # NumPy checks that the view stays within the bytes.
+    return np.ndarray(shape, dtype, storage.data, first * size, [step * size for step in steps])
+
+
+def _typed_tensor(storage: _Storage, first: int, shape: Any, steps: Any, *rest: Any) -> Any:
+    if len(rest) > 2 and rest[2]:
+        raise TypeError("the tensor is a negated or conjugated view")
+    return _tensor(storage, first, shape, steps, storage.dtype)
+
+
+def _nested_storage(data: bytes) -> Any:
+    file = io.BytesIO(data)
+    if load_pickle(file, {}, False) != LEGACY_MAGIC:
+        raise TypeError("a tensor's bytes are no torch file")
+    return load_legacy(file)
+
+
+TENSORS: Names = {
+    **{f"torch.{kind}Storage": name for kind, name in zip(_STORAGES.split(), DTYPES, strict=True)},
+    **{f"torch.{name}": name for name in DTYPES},
+    "torch.Size": lambda lengths: (*lengths[:],),
+    "torch._utils._rebuild_parameter": lambda tensor, *rest: tensor,
+    "torch._utils._rebuild_tensor": _typed_tensor,
+    "torch._utils._rebuild_tensor_v2": _typed_tensor,
+    "torch._utils._rebuild_tensor_v3": lambda *a: _tensor(a[0], a[1], a[2], a[3], DTYPES[a[6]]),
+    "torch.storage.UntypedStorage": "uint8",
+    "torch.storage._load_from_bytes": _nested_storage,
+}
+
+
+def _fetcher(
+    storages: dict[str, _Storage], open: Callable[[str], IO[bytes] | None]
+) -> Callable[[Any], _Storage]:
+    def fetch(entry: Any) -> _Storage:
+        _, kind, key, _, count, *view = entry
+        if any(view):
+            raise TypeError("it has a view of a storage")
+        if (key := _text(key)) not in storages:
+            storages[key] = _Storage(DTYPES[kind], int(count) * DTYPES[kind].itemsize, open(key))
+        return storages[key]
+
+    return fetch
+
+
+def load_zipped(file: IO[bytes], members: dict[str, Member], top: str) -> Any:
+    order = members.get(f"{top}byteorder")
+    if order and open_member(file, order).read() != b"little":
+        raise BadSample(
+            "it was saved on a big-endian machine. Load it with torch, and save it again"
+        )
+    fetch = _fetcher({}, lambda key: open_member(file, members[f"{top}data/{key}"]))
+    structure = io.BytesIO(open_member(file, members[f"{top}data.pkl"]).read())
+    return load_pickle(structure, TENSORS, False, fetch)
+
+
+def load_legacy(file: IO[bytes]) -> Any:
+    """Load a .pt file of the format before zip, from just after its magic number."""
+    for _ in range(2):
+        load_pickle(file, {}, False)
+    storages: dict[str, _Storage] = {}
+    loaded = load_pickle(file, TENSORS, False, _fetcher(storages, lambda key: None))
+    keys = load_pickle(file, {}, False)
+    if not isinstance(keys, list) or sorted(map(_text, keys)) != sorted(storages):
+        raise BadSample("the torch file is damaged: its list of storages is wrong")
+    for key in keys:
+        file.read(8)
+        fill(file, storages[_text(key)].data)
+    return loaded

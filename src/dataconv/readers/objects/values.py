@@ -24,7 +24,7 @@ Value: TypeAlias = Array | str | bytes
 
 
 def is_instance(thing: object, module: str, name: str) -> bool:
-    """Without importing the module: nothing is of its kind unless it is loaded."""
+    """`isinstance` for a class by name, without importing its module."""
     return isinstance(thing, getattr(sys.modules.get(module), name, ()))
 
 
@@ -46,7 +46,7 @@ def as_text(text: object) -> str:
 
 
 def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Value:
-    """Raises BadSample. An array may share its memory with the thing."""
+    """Convert a member to an array (maybe a view), a string or image bytes. Raises BadSample."""
     if type(thing) is np.ndarray and thing.dtype in _STORABLE:
         return thing
     if type(thing) is float or (type(thing) is int and abs(thing) < 2**63):

@@ -1,4 +1,4 @@
-"""Recognising a finished conversion when its command is repeated.
+"""The output: where it goes, and whether what is there came from the same command.
 
 The manifest must be the same for any copy of a source, so it records the options, paths and sizes
 but no times. A digest of the times goes into the manifest's own modification time, below the
@@ -9,21 +9,66 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dataconv.converter.stage import Stamp
-from dataconv.errors import DataconvError
+from dataconv.errors import DataconvError, UsageError
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.manifest import MANIFEST, Manifest, dataset_folders
 from dataconv.readers.base import Source
+from dataconv.readers.discover import PathLike, common_folder
+from dataconv.readers.registry import Origin
+from dataconv.storage.compression import without_compression
 from dataconv.storage.files import Files
-from dataconv.storage.locations import Location
+from dataconv.storage.locations import Location, Url, locate
 
 # The options that say how to get to the result, and don't change it.
 _LEAVE_NO_TRACE = ("skip_bad", "append", "overwrite", "workers", "scheduler", "dry_run")
+
+
+def choose_output(origin: Origin, out: PathLike | None, format: str) -> Location:
+    path = _default(origin, format) if out is None else locate(out)
+    resolved = path.resolve()
+    if isinstance(path, Url) and format == "memmap":
+        raise UsageError(f"-o {path}: a memmap needs a local disk. Give --to shards.")
+    if _is_within(Path.cwd().resolve(), resolved):
+        raise UsageError(f"-o {path}: expected a new folder, such as {path / f'data.{format}'}.")
+    for source in (root.path.resolve() for root in origin.roots):
+        if _is_within(resolved, source):
+            raise UsageError(
+                f"The output {path} would lie in the source, which is never written to. "
+                "Choose a place outside it with -o."
+            )
+        if _is_within(source, resolved) or _is_within(source, locate(f"{resolved}.partial")):
+            raise UsageError(
+                f"The source {source} lies in the output {path}. Choose a new folder with -o."
+            )
+    return path
+
+
+def _is_within(inner: Location, outer: Location) -> bool:
+    if isinstance(inner, Path):
+        return isinstance(outer, Path) and inner.is_relative_to(outer)
+    return f"{inner}/".startswith(f"{outer}/")
+
+
+def _default(origin: Origin, format: str) -> Path:
+    paths = [
+        r.path if isinstance(r.path, Url) else Path(os.path.abspath(r.path)) for r in origin.roots
+    ]
+    name = origin.name
+    if paths:
+        top = common_folder(paths) or paths[0]
+        name = top.name if top.is_dir() else Path(without_compression(top.name)).stem
+    name = f"{re.sub(r'[.](shards|memmap|webdataset)$', '', name) or 'data'}.{format}"
+    for path in paths:
+        if isinstance(path, Path) and _is_within(Path.cwd().resolve(), path.resolve()):
+            return path.parent / name
+    return Path(name)
 
 
 def recipe_of(given: dict[str, Any], files: Files, stamp: Stamp, splits: Iterable[str]) -> str:
@@ -38,7 +83,7 @@ def recipe_of(given: dict[str, Any], files: Files, stamp: Stamp, splits: Iterabl
     return digest.hexdigest()
 
 
-def side_digest(source: Source) -> int:
+def side_files_digest(source: Source) -> int:
     """A digest of the times of what a conversion may read besides the samples."""
     digest = Stamp.of(source.others, source.others.paths[:1000]).digest
     for given in filter(None, (source.options.labels.label_file, source.options.labels.classes)):
@@ -48,7 +93,7 @@ def side_digest(source: Source) -> int:
     return digest
 
 
-def whole_datasets(folder: Location) -> dict[str, Manifest]:
+def intact_datasets(folder: Location) -> dict[str, Manifest]:
     """The manifests of an output, by split; none if any of them fails to open."""
     try:
         return {

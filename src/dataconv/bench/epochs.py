@@ -1,4 +1,4 @@
-"""Predicting a source's epoch as it stands and in each format, from a trial conversion."""
+"""An epoch's time: measured for a dataset, and predicted for a source from a trial conversion."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import io
 import re
 import shutil
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch.utils.data import DataLoader, Subset
 
-from dataconv.bench import dataset
-from dataconv.bench.disk import BLOCK_SIZES, read_cold
-from dataconv.bench.results import Epoch, Result
+from dataconv.bench.disk import read_cold
+from dataconv.bench.report import BLOCK_SIZES, Epoch, Result
 from dataconv.codecs.image import IMAGE_FORMATS
 from dataconv.converter.chunks import Chunk
 from dataconv.converter.rules import Rules
@@ -26,18 +27,92 @@ from dataconv.converter.stage import Staging
 from dataconv.converter.write import Destination, Written, output_size, plan_shards, write_shard
 from dataconv.errors import DataconvError
 from dataconv.formats import FORMATS
-from dataconv.manifest import MANIFEST
+from dataconv.loading.dataset import ConvertedDataset, open
+from dataconv.loading.loader import Loader
+from dataconv.manifest import MANIFEST, read_manifest
 from dataconv.messages import show_size
 from dataconv.options import Options
 from dataconv.readers.arrays import PickleReader
 from dataconv.readers.base import Plan, Reader, Source
 from dataconv.readers.images import ImageReader
-from dataconv.readers.record_files import RecordLayout
+from dataconv.readers.plugin import RecordLayout
+from dataconv.storage import system
+
+_CACHED_BYTES = 64_000_000
+_MOST_COLD_BYTES = 1_000_000_000
+_CROP = 224
 
 _TRIAL_BYTES = 8_000_000
 _LARGEST_PICKLE = 500_000_000
 _WORTH_IT = 1.5
 _OPENING_SEEKS = 2
+
+
+def measure_dataset(result: Result, folder: Path, seconds: float) -> None:
+    manifest = read_manifest(folder)
+    count, sample_bytes, share = manifest.count, manifest.size / manifest.count, seconds / 5
+    readable = share * result.sequential_mb_s * 1e6
+
+    def evicted() -> ConvertedDataset:
+        if not all([system.evict(str(folder / file.path)) for file in manifest.files]):  # noqa: C419
+            result.cold = False
+        return _opened(folder)
+
+    def first(data: ConvertedDataset, size: float) -> Subset[Any]:
+        return Subset(data, range(max(1, min(count, int(size / sample_bytes)))))
+
+    some = first(_opened(folder), min(_CACHED_BYTES, readable / 2))
+    rates = {"Loader, cached": _loader_rate(some, share / 2)}
+    rates["DataLoader, cached"] = _rate(
+        DataLoader(some, _batch_size(some), True), share / 2, again=True
+    )
+    # Mapped pages can't be evicted.
+    del some
+    size = min(_MOST_COLD_BYTES, readable, rates["Loader, cached"] * share * sample_bytes)
+    some = first(evicted(), size)
+    rates["Loader, cold"] = _rate(Loader(some, _batch_size(some), True), 2 * share)
+    del some
+    rates["DataLoader, cold"] = _rate(
+        DataLoader(evicted(), 16 if result.kind == "hdd" else 64, True), share
+    )
+
+    result.samples = count
+    result.epochs = [
+        Epoch(way, rates[way], count / rates[way]) for way in sorted(rates, reverse=True)
+    ]
+    if (gain := rates["Loader, cold"] / rates["DataLoader, cold"]) > 2:
+        result.advice = (
+            f"While the data isn't cached, dataconv.Loader reads it {gain:,.0f} times as fast as a "
+            "DataLoader. That is every epoch if the dataset is larger than your memory."
+        )
+
+
+def _opened(folder: Path) -> ConvertedDataset:
+    manifest = read_manifest(folder)
+    main = manifest.fields[manifest.input]
+    return open(folder, crop=_CROP if main.is_image and None in main.shape else None)
+
+
+def _batch_size(data: Subset[Any] | ConvertedDataset) -> int:
+    return 256 if getattr(data[0][0], "nbytes", 0) < 50_000 else 32
+
+
+def _loader_rate(data: Subset[Any] | ConvertedDataset, seconds: float) -> float:
+    loader = Loader(data, _batch_size(data), True)
+    next(iter(loader))
+    return _rate(loader, seconds, again=True)
+
+
+def _rate(loader: Iterable[Any], seconds: float, again: bool = False) -> float:
+    """Samples a second, over one epoch of at most `seconds`; with `again`, over `seconds`."""
+    count, start = 0, time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        while not count or (again and time.perf_counter() - start < seconds):
+            for batch in loader:
+                count += len(batch[0])
+                if time.perf_counter() - start > seconds:
+                    break
+    return count / (time.perf_counter() - start)
 
 
 def measure_source(
@@ -138,7 +213,7 @@ def _staged(
 def _trial(
     chunks: list[Chunk], schema: Schema, format: str, folder: Path, seconds: float
 ) -> tuple[float, float]:
-    """A sample's bytes in the format, and the Loader's samples a second once they are read."""
+    """Write a trial dataset. Return its bytes a sample, and the Loader's rate once it is cached."""
     own = [chunk for chunk in chunks if chunk.split == chunks[0].split]
     # A few samples would show the cost of starting an epoch, not that of a batch.
     own *= min(30, int(_TRIAL_BYTES // output_size(own, schema, format)) + 1)
@@ -149,7 +224,7 @@ def _trial(
         written.add(shard.statistics, shard.files)
     manifest = written.manifest(format, task.shard.fields)
     (folder / MANIFEST).write_bytes(manifest.to_bytes())
-    rate = dataset.loader_rate(dataset.opened(folder), seconds)
+    rate = _loader_rate(_opened(folder), seconds)
     shutil.rmtree(folder, ignore_errors=True)
     return manifest.size / manifest.count, rate
 
