@@ -1,11 +1,15 @@
+import inspect
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 from helpers import cli, tab_folder, write
+
+import dataconv
 
 
 @pytest.mark.parametrize(
@@ -93,3 +97,16 @@ def test_debug_lets_the_error_out():
 def test_an_unknown_kind_of_file_gets_a_way_forward(name, content, advice):
     result = cli("convert", write({name: content}))
     assert result.exit_code == 1 and advice in result.output
+
+
+def test_help_lists_each_option_once_by_topic_with_the_common_ones_first():
+    topics = cli("convert", "--help").stdout.partition("Common:")[2]
+    listed = re.findall(r"^  (?:-\w, )?(--[a-z-]+)", topics, re.MULTILINE)
+    keywords = set(inspect.signature(dataconv.convert).parameters) - {
+        "source",
+        "progress",
+        "unknown",
+    }
+    flags = {"--from" if name == "reader" else "--" + name.replace("_", "-") for name in keywords}
+    assert sorted(listed) == sorted(flags | {"--debug", "--help"})
+    assert listed[:2] == ["--to", "--out"] and "\nText files:\n  --delimiter" in topics

@@ -216,6 +216,19 @@ def test_the_same_command_finishes_after_a_fault(large, fault):
 
 
 @posix
+def test_ctrl_c_while_the_workers_start_prints_no_traceback(large):
+    command = [*COMMAND, "convert", str(large[0]), "-o", "out", "--workers", "2"]
+    parent = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)
+    while not psutil.Process(parent.pid).children():
+        assert parent.poll() is None
+        time.sleep(0.002)
+    time.sleep(0.05)
+    os.killpg(parent.pid, signal.SIGINT)
+    errors = parent.communicate(timeout=30)[1].decode()
+    assert parent.returncode == 130 and "Traceback" not in errors, errors
+
+
+@posix
 @pytest.mark.parametrize("limit", [100_000, 1_800_000], ids=["staging", "packing"])
 def test_a_write_that_fails_loses_nothing(large, limit):
     import resource

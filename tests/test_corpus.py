@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -73,13 +74,18 @@ def test_refusals(corpus, source, message):
         dataconv.convert(corpus / source, "out")
 
 
-def test_an_old_dataframe_loads_or_names_the_version_gap(corpus):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_old_dataframe_loads_if_pandas_can_and_else_names_the_version_gap(corpus):
+    path, options = corpus / "pickle-pandas/sktime_X.pkl", {"trust": True, "label_from": "none"}
     try:
-        (x,) = converted(corpus / "pickle-pandas/sktime_X.pkl", trust=True, label_from="none")
-    except DataconvError as error:
-        assert "pandas, in much the same version" in str(error)
+        frame = pickle.loads(path.read_bytes())
+    except (ImportError, AttributeError, TypeError) as error:
+        gap = f"{type(error).__name__}.*pandas, in much the same version"
+        with pytest.raises(DataconvError, match=gap):
+            converted(path, **options)
     else:
-        assert np.shape(x) == (80, 10) and np.sum(x) == 1225
+        assert converted(path, **options) == [frame.to_numpy().tolist()]
+        assert frame.shape == (80, 10) and frame.to_numpy().sum() == 1225
 
 
 def test_gzipped_texts_in_a_tar(corpus):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import time
@@ -93,9 +94,20 @@ def test_watch_passes_batches_on_and_shows_the_waiting(capsys):
     assert len(dataconv.watch([1, 2])) == 2
 
 
+CASES = {
+    "digits_five_at_a_time.py": ["small-batch"],
+    "photos_decoded_every_epoch.py": ["decode"],
+    "slow_logging.py": ["step-overhead"],
+    "table_ten_at_a_time.py": ["small-batch"],
+    "text_files_on_a_hard_disk.py": ["disk", "decode"],  # by the drive that the tests run on
+}
+
+
 @pytest.mark.parametrize("script", sorted(p.name for p in EXAMPLES.glob("*_*.py")))
-def test_the_five_cases_run(script):
-    command = [sys.executable, EXAMPLES / script, "work", "0.6"]
+@pytest.mark.alone
+def test_each_example_gets_its_verdict(script):
+    command = [sys.executable, EXAMPLES / script, "work", "2"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
-    assert "Verdict: " in result.stdout and "After: " in result.stdout
+    assert re.search(r"Verdict: (\S+)\.", result.stdout)[1] in CASES[script], result.stdout
+    assert "After: " in result.stdout

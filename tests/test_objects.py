@@ -377,3 +377,9 @@ def test_a_damaged_dataset_is_not_converted():
     Path("a/x.npy").write_bytes(Path("a/x.npy").read_bytes()[:-1] + b"\1")
     with pytest.raises(DataconvError, match=r"x\.npy is damaged"):
         dataconv.convert("a", "b")
+
+
+def test_a_file_named_like_cifars_class_list_keeps_its_samples():
+    batch = {"data": np.ones((3, 2, 2)), "labels": [0, 1, 0]}
+    write({name: pickle.dumps(batch) for name in ("batch_1", "batch_2.meta")})
+    assert dataconv.convert("src", "out").count == 6

@@ -19,6 +19,7 @@ from helpers import (
     cli,
     converted,
     read_all,
+    run,
     snapshot,
     tab_folder,
     tab_text,
@@ -177,3 +178,23 @@ def test_a_cluster_over_a_bucket(proxy, url, cluster):
     report = dataconv.convert(f"{url}/src", f"{url}/out", scheduler=address)
     assert read_all(report) == converted("small")
     assert not any(contents(proxy, f"{url}/out.partial").values())
+
+
+def test_a_key_may_have_two_colons(proxy, url):
+    """fsspec takes them for a chain of file systems."""
+    proxy.files.pipe({f"{url}/{name}": b"1 2\n3 4\n" for name in ("a::b.txt", "c.txt")})
+    proxy.files.pipe(f"{url}/a", b"9 9\n9 9\n")
+    assert converted(url, include="*.txt") == [[[[1, 2], [3, 4]]] * 2]
+
+
+def test_a_refused_request_is_not_taken_for_a_missing_file(proxy, url):
+    tab_folder(3)
+    dataconv.convert("src", url)
+    result = run("info", url, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong-and-made-up"})
+    assert result.returncode == 1 and f"{url}/manifest.json" in result.stderr
+    assert "Forbidden" in result.stderr and "does not exist" not in result.stderr
+
+
+def test_an_unknown_protocol_is_explained():
+    with pytest.raises(DataconvError, match=r"a URL such as s3://\.\.\., found nope://"):
+        dataconv.open("nope://bucket/data")

@@ -237,3 +237,17 @@ def test_the_bytes_do_not_depend_on_workers(monkeypatch):
     path = table(CLEAN + BODY * 20)
     one, two = (snapshot(dataconv.convert(path, f"out{n}", workers=n)) for n in (1, 2))
     assert one == two
+
+
+@pytest.mark.parametrize(
+    "row", ["{label},0.25,{n}.5", "{n}.5,0.25,{label}"], ids=["first, as in UCR", "last"]
+)
+def test_a_name_like_ucrs_does_not_override_where_the_classes_are(row):
+    labels = [1, 2] * 4
+    text = "".join(row.format(n=n, label=label) + "\n" for n, label in enumerate(labels))
+    assert converted(table(text, "walks_TRAIN.csv"))[1] == labels
+
+
+def test_names_above_the_index_of_pandas_are_a_header():
+    text = ",colour,kind\n" + "".join(f"{n},{'rgb'[n % 3]},{'ab'[n % 2]}\n" for n in range(12))
+    assert converted(table(text), label="kind") == [[[2], [1], [0]] * 4, [0, 1] * 6]

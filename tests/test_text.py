@@ -236,3 +236,25 @@ def test_indoor_movement(corpus, named):
 def test_compressed_samples_in_either_case(ending):
     write({f"{n}.{ending}": gzip.compress(f"{n} 1\n2 3\n".encode()) for n in range(40)})
     assert converted("src")[0] == [[[n, 1], [2, 3]] for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252", "marked-be"]
+)
+@pytest.mark.parametrize("reader", ["text", "table"])
+def test_names_keep_their_letters_in_any_usual_encoding(encoding, reader):
+    names = ["größe €", "café"]
+    data = [f"label,{name}\r\n1.5,2\r\n3,4\r\n" for name in names]
+    if reader == "table":
+        data = ["a,label\r\n" + "".join(f"{n}.5,{names[n % 2]}\r\n" for n in range(6))]
+    if encoding == "marked-be":
+        data, encoding = ["\ufeff" + text for text in data], "utf-16-be"
+    write({f"{n}.csv": text.encode(encoding) for n, text in enumerate(data)})
+    report = dataconv.convert("src", reader=reader)
+    assert dataconv.open(report).classes == sorted(names)
+    assert ("cp1252" in said(report)) == (encoding == "cp1252")
+
+
+def test_bytes_that_the_code_page_lacks_stay_distinct():
+    write({f"{n}.txt": b"label a%c\n1 2 3\n" % byte for n, byte in enumerate(b"\x81\x8d")})
+    assert converted("src") == [[[1, 2, 3]] * 2, [0, 1]]
