@@ -251,3 +251,8 @@ def test_a_name_like_ucrs_does_not_override_where_the_classes_are(row):
 def test_names_above_the_index_of_pandas_are_a_header():
     text = ",colour,kind\n" + "".join(f"{n},{'rgb'[n % 3]},{'ab'[n % 2]}\n" for n in range(12))
     assert converted(table(text), label="kind") == [[[2], [1], [0]] * 4, [0, 1] * 6]
+
+
+def test_the_numbers_of_pandas_above_a_column_of_names_are_a_header():
+    text = ",0,1\n" + "".join(f"{n},{n}.5,{'ab'[n % 2]}\n" for n in range(12))
+    assert converted(table(text)) == [[[n + 0.5] for n in range(12)], [0, 1] * 6]

@@ -93,9 +93,9 @@ def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
         table = _parse(source, tree, path)
         rows = [trimmed(row) for row in table.rows]
         names = [""] * len(rows[-1])
-        # Any name may be a rare class, so nothing short of certainty makes a header.
+        # A name that no other line has may just be a rare class, so LIKELY is not enough.
         below = [row for row in spread(table.rows[1:], _ROWS_SEEN) if len(row) >= len(rows[0])]
-        if weigh_header(rows[0], below) is Evidence.CERTAIN:
+        if weigh_header(rows[0], below) in (Evidence.CERTAIN, Evidence.HEADING):
             names = rows.pop(0)
         places = [n for n, name in enumerate(names) if name or not any(names)]
         if source.options.labels.label:

@@ -281,7 +281,7 @@ def _first_row_is_header(outlines: list[Outline]) -> bool:
     if any(len(o.rows) < 2 or trimmed(o.rows[0]) != first for o in outlines):
         return False
     below = [row for outline in outlines for row in outline.rows[1:] if len(row) >= len(first)]
-    return len(outlines) > 2 or not first[0] or weigh_header(first, below) >= Evidence.LIKELY
+    return len(outlines) > 2 or not first[0] or weigh_header(first, below) is Evidence.LIKELY
 
 
 def _commented_header(outline: Outline, syntax: Syntax, cells: int) -> str:

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from enum import Enum
 from itertools import zip_longest
 from typing import IO
 
@@ -115,14 +115,14 @@ def _find_first_row(
         filled = max(len(trimmed(row)) for row in rows)
         below = [syntax.split(row) for _, row in spread(lines[top.first + 1 :], len(rows))]
         evidence = weigh_header(top.cells, [row for row in below if len(row) >= filled])
-        if evidence is Evidence.UNCLEAR:
+        if evidence in (Evidence.UNCLEAR, Evidence.HEADING):
             raise BadSample(
                 f"the row {some(top.cells, 6)} could be a header or values. "
                 "Give --header or --no-header",
                 lines[top.first][0],
             )
         names = some(filter(None, top.cells), 5)
-        if is_header := evidence >= Evidence.LIKELY:
+        if is_header := evidence is not Evidence.NONE:
             notes.guess(f"the columns have a header: {names}", "--no-header")
         elif not top.commented_header:
             notes.guess(f"the first row ({names}) is no header", "--header")
@@ -294,13 +294,14 @@ def _unclear_mark(cell: str) -> BadSample:
     )
 
 
-class Evidence(IntEnum):
-    """How sure it is that a line is a header. How much is enough depends on the kind of file."""
+class Evidence(Enum):
+    """What speaks for a line being a header. Each kind of file has its own idea of enough."""
 
-    NONE = 0
-    UNCLEAR = 1
-    LIKELY = 2
-    CERTAIN = 3
+    NONE = "it is like the rows"
+    UNCLEAR = "it is unlike the rows, but could be one"
+    HEADING = "it is unclear, but for a word such as `class`"
+    LIKELY = "it counts the columns, or has names that they lack"
+    CERTAIN = "it has words above numbers, or names a label"
 
 
 def weigh_header(cells: list[str], rows: list[list[str]]) -> Evidence:
@@ -315,13 +316,15 @@ def weigh_header(cells: list[str], rows: list[list[str]]) -> Evidence:
         if len(rows) > 3 or words:
             return Evidence.CERTAIN
     # pandas leaves the corner above its index empty.
-    if numeric[:1] == [0] and not cells[0] and _rise_evenly(columns[0][:2], 2):
-        if counts_from_zero(cells):
-            return Evidence.LIKELY
-        numeric = numeric[1:]
+    has_index = numeric[:1] == [0] and not cells[0] and _rise_evenly(columns[0][:2], 2)
+    has_fractions = any(is_number(c) and not c.lstrip("-").isdigit() for c in rows[0])
+    has_row_names = bool(cells[0]) and all(map(is_word, columns[0])) and has_fractions
+    if counts_from_zero(cells) and (has_index or has_row_names):
+        return Evidence.LIKELY
+    numeric = numeric[has_index:]
     if numeric and 2 * len(words) >= len(numeric) and (len(words) > 1 or len(numeric) == 1):
         return Evidence.CERTAIN
-    # Years, wavelengths, or the 0, 1, 2 that pandas gives to nameless columns.
+    # Years, wavelengths, or again the 0, 1, 2 of pandas.
     places = [n for n in numeric if is_number(cells[n])]
     if _rise_evenly([cells[n] for n in places], least=2 if cells[0] in ("", "0") else 3):
         if not any(_rise_evenly([row[n] for n in places], 2) for row in rows[:3]):
@@ -333,8 +336,8 @@ def weigh_header(cells: list[str], rows: list[list[str]]) -> Evidence:
     repeating = [(c, column) for c, column in pairs if 2 * len(set(column)) <= len(column)]
     if any(cell in column for cell, column in repeating):
         return Evidence.NONE
-    if any(_is_label_heading(cell, column) for cell, column in pairs):
-        return Evidence.CERTAIN
+    if any(_LABEL_HEADINGS & {*words_in(cell)} and cell not in column for cell, column in pairs):
+        return Evidence.CERTAIN if repeating else Evidence.HEADING
     return Evidence.LIKELY if repeating else Evidence.UNCLEAR
 
 
@@ -397,12 +400,6 @@ def skip_titles(lines: list[Line], syntax: Syntax, rows: list[list[str]]) -> Tab
 def _numeric_columns(columns: Sequence[Sequence[str]]) -> list[int]:
     judged = enumerate(columns[:_COLUMNS_JUDGED])
     return [place for place, cells in judged if _mostly_numbers(cells[-200:])]
-
-
-def _is_label_heading(cell: str, column: Sequence[str]) -> bool:
-    """Whether a cell has a word such as `class` that the cells below it don't share."""
-    words = _LABEL_HEADINGS.intersection(words_in(cell))
-    return bool(words) and cell not in column and not all(words & {*words_in(c)} for c in column)
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:

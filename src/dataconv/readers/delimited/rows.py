@@ -171,16 +171,25 @@ class RowParser:
         while width - 1 in self.spare:
             width -= 1
         if len(cells) < width or len(trimmed(cells)) > width:
-            count = len(cells) if len(cells) < width else len(trimmed(cells))
-            expected = counted(width - self.row_names, "cell" if self.names else "value")
-            expected += " after the row name" if self.row_names else ""
-            found = f"{max(0, count - self.row_names)}: {quoted(', '.join(cells), 60)}"
-            raise BadSample(f"expected {expected}, found {found}")
+            raise BadSample(self._wrong_width(cells, width))
         for place in self.spare:
             if place < width and cells[place]:
                 raise BadSample(
                     f"expected column {place} to be empty, found {quoted(cells[place])}"
                 )
+
+    def _wrong_width(self, cells: list[str], width: int) -> str:
+        count = len(cells) if len(cells) < width else len(trimmed(cells))
+        if self.names:
+            return (
+                f"expected {counted(width, 'cell')}, found {count}: {quoted(', '.join(cells), 60)}"
+            )
+        expected = counted(width - self.row_names, "value") + " after the row name" * bool(
+            self.row_names
+        )
+        word = next(filter(is_word, cells[self.row_names :]), None)
+        among = f", among them {quoted(word)}" if word else ""
+        return f"expected {expected}, found {max(0, count - self.row_names)}{among}"
 
     def _label(self, cells: list[str]) -> object:
         if not (labels := [cells[place] for place in self.labels]):
