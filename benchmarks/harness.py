@@ -35,11 +35,11 @@ def remove(*paths):
         shutil.rmtree(f"{path}.partial", ignore_errors=True)
 
 
-def run_process(command):
+def run_process(command, environment=None):
     """A whole process's seconds, and the peak of its and its children's resident bytes."""
     start, peak = time.perf_counter(), 0
     with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=environment
     ) as process:
         parent, errors = psutil.Process(process.pid), b""
         while True:

@@ -1,80 +1,117 @@
-"""This checkout against another, such as a release: the rows of tab.py, and those of photos.
+"""This checkout against another, such as a release, on the workloads of tab.py and on photos.
 
-git worktree add ../release COMMIT
-python benchmarks/versions.py FOLDER --other ../release
+    git worktree add ../release COMMIT
+    python benchmarks/versions.py FOLDER --other ../release
+
+A machine's speed drifts, so the two take turns of under a second, each in a process of its own.
 """
 
 import os
-import re
 import statistics
 import subprocess
 import sys
-from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import harness
 import workloads
 
 HERE = Path(__file__).parents[1]
-# title: contestant, action, workload
-ROWS = {
-    "tab: Loader, batch 256": ("dataconv", "read", "tab"),
-    "tab: Loader, batch 10": ("dataconv", "read", "tab-10"),
-    "photos: convert to JPEG": ("dataconv", "convert", "photos"),
-    "photos: read JPEG": ("dataconv", "read", "photos"),
-    "photos: read JPEG in a DataLoader": ("dataloader", "read", "photos"),
-    "photos: read raw": ("dataconv", "read", "photos-raw"),
-    "photos: read raw in a DataLoader": ("dataloader", "read", "photos-raw"),
+TURN_SECONDS = 0.4
+TURNS_A_REPEAT = 4
+# name: workload, flags
+DATASETS = {
+    "tab to shards": ("tab", "--to shards"),
+    "tab to a memmap": ("tab", "--to memmap"),
+    "tab to tars": ("tab", "--to webdataset"),
+    "tab to 40 shards": ("tab", "--shard-size 2.4MB"),
+    "tab to 400 shards": ("tab", "--shard-size 240kB"),
+    "photos to JPEG": ("photos", "--resize 256 --store jpeg"),
+    "photos to raw": ("photos", "--resize 256 --store raw"),
 }
+CONVERTED = ["tab to shards", "tab to a memmap", "tab to tars", "photos to JPEG"]
+# dataset, loader, batch size
+READ = [
+    *((name, "DataLoader", 256) for name in DATASETS if name.startswith("tab")),
+    ("tab to shards", "Loader", 256),
+    ("tab to shards", "Loader", 10),
+    *(
+        (f"photos to {s}", loader, 64)
+        for s in ("JPEG", "raw")
+        for loader in ("Loader", "DataLoader")
+    ),
+]
 
 
-def output_of(checkout, script, *arguments):
-    """Each checkout runs its own scripts on its own source."""
-    command = [sys.executable, checkout / "benchmarks" / script, *arguments]
-    environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
-    return subprocess.check_output(command, env=environment, text=True)
+def using(checkout):
+    return os.environ | {"PYTHONPATH": str(checkout / "src")}
 
 
-def tab_rates(checkout, folder):
-    rates = {}
-    for section in output_of(checkout, "tab.py", folder, "--repeats=1").strip().split("\n\n"):
-        title = section.partition("\n")[0]
-        ours = r"^  (shards|memmap|webdataset|\d+ shards|dataconv) +([\d,]+) "
-        for name, rate in re.findall(ours, section, re.MULTILINE):
-            rates[f"tab.py: {title}: {name}"] = float(rate.replace(",", ""))
-    return rates
+def convert(checkout, folder, name):
+    """Samples a second, as a whole process."""
+    workload, flags = DATASETS[name]
+    source, out = getattr(workloads, workload)(folder), folder / "versions" / name
+    harness.remove(out)
+    command = [*harness.DATACONV, "convert", source, "-o", out, "--workers", 2, *flags.split()]
+    seconds = harness.run_process(command, using(checkout))[0]
+    return int(source.name.rpartition("-")[2]) / seconds
 
 
-def row_rate(checkout, folder, contestant, action, workload):
-    stored = workload.removesuffix("-10")
-    source = getattr(workloads, stored.removesuffix("-raw"))(folder)
-    out = folder / "versions" / checkout.name / stored
-    if action == "convert":
-        harness.remove(out)
-        harness.read_into_cache(source)
-    elif not out.exists():
-        row_rate(checkout, folder, "dataconv", "convert", stored)
-    output = output_of(checkout, "contestants/run.py", contestant, action, workload, source, out)
-    figure = float(output.split()[-1])
-    return int(source.name.rpartition("-")[2]) / figure if action == "convert" else figure
+def serve(path, loader, batch_size):
+    """Read for one turn, and print the rate, whenever a line comes."""
+    from torch.utils.data import DataLoader
+
+    import dataconv
+
+    crop = {"crop": 224, "fast_decode": True} if Path(path).name.startswith("photos") else {}
+    make = dataconv.Loader if loader == "Loader" else DataLoader
+    batches = make(dataconv.open(path, **crop), int(batch_size), shuffle=True)
+    harness.samples_per_second(batches)
+    for _ in sys.stdin:
+        print(harness.samples_per_second(batches, TURN_SECONDS), flush=True)
+
+
+def take_turn(server):
+    print(file=server.stdin, flush=True)
+    return float(server.stdout.readline())
+
+
+def compare(title, this, other, turns):
+    """Neither always goes first. The ratio is the median of those of neighbouring turns."""
+    pairs = [(this(), other()) if n % 2 else (other(), this())[::-1] for n in range(turns)]
+    low, middle, high = statistics.quantiles([a / b for a, b in pairs])
+    rates = "".join(f"{statistics.median(own):12,.0f}" for own in zip(*pairs, strict=True))
+    print(f"{title:42}{rates}  {middle:.2f}x ({low:.2f} to {high:.2f})", flush=True)
+
+
+def main():
+    args = harness.arguments(__doc__, other="", repeats=8, rows="")
+    checkouts = HERE, Path(args.other).absolute()
+    print(f"{'samples/s':42}{'this':>12}{'other':>12}  ratio (its quartiles)")
+    for name in DATASETS:
+        convert(HERE, args.folder, name)
+        if name in CONVERTED and args.rows in f"convert {name}":
+            runs = (partial(convert, checkout, args.folder, name) for checkout in checkouts)
+            compare(f"convert {name}", *runs, args.repeats)
+    for name, loader, size in READ:
+        if args.rows not in (title := f"{name}: {loader}, batch {size}"):
+            continue
+        command = [sys.executable, __file__, "serve", args.folder / "versions" / name, loader, size]
+        start = partial(
+            subprocess.Popen,
+            list(map(str, command)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        with ExitStack() as stack:
+            servers = [stack.enter_context(start(env=using(checkout))) for checkout in checkouts]
+            turns = [partial(take_turn, server) for server in servers]
+            for warm_up in turns:
+                warm_up()
+            compare(title, *turns, TURNS_A_REPEAT * args.repeats)
 
 
 if __name__ == "__main__":
-    args = harness.arguments(__doc__, other="", rows="")
-    folder, other = args.folder.absolute(), Path(args.other).absolute()
-    rates = defaultdict(lambda: {HERE: [], other: []})
-    for number in range(args.repeats):
-        # Whichever goes second finds the machine warmer.
-        checkouts = [HERE, other][:: (-1) ** number]
-        for checkout in checkouts if args.rows in "tab.py" else ():
-            for title, rate in tab_rates(checkout, folder).items():
-                rates[title][checkout].append(rate)
-        for title, row in ROWS.items():
-            for checkout in checkouts if args.rows in title else ():
-                rates[title][checkout].append(row_rate(checkout, folder, *row))
-    print(f"{'samples/s':52} {'this':>11} {'other':>11}  ratio (lowest and highest of a round)")
-    for title, own in rates.items():
-        this, that = (statistics.median(own[checkout]) for checkout in (HERE, other))
-        ratios = [a / b for a, b in zip(own[HERE], own[other], strict=True)]
-        spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"{title:52} {this:11,.0f} {that:11,.0f}  {this / that:.2f}x {spread}")
+    serve(*sys.argv[2:]) if sys.argv[1:2] == ["serve"] else main()
