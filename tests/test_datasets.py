@@ -124,3 +124,15 @@ def test_another_default_device_does_not_move_samples():
     with torch.device("meta"):
         batch = default_collate(data.__getitems__([0, 1]))
     assert {tensor.device.type for tensor in batch} == {"cpu"}
+
+
+def test_a_subclass_may_have_private_names_of_its_own():
+    class Mine(dataconv.ShardDataset):
+        _label = _input = _kinds = "mine"
+
+        def _decode(self):
+            raise AssertionError
+
+    report = dataconv.convert([([1.5, 2], 0), ([3.5, 4], 1)], "out")
+    data = Mine(report, target_transform=lambda y: y + 1)
+    assert [y.item() for _, y in data] == [1, 2] and data._label == "mine"

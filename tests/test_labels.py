@@ -208,3 +208,18 @@ def test_splits_never_merge(pattern):
 def test_a_folder_beside_splits_stops_the_run():
     with pytest.raises(DataconvError, match="extra belong to none"):
         dataconv.convert(folder_of("train/0.txt", "test/0.txt", "extra/0.txt"))
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("jack\n2\n3\n2\n3\njack\n", ["2", "3", "jack"]),
+        ("bird\ncat\ncat\ndog\ndog\ncat\n", ["bird", "cat", "dog"]),
+        ("Category\na\nb\nc\nd\ne\nf\n", list("abcdef")),
+        ("".join(f'{n}.txt,"a\nb{n % 2}"\n' for n in range(6)), ["a\nb0", "a\nb1"]),
+    ],
+)
+def test_a_label_file_loses_no_name_and_gains_none(text, classes):
+    write({"y.csv": text}, ".")
+    report = dataconv.convert(folder_of(*(f"{n}.txt" for n in range(6))), label_file="y.csv")
+    assert dataconv.open(report).classes == classes

@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Subset, random_split
 import dataconv
 from dataconv import DataconvError, Loader, transforms
 from dataconv.loading.order import Order, count_windows
+from dataconv.loading.protocol import Description
 
 COUNT = 1000
 MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
@@ -343,3 +344,29 @@ def test_a_dataloaders_argument_is_answered_with_advice(name, advice):
     data = dataconv.open(dataconv.convert(np.zeros((4, 2)), "out"))
     with pytest.raises(TypeError, match=f"no argument {name}: .*{advice}"):
         dataconv.Loader(data, 2, **{name: True})
+
+
+@pytest.mark.parametrize("memory", ["1MB", 3000])
+def test_the_protocol_is_all_that_the_loader_needs(memory):
+    class Squares:
+        def __len__(self):
+            return 500
+
+        def describe(self):
+            names = {"name": "squares", "fields": ("n",), "input": "n", "label": None}
+            facts = {"is_plain": False, "is_parallel": False, "is_random": False}
+            return Description(
+                checksum=0, dtypes={}, statistics=None, separate=frozenset(), **names, **facts
+            )
+
+        def sizes(self, rows):
+            return {"n": 8}
+
+        def read(self, names, rows, spare_bytes, stop):
+            return dict.fromkeys(names, rows**2)
+
+        def batch(self, run, random, at_once):
+            return (torch.from_numpy(run.buffer.gather("n", run.indices)),)
+
+    found = torch.cat([n for (n,) in Loader(Squares(), 32, True, memory=memory)]).tolist()
+    assert found != sorted(found) == [n * n for n in range(500)]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, converted, read_all, said, snapshot, write
+from helpers import cli, converted, read_all, run, said, snapshot, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -256,3 +256,25 @@ def test_names_above_the_index_of_pandas_are_a_header():
 def test_the_numbers_of_pandas_above_a_column_of_names_are_a_header():
     text = ",0,1\n" + "".join(f"{n},{n}.5,{'ab'[n % 2]}\n" for n in range(12))
     assert converted(table(text)) == [[[n + 0.5] for n in range(12)], [0, 1] * 6]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf16_may_begin_in_any_script(encoding):
+    assert converted(table(CLEAN.replace("a,b", "文件,类别").encode(encoding))) == [X, Y]
+
+
+def test_a_byte_that_the_code_page_lacks_changes_no_other_letter():
+    names = [b"kos\x9d\x85", b"kos\x9d", b"\x8akoda"]
+    path = table(b"a,label\n" + b"".join(b"%d.5,%b\n" % (n, names[n % 3]) for n in range(9)))
+    assert dataconv.open(dataconv.convert(path)).classes == ["kos\\x9d", "kos\\x9d…", "Škoda"]
+
+
+def test_a_file_of_only_a_byte_order_mark_gives_one_message():
+    result = run("convert", table(b"\xef\xbb\xbf"), "--dry-run")
+    assert "expected rows, found none" in result.stderr and "REPLACEMENT" not in result.stderr
+
+
+def test_a_name_like_ucrs_settles_it_where_both_ends_could_be_classes():
+    labels = [*range(1, 31), 1, 2]
+    text = "".join(f"{label},0.25,{n % 3}\n" for n, label in enumerate(labels))
+    assert converted(table(text, "walks_TRAIN.csv"))[1] == labels

@@ -257,4 +257,12 @@ def test_names_keep_their_letters_in_any_usual_encoding(encoding, reader):
 
 def test_bytes_that_the_code_page_lacks_stay_distinct():
     write({f"{n}.txt": b"label a%c\n1 2 3\n" % byte for n, byte in enumerate(b"\x81\x8d")})
-    assert converted("src") == [[[1, 2, 3]] * 2, [0, 1]]
+    assert converted("src") == [[[1, 2, 3]] * 2, [1, 0]]
+    assert dataconv.open("out").classes == ["a\\x8d", "a\\x81"]
+
+
+def test_damage_in_a_file_with_a_byte_order_mark_is_no_reason_to_guess():
+    marked = PLAIN.encode("utf-8-sig")
+    write({"0.txt": marked, "1.txt": marked, "2.txt": marked + b"# caf\xe9\n"})
+    with pytest.raises(DataconvError, match=r"2\.txt, line 4: expected utf-8 text"):
+        dataconv.convert("src")

@@ -1,7 +1,7 @@
 """A field, and the kinds that it can be of.
 
-A kind says how its samples are stored, decoded, padded, measured and drawn. To add one, subclass
-`Kind` and list it in `KINDS`.
+A kind says how its samples are stored, decoded, padded, measured and drawn. docs/architecture.md
+says how to add one.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class DoesNotFit(Exception):
 
 
 class Kind:
-    """What is done with the samples of one field. This base class is the kind `array`."""
+    """What is done with one field's samples. It is the kind `array`, which the others refine."""
 
     name: ClassVar[str] = "array"
     # How many samples a preview draws side by side.
@@ -264,7 +264,7 @@ def kind_of(field: Field, crop: Crop | None = None) -> Kind:
 
 
 def with_kind(field: Field, is_image: bool) -> Field:
-    """The field with the kind that its other members imply. Only images don't show as such."""
+    """Give a field its kind: an image if the caller says so, else by its encoding and classes."""
     if is_image or field.encoding == IMAGE_FILE:
         return replace(field, kind=ImageKind.name)
     if field.encoding == UTF8:

@@ -17,7 +17,7 @@ import msgspec
 from dataconv.columns import IMAGE_FILE, RAW, UTF8
 from dataconv.dtypes import DTYPES
 from dataconv.errors import DataconvError
-from dataconv.fields import KEY, KINDS, LABEL, Field, input_of, kind_of, label_of, with_kind
+from dataconv.fields import INPUT, KEY, KINDS, LABEL, Field, input_of, kind_of, label_of, with_kind
 from dataconv.natural_order import natural_key
 from dataconv.storage.locations import Location, locate
 
@@ -124,6 +124,11 @@ class _Statistics(msgspec.Struct):
     channels: list[_Statistics] = []
 
 
+class _Bounds(msgspec.Struct):
+    shape: Annotated[list[_Count | None], msgspec.Meta(max_length=31)]
+    statistics: _Statistics | None
+
+
 def _checksum(data: bytes) -> str:
     return f"{zlib.crc32(data):08x}"
 
@@ -190,6 +195,8 @@ def parse_manifest(data: bytes, where: str) -> Manifest:
                 f"{header.format_version}. A newer dataconv wrote this dataset: upgrade dataconv "
                 "to read it."
             )
+        for name, entry in msgspec.convert(entries.get("fields"), dict[str, Any]).items():
+            _check_types(name, entry)
         as_written = _with_labels(msgspec.convert(entries, Manifest), entries)
         fields = {name: _upgraded(field) for name, field in as_written.fields.items()}
         _check(manifest := replace(as_written, fields=fields))
@@ -201,6 +208,15 @@ def parse_manifest(data: bytes, where: str) -> Manifest:
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise DataconvError(f"{where} is damaged: {error}. {RESTORE}") from error
     return manifest
+
+
+def _check_types(name: str, entry: Any) -> None:
+    """A field on its own, since msgspec's messages leave out the keys of a dict."""
+    try:
+        msgspec.convert(entry, Field)
+        msgspec.convert(entry, _Bounds)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in the field {name!r:.70}: {error}") from None
 
 
 def _with_labels(manifest: Manifest, entries: object) -> Manifest:
@@ -222,7 +238,8 @@ def _check(manifest: Manifest) -> None:
     """What the types alone don't say."""
     _require_known(manifest.format, FORMAT_NAMES, "format")
     names, files = manifest.fields.keys(), manifest.files
-    _require(KEY in names and len(names) > 1, f"expected the field {KEY} and at least one more")
+    has_input = KEY in names and len(names) > 1 and manifest.input != manifest.label
+    _require(has_input, f"expected the fields {INPUT} and {KEY}")
     _require(len({file.path for file in files}) == len(files), "it lists a file twice")
     for path in (file.path for file in files):
         _require(
@@ -235,12 +252,10 @@ def _check(manifest: Manifest) -> None:
         _require_known(own.encoding, (RAW, UTF8, IMAGE_FILE), "encoding")
         _require_known(own.dtype, (*DTYPES, "str"), "dtype")
         _require(kind_of(own).is_valid, f"{name} has no dtype, shape or encoding of its kind")
-        msgspec.convert(own.shape, Annotated[list[_Count | None], msgspec.Meta(max_length=31)])
         _require(
             math.prod(length or 1 for length in own.shape) < 2**48, f"{name} is absurdly large"
         )
         msgspec.convert(own.class_counts, dict[int, _Count] | None, str_keys=True)
-        msgspec.convert(own.statistics, _Statistics | None)
 
 
 def _require(condition: bool, problem: str) -> None:

@@ -14,7 +14,7 @@ from dataconv.columns import Column
 from dataconv.dtypes import Array, computable, is_whole
 
 # Small enough for the float64 copy to stay in the processor's cache.
-_CHUNK = 1 << 16
+_STEP = 1 << 16
 # With more different values than this, whole numbers are more likely amounts than classes.
 MOST_COUNTED = 100_000
 _POWERS_OF_BYTES = np.arange(256)[:, None] ** np.arange(3)
@@ -35,12 +35,12 @@ class Moments:
     @classmethod
     def of(cls, values: Array) -> Moments:
         flat = values.reshape(-1)
-        chunks = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
+        slices = (flat[start : start + _STEP] for start in range(0, flat.size, _STEP))
         with np.errstate(all="ignore"):
-            return sum((cls._of_chunk(computable(chunk)) for chunk in chunks), cls())
+            return sum((cls._of_slice(computable(own)) for own in slices), cls())
 
     @classmethod
-    def _of_chunk(cls, values: Array) -> Moments:
+    def _of_slice(cls, values: Array) -> Moments:
         low, high = values.min().item() + 0, values.max().item() + 0
         if values.dtype == np.uint8:
             squares = np.square(values, dtype=np.uint16).sum(dtype=np.uint32)

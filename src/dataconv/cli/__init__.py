@@ -81,97 +81,68 @@ def _reporting(interrupted: str = "Interrupted.") -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _flag(*names: str, **settings: Any) -> click.Option:
-    return click.Option(names, **settings)
+def _flag(usage: str, help: str, **settings: Any) -> click.Option:
+    """An option from how it is used, such as `-o --out FOLDER`. If it is not given, it is None."""
+    names = [word for word in usage.split() if word.startswith("-")]
+    metavar = None if usage.endswith(names[-1]) else usage.split()[-1]
+    names += ["reader"] * (names == ["--from"])
+    settings |= {} if metavar else {"is_flag": True, "default": None}
+    return click.Option(names, metavar=metavar, help=help, **settings)
 
 
 _CONVERT_OPTIONS = {
     "Common": [
-        _flag("--to", metavar="FORMAT", help="shards (the default), memmap or webdataset."),
-        _flag(
-            "-o", "--out", metavar="FOLDER", help="A folder or s3://... Default: ./SOURCE.FORMAT"
-        ),
-        _flag("--dry-run", is_flag=True, help="Show what would be written, and write nothing."),
-        _flag(
-            "--skip-bad",
-            is_flag=True,
-            help="Leave bad samples out, and list them in skipped.jsonl.",
-        ),
-        _flag("--overwrite", is_flag=True, help="Replace the output once the new one is whole."),
-        _flag(
-            "--label",
-            metavar="WHAT",
-            help="The label's column, key or position (0 first, -1 last).",
-        ),
-        _flag("--resize", metavar="SIZE", help="Scale images: the short side (256), or HxW."),
+        _flag("--to FORMAT", "shards (the default), memmap or webdataset."),
+        _flag("-o --out FOLDER", "A folder or s3://... Default: ./SOURCE.FORMAT"),
+        _flag("--dry-run", "Show what would be written, and write nothing."),
+        _flag("--skip-bad", "Leave bad samples out, and list them in skipped.jsonl."),
+        _flag("--overwrite", "Replace the output once the new one is whole."),
+        _flag("--label WHAT", "The label's column, key or position (0 first, -1 last)."),
+        _flag("--resize SIZE", "Scale images: the short side (256), or HxW."),
     ],
     "Which files": [
-        _flag(
-            "--from", "reader", metavar="READER", help="The reader to use, instead of detecting it."
-        ),
-        _flag("--include", metavar="GLOB", multiple=True, help="Read only these files."),
-        _flag("--exclude", metavar="GLOB", multiple=True, help="Leave these files out."),
-        _flag("--each", metavar="WHAT", help="What one pickle or array is: a sample, or a batch."),
-        _flag(
-            "--trust", is_flag=True, help="Let pickles run their code. Only for files you trust."
-        ),
+        _flag("--from READER", "The reader to use, instead of detecting it."),
+        _flag("--include GLOB", "Read only these files.", multiple=True),
+        _flag("--exclude GLOB", "Leave these files out.", multiple=True),
+        _flag("--each WHAT", "What one pickle or array is: a sample, or a batch."),
+        _flag("--trust", "Let pickles run their code. Only for files you trust."),
     ],
     "Columns and values": [
-        _flag(
-            "--features",
-            metavar="WHAT",
-            help="The columns, keys or positions that make x: a,b,5-9.",
-        ),
-        _flag("--drop", metavar="WHAT", help="Columns, keys or positions to leave out."),
-        _flag(
-            "--dtype", metavar="T", help="Cast x, as to float16 or uint8. Nothing is ever clipped."
-        ),
-        _flag("--shape", metavar="3,32,32", help="Reshape x. One length may be -1."),
-        _flag("--ragged", is_flag=True, help="Allow samples of different lengths."),
+        _flag("--features WHAT", "The columns, keys or positions that make x: a,b,5-9."),
+        _flag("--drop WHAT", "Columns, keys or positions to leave out."),
+        _flag("--dtype T", "Cast x, as to float16 or uint8. Nothing is ever clipped."),
+        _flag("--shape 3,32,32", "Reshape x. One length may be -1."),
+        _flag("--ragged", "Allow samples of different lengths."),
     ],
     "Labels": [
-        _flag("--label-from", metavar="PLACE", help="folder, filename, header or none."),
-        _flag("--label-regex", metavar="RE", help="Its first group is the label in a file's name."),
-        _flag(
-            "--label-file", metavar="FILE", help="A table of file names and labels, or an array."
-        ),
-        _flag("--label-dtype", metavar="T", help="The labels' dtype, or str if they are names."),
-        _flag("--reindex-labels", is_flag=True, help="Number the labels 0..K-1."),
-        _flag(
-            "--classes", metavar="FILE", help="The class order: a name a line, or another dataset."
-        ),
+        _flag("--label-from PLACE", "folder, filename, header or none."),
+        _flag("--label-regex RE", "Its first group is the label in a file's name."),
+        _flag("--label-file FILE", "A table of file names and labels, or an array."),
+        _flag("--label-dtype T", "The labels' dtype, or str if they are names."),
+        _flag("--reindex-labels", "Number the labels 0..K-1."),
+        _flag("--classes FILE", "The class order: a name a line, or another dataset."),
     ],
     "Text files": [
-        _flag(
-            "--delimiter", metavar="D", help="A character, tab, space, or none: a digit a value."
-        ),
-        _flag("--decimal", metavar="MARK", help="The decimal mark: a point or a comma."),
-        _flag("--header/--no-header", default=None, help="Whether a line names the columns."),
-        _flag(
-            "--row-names/--no-row-names", default=None, help="Whether the first column names rows."
-        ),
-        _flag(
-            "--skip-rows", type=int, metavar="N", help="Leave out the first N lines of each file."
-        ),
-        _flag("--encoding", metavar="E", help="The text's encoding, such as cp1251."),
+        _flag("--delimiter D", "A character, tab, space, or none: a digit a value."),
+        _flag("--decimal MARK", "The decimal mark: a point or a comma."),
+        _flag("--header/--no-header", "Whether a line names the columns."),
+        _flag("--row-names/--no-row-names", "Whether the first column names rows."),
+        _flag("--skip-rows N", "Leave out the first N lines of each file.", type=int),
+        _flag("--encoding E", "The text's encoding, such as cp1251."),
     ],
     "Images, besides --resize": [
-        _flag("--crop", metavar="SIZE", help="Keep the centre of images: 224, or HxW."),
-        _flag("--mode", metavar="MODE", help="rgb or gray, with 8 bits."),
-        _flag(
-            "--store", metavar="HOW", help="Images as raw pixels, as jpeg, or as their original."
-        ),
-        _flag("--quality", type=int, metavar="Q", help="For --store jpeg: 1 to 100. Default: 95"),
+        _flag("--crop SIZE", "Keep the centre of images: 224, or HxW."),
+        _flag("--mode MODE", "rgb or gray, with 8 bits."),
+        _flag("--store HOW", "Images as raw pixels, as jpeg, or as their original."),
+        _flag("--quality Q", "For --store jpeg: 1 to 100. Default: 95", type=int),
     ],
     "Large datasets": [
-        _flag("--append", is_flag=True, help="Add the new samples to existing shards or tars."),
-        _flag("--shuffle", is_flag=True, help="Mix the samples once, however many they are."),
-        _flag("--seed", type=int, metavar="N", help="The seed for --shuffle. Default: 0"),
-        _flag("--shard-size", metavar="SIZE", help="The size of a shard or tar. Default: 256MB"),
-        _flag(
-            "--workers", type=int, metavar="N", help="Processes. Default: the usable processors."
-        ),
-        _flag("--scheduler", metavar="ADDRESS", help="Convert on a Dask cluster."),
+        _flag("--append", "Add the new samples to existing shards or tars."),
+        _flag("--shuffle", "Mix the samples once, however many they are."),
+        _flag("--seed N", "The seed for --shuffle. Default: 0", type=int),
+        _flag("--shard-size SIZE", "The size of a shard or tar. Default: 256MB"),
+        _flag("--workers N", "Processes. Default: the usable processors.", type=int),
+        _flag("--scheduler ADDRESS", "Convert on a Dask cluster."),
     ],
 }
 

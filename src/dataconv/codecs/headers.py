@@ -18,6 +18,7 @@ from dataconv.errors import BadSample, DataconvError
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
 _DTYPE_BY_CODE = dict(zip(_CODES.split(), DTYPES.values(), strict=True))
 _LONGEST_HEADER = 100_000_000
+_MALFORMED = ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,7 @@ def read_safetensors_header(file: IO[bytes]) -> dict[str, ArrayHeader]:
             arrays[name] = ArrayHeader(8 + length + start, _DTYPE_BY_CODE[entry["dtype"]], shape)
             if start < 0 or end - start != arrays[name].size:
                 raise ValueError(f"the offsets of {name} don't fit its shape")
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _MALFORMED as error:
         problem = f"its safetensors header is damaged, or has a rare dtype ({error})"
         raise BadSample(problem) from error
     return arrays

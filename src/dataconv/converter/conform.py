@@ -209,11 +209,13 @@ def _encode(
             f"expected 8 bits a value, found {dtype_name(pixels.dtype)}. "
             "Give --store raw to keep them, or --mode rgb or --mode gray for 8 bits"
         )
-    kind = source and image_format(source)
+    file_format = source and image_format(source)
     # Unless JPEG was asked for, what was lossless stays so.
-    lossy = store == "jpeg" and (kind == "JPEG" or bool(options.store or options.quality))
+    lossy = store == "jpeg" and (file_format == "JPEG" or bool(options.store or options.quality))
     # Decoders don't agree on the colours of CMYK.
-    ordinary = (kind == "JPEG" and CMYK not in remarks) or (kind == "PNG" and not lossy)
+    ordinary = (file_format == "JPEG" and CMYK not in remarks) or (
+        file_format == "PNG" and not lossy
+    )
     if unchanged and ordinary and not options.quality:
         return unchanged
     if lossy:

@@ -87,7 +87,7 @@ def _groups(tasks: Iterable[StageTask], size: int) -> Iterator[list[StageTask]]:
 def _fetch(group: list[StageTask], stop: threading.Event) -> None:
     wanted: list[tuple[int, str, Files, bool]] = []
     for task in group:
-        files, staged = task.part.files, task.record.exists()
+        files, staged = task.part.files, task.receipt.exists()
         places = zip(files.positions.tolist(), files.paths, strict=True)
         wanted += [(position, path, files, staged) for position, path in places]
     wanted.sort(key=lambda entry: entry[0])

@@ -1,7 +1,6 @@
 """What is to become of each field: the reader's plan and the user's flags, by field name.
 
-This is where flags such as --dtype and --classes meet the fields that they apply to. The steps
-after it treat all fields alike.
+This is where flags such as --dtype and --classes meet the fields that they apply to.
 """
 
 from __future__ import annotations

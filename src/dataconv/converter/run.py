@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Never, TypeAlias
+from typing import Any, Never, TypeAlias
 
 from dataconv.columns import Batch
 from dataconv.converter import prefetch
@@ -41,11 +41,7 @@ from dataconv.storage.locations import Location
 
 _Columns: TypeAlias = str | int | Sequence[str | int]
 _Lengths: TypeAlias = str | int | Sequence[int]
-_DType: TypeAlias = "str | type | np.dtype[Any] | torch.dtype"
 
-if TYPE_CHECKING:
-    import numpy as np
-    import torch
 
 _WORKERS_NEED = ("dataconv.converter.write",)
 _DRY_RUN_PARTS = 3
@@ -116,7 +112,7 @@ def convert(
     label_from: str | None = None,
     label_regex: str | re.Pattern[str] | None = None,
     label_file: PathLike | None = None,
-    label_dtype: _DType | None = None,
+    label_dtype: Any = None,
     reindex_labels: bool = False,
     classes: PathLike | None = None,
     delimiter: str | None = None,
@@ -125,7 +121,7 @@ def convert(
     row_names: bool | None = None,
     skip_rows: int = 0,
     encoding: str | None = None,
-    dtype: _DType | None = None,
+    dtype: Any = None,
     shape: _Lengths | None = None,
     ragged: bool = False,
     resize: _Lengths | None = None,
@@ -212,7 +208,7 @@ def _explained(out: Location | PathLike | None) -> Iterator[None]:
 
 
 class _Conversion:
-    """The only holder of all options. It gives each step those that the step needs."""
+    """One conversion. It holds all options, and gives each step those that the step needs."""
 
     def __init__(self, origin: Origin, out: Location, options: Options, progress: bool) -> None:
         self.origin, self.out, self.options, self.progress = origin, out, options, progress
@@ -275,7 +271,7 @@ class _Conversion:
             schema = staging.conclude(existing)
         options = self.options.group(WriteOptions)
         writer = Writer(
-            staging, schema, existing, options, workspace, pool, self.progress, not earlier
+            staging, schema, existing, options, workspace, pool, self.progress, keep=not earlier
         )
         splits = {chunk.split for chunk in staging.chunks}
         manifests, skipped = writer.run(recipe_of(self.options.given, files, staging.stamp, splits))

@@ -79,7 +79,7 @@ class StageTask:
     context: str
 
     @property
-    def record(self) -> Location:
+    def receipt(self) -> Location:
         """Written last: the part is staged if and only if this exists."""
         return self.folder / f"{self.number}.json"
 
@@ -109,7 +109,7 @@ def stage(task: StageTask) -> StagedPart:
     Bad samples are always recorded and never raised, so --skip-bad changes no staged part.
     """
     files = task.part.files
-    staged = StagedPart(redone=task.record.is_file())
+    staged = StagedPart(redone=task.receipt.is_file())
     # Many small files are stamped as they are read. A large one might change meanwhile.
     stamp_first = staged.redone or len(files) == 1
     if stamp_first:
@@ -117,7 +117,7 @@ def stage(task: StageTask) -> StagedPart:
     if staged.redone:
         if (earlier := _reuse(task, staged.stamp)) is not None:
             return earlier
-        task.record.unlink(missing_ok=True)
+        task.receipt.unlink(missing_ok=True)
     for found in _read(task):
         if isinstance(found, BadSample):
             staged.bad.append(found)
@@ -132,14 +132,14 @@ def stage(task: StageTask) -> StagedPart:
     order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
     if len(files) > 1 or all(bad.line for bad in staged.bad):
         staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
-    record = {
+    receipt = {
         "fingerprint": _fingerprint(task, staged.stamp),
         "batches": len(staged.summaries),
         "bad": [bad.args for bad in staged.bad],
         "tallies": staged.tallies,
     }
     if not any(isinstance(bad, Unreadable) for bad in staged.bad):
-        write_whole(task.record, lambda file: file.write(json.dumps(record).encode()))
+        write_whole(task.receipt, lambda file: file.write(json.dumps(receipt).encode()))
     return staged
 
 
@@ -164,12 +164,12 @@ def _read(task: StageTask) -> Iterator[Found]:
 
 def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:
     try:
-        record = json.loads(task.record.read_bytes())
-        if record["fingerprint"] != _fingerprint(task, stamp):
+        receipt = json.loads(task.receipt.read_bytes())
+        if receipt["fingerprint"] != _fingerprint(task, stamp):
             return None
-        staged = StagedPart(stamp, reused=True, tallies=Counter(record["tallies"]))
-        staged.bad = [BadSample(*args) for args in record["bad"]]
-        for path in map(task.chunk_path, range(record["batches"])):
+        staged = StagedPart(stamp, reused=True, tallies=Counter(receipt["tallies"]))
+        staged.bad = [BadSample(*args) for args in receipt["bad"]]
+        for path in map(task.chunk_path, range(receipt["batches"])):
             staged.summaries.append(task.survey(path, load_batch(path)))
     except UNREADABLE:
         return None

@@ -27,6 +27,9 @@ LOCK = "dataconv.lock"
 UNDER_WAY = "writing-"
 
 _STAGED, _DATASET, _OLD = "staged", "dataset", "old"
+# LOCK marks a folder on a disk as ours. This is filelock's own file, which it may delete.
+_HELD = "held.lock"
+
 _SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _TICKS = 10**7  # NTFS keeps times to 100 ns.
 
@@ -128,7 +131,7 @@ class LocalWorkspace(Workspace):
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
         self._folder.mkdir(parents=True, exist_ok=True)
-        names = set(os.listdir(self._folder)) - _SYSTEM_FILES
+        names = set(os.listdir(self._folder)) - _SYSTEM_FILES - {_HELD}
         if names and (LOCK not in names or not names <= {LOCK, _STAGED, _DATASET, _OLD}):
             raise DataconvError(
                 f"{self._folder}: expected unfinished work, found {some(sorted(names))}. "
@@ -148,31 +151,25 @@ class LocalWorkspace(Workspace):
         """Hold the folder's lock. Afterwards the folder goes, unless there is work in it."""
         import filelock
 
-        path = self._folder / LOCK
-        lock = filelock.FileLock(path, blocking=False)
+        lock = filelock.FileLock(self._folder / _HELD, blocking=False)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise self._busy() from None
         except (OSError, NotImplementedError):
-            path.touch()  # Some network drives have no locks, and converting there must still work.
-        if not path.exists():  # Its holder has just ended, and another may have made it anew.
-            lock.release()
-            raise self._busy()
+            pass  # Some network drives have no locks, and converting there must still work.
         try:
+            (self._folder / LOCK).touch()
             yield
         finally:
-            has_work = os.listdir(self._folder) != [LOCK]
-            if not has_work and not system.WINDOWS:  # Windows deletes no open file.
-                path.unlink()
-            lock.release()
             with suppress(OSError):
-                if has_work:
-                    path.touch()  # It marks the folder as ours, and filelock may have removed it.
-                else:
-                    if system.WINDOWS:
-                        path.unlink(missing_ok=True)
+                if set(os.listdir(self._folder)) <= {LOCK, _HELD}:
+                    (self._folder / LOCK).unlink()
+                    if system.WINDOWS:  # It deletes no open file.
+                        lock.release()
+                    (self._folder / _HELD).unlink(missing_ok=True)
                     self._folder.rmdir()
+            lock.release()
 
     def _recover(self) -> None:
         if self._old.exists() and not self._path.exists():

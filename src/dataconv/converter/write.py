@@ -97,32 +97,24 @@ class Written:
         return Manifest(format, count, fields | measured, self.files)
 
 
+@dataclass
 class Writer:
     """Writes a staged source's splits. Without `keep`, shards are made only for their checksums."""
 
-    def __init__(
-        self,
-        staging: Staging,
-        schema: Schema,
-        existing: Existing | None,
-        options: WriteOptions,
-        workspace: Workspace,
-        pool: WorkerPool | Cluster,
-        progress: bool,
-        keep: bool,
-    ) -> None:
-        self.staging, self.schema, self.options, self.workspace = (
-            staging,
-            schema,
-            options,
-            workspace,
-        )
-        self.pool, self.progress, self.keep = pool, progress, keep
-        self.executor = pool if staging.used_workers else None
-        self.notes = staging.source.notes
-        self.format = existing.format if existing else options.to
-        self.old = existing.manifests if existing else {}
-        self.added = 0
+    staging: Staging
+    schema: Schema
+    existing: Existing | None
+    options: WriteOptions
+    workspace: Workspace
+    pool: WorkerPool | Cluster
+    progress: bool
+    keep: bool
+
+    def __post_init__(self) -> None:
+        self.executor = self.pool if self.staging.used_workers else None
+        self.notes, self.added = self.staging.source.notes, 0
+        self.format = self.existing.format if self.existing else self.options.to
+        self.old = self.existing.manifests if self.existing else {}
 
     def run(self, recipe: str) -> tuple[dict[str, Manifest], dict[str, bytes]]:
         """Return each split's manifest, and the content of its list of skipped samples."""

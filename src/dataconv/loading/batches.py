@@ -21,8 +21,8 @@ from dataconv.loading.protocol import Buffer, Description, Loadable, Run
 from dataconv.tasks import run_ahead, run_in_order
 
 # Small batches are gathered many at a time, into about as much as the processor's cache holds.
-_CHUNK_BYTES = 1 << 19
-_DEVICE_CHUNK_BYTES = 1 << 23
+_GROUP_BYTES = 1 << 19
+_DEVICE_GROUP_BYTES = 1 << 23
 _BATCHES_AHEAD = 2
 # While one batch of images holds the GIL, the other keeps the processors busy.
 _AT_ONCE = 2
@@ -46,10 +46,10 @@ class BatchMaker:
         on_cpu, batch_bytes = self.device.type == "cpu", self.batch_size * self.sample_bytes
         count = 1
         if self.about.is_plain:
-            count = max(1, (_CHUNK_BYTES if on_cpu else _DEVICE_CHUNK_BYTES) // batch_bytes)
+            count = max(1, (_GROUP_BYTES if on_cpu else _DEVICE_GROUP_BYTES) // batch_bytes)
         transfer = DeviceTransfer(self.device)
 
-        def chunks(stop: threading.Event) -> Generator[tuple[Any, Any]]:
+        def groups(stop: threading.Event) -> Generator[tuple[Any, Any]]:
             number, step = self.first, count * self.batch_size
             threads = ThreadPoolExecutor(_AT_ONCE, "dataconv-decode")
             with closing(runs(stop)) as made, threads:
@@ -63,14 +63,14 @@ class BatchMaker:
                     del run, done
 
         # Handing a batch from thread to thread would cost more than gathering a small one.
-        is_light = on_cpu and self.about.is_plain and batch_bytes <= 4 * _CHUNK_BYTES
-        source = chunks(threading.Event()) if is_light else run_ahead(chunks, _BATCHES_AHEAD)
+        is_light = on_cpu and self.about.is_plain and batch_bytes <= 4 * _GROUP_BYTES
+        source = groups(threading.Event()) if is_light else run_ahead(groups, _BATCHES_AHEAD)
         try:
             for sent in source:
-                chunk = transfer.receive(*sent)
-                yield from self._split(chunk) if count > 1 else (chunk,)
+                group = transfer.receive(*sent)
+                yield from self._split(group) if count > 1 else (group,)
         finally:
-            sent = chunk = None  # type: ignore[assignment]
+            sent = group = None  # type: ignore[assignment]
             source.close()  # type: ignore[attr-defined]
 
     def _make(self, run: Run, job: tuple[int, slice]) -> Any:
@@ -79,9 +79,9 @@ class BatchMaker:
         at_once = _AT_ONCE if self.about.is_parallel else 1
         return self.data.batch(Run(run.buffer, run.indices[places], run.rows), random, at_once)
 
-    def _split(self, chunk: tuple[torch.Tensor, ...]) -> Iterator[tuple[torch.Tensor, ...]]:
+    def _split(self, group: tuple[torch.Tensor, ...]) -> Iterator[tuple[torch.Tensor, ...]]:
         # Unlike those of split, these views can be changed in place without upsetting autograd.
-        return zip(*[tensor.unsafe_split(self.batch_size) for tensor in chunk], strict=True)
+        return zip(*[tensor.unsafe_split(self.batch_size) for tensor in group], strict=True)
 
     def upload(self, buffer: Buffer) -> list[torch.Tensor]:
         arrays = (columns.values_of(buffer.columns[name]) for name in self.about.fields)
@@ -89,7 +89,7 @@ class BatchMaker:
 
     def batches_on_device(self, tensors: list[torch.Tensor], indices: Array) -> Iterator[Any]:
         """Batches from the tensors that `upload` gave."""
-        count = max(1, _DEVICE_CHUNK_BYTES // (self.batch_size * self.sample_bytes))
+        count = max(1, _DEVICE_GROUP_BYTES // (self.batch_size * self.sample_bytes))
         dtypes = [self.about.dtypes.get(name) for name in self.about.fields]
         for rows in torch.from_numpy(indices).to(self.device).split(count * self.batch_size):  # type: ignore[no-untyped-call]
             gathered = (tensor.index_select(0, rows) for tensor in tensors)

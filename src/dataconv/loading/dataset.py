@@ -8,8 +8,6 @@ import struct
 import threading
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,8 +56,8 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         fast_decode: bool = False,
         pil: bool = False,
     ) -> None:
-        self._opened = OpenDataset(locate(path))
-        manifest = self._opened.manifest
+        opened = OpenDataset(locate(path))
+        manifest = opened.manifest
         if manifest.format != self.format:
             raise DataconvError(
                 f"{path}: expected the format {self.format}, found {manifest.format}. Open it with "
@@ -67,12 +65,11 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             )
         if dtype is not None and not isinstance(dtype, torch.dtype):
             raise UsageError(f"dtype: expected one like torch.float32, found {dtype!r}.")
-        self._input, self._label = manifest.input, manifest.label
-        self._fields = _choose_fields(fields, manifest, str(path))
-        main = manifest.fields[self._input]
+        names = _choose_fields(fields, manifest, str(path))
+        main = manifest.fields[manifest.input]
         if (crop or random_crop or pil) and not main.is_image:
             raise UsageError(
-                f"{path}: crop and pil expect images, found {self._input} of {main.dtype} "
+                f"{path}: crop and pil expect images, found {manifest.input} of {main.dtype} "
                 f"{show_shape(main.shape)}. Convert it with --shape, as in 1,28,28, and "
                 "--dtype uint8."
             )
@@ -85,29 +82,13 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         self.transform = transform
         self.target_transform = target_transform
         self.pad_value = pad_value
-        self._pil = pil
         size = height_and_width(parse_image_size(crop, "crop")) if crop else None
-        crops = {self._input: Crop(size, random_crop, fast_decode)}
-        whole = Crop(fast_decode=fast_decode)
-        # The stored field behind each of a sample's: itself, or the one whose length it is.
-        self._origins = [
-            name if name in manifest.fields else name.removesuffix(LENGTH) for name in self._fields
-        ]
-        self._kinds = {
-            name: kind_of(manifest.fields[name], crops.get(name, whole)) for name in self._origins
-        }
-        self._padded = [
-            place
-            for place, name in enumerate(self._fields)
-            if name in self._kinds and self._kinds[name].is_padded
-        ]
-        self._stacks = not self._padded and list(self._fields) == self._origins
-        self._uses_threads = any(kind.uses_threads for kind in self._kinds.values())
-        self._is_random = random_crop and self._input in self._kinds
+        # All else is in this one member, so that a subclass is free to choose its own names.
+        self._stored = _Decoder(opened, names, Crop(size, random_crop, fast_decode), pil)
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return self._fields
+        return self._stored.fields
 
     @property
     def statistics(self) -> dict[str, dict[str, Any]]:
@@ -115,88 +96,37 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
 
         Images have the same for each channel, in a list under `channels`.
         """
-        fields = self._opened.manifest.fields
+        fields = self._stored.opened.manifest.fields
         return {name: field.statistics for name, field in fields.items() if field.statistics}
 
     def __len__(self) -> int:
-        return len(self._opened)
+        return len(self._stored.opened)
 
     def __repr__(self) -> str:
         fields = ", ".join(
             f"{name}: {kind.field.dtype} {show_shape(kind.field.shape)}"
-            for name, kind in self._kinds.items()
+            for name, kind in self._stored.kinds.items()
         )
         size = counted(len(self), "sample")
-        return f"{type(self).__name__}({str(self._opened.folder)!r}, {size}, {fields})"
+        return f"{type(self).__name__}({str(self._stored.opened.folder)!r}, {size}, {fields})"
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         if isinstance(index, slice):
             raise TypeError(
                 "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
             )
-        return self._samples(self._decode(self._opened, _as_rows([operator.index(index)])))[0]
+        stored, rows = self._stored, _as_rows([operator.index(index)])
+        return stored.samples(self, stored.decode(stored.opened, rows, self.dtype))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
-        if self._overrides_getitem():
+        if _overrides_getitem(self):
             return [self[index] for index in indices]
-        decoded = self._decode(self._opened, _as_rows(indices))
-        if self._needs_samples():
-            return self._samples(decoded)
-        return FinishedBatch(tuple([decoded[name] for name in self._fields]))
-
-    def _overrides_getitem(self) -> bool:
-        return type(self).__getitem__ is not ConvertedDataset.__getitem__
-
-    def _has_transforms(self) -> bool:
-        return self.transform is not None or self.target_transform is not None or self._pil
-
-    def _needs_samples(self) -> bool:
-        """Whether a batch has to be taken apart into samples, and collated again."""
-        return not self._stacks or self._has_transforms()
-
-    def _decode(
-        self, source: Rows, rows: Array, random: np.random.Generator | None = None, at_once: int = 1
-    ) -> dict[str, Any]:
-        """Each stored field's samples: a stacked tensor, or a list of tensors or strings."""
-        cpus = 1
-        if self._uses_threads:
-            worker = get_worker_info()
-            cpus = system.usable_cpus() // (worker.num_workers if worker else at_once)
-            random = random or (torch_seeded() if self._is_random else None)
-        decoded = {}
-        for name, kind in self._kinds.items():
-            try:
-                values = kind.decode(source, name, rows, random, cpus)
-            except BadSample as bad:
-                raise DataconvError(
-                    f"{self._opened.folder}: {bad.problem}. The dataset has changed since it was "
-                    "written; dataconv verify names the damaged file."
-                ) from bad
-            decoded[name] = to_tensors(values, self.dtype if name == self._input else None)
-        return decoded
-
-    def _samples(self, decoded: dict[str, Any]) -> list[tuple[Any, ...]]:
-        """A tuple for each sample, with the user's transforms applied."""
-        values = {name: list(samples) for name, samples in decoded.items()}
-        if self._pil and self._input in values:
-            images = values[self._input]
-            values[self._input] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in images]
-        for name, transform in (self._input, self.transform), (self._label, self.target_transform):
-            if transform is not None and name in values:
-                values[name] = _transformed(transform, values[name])
-        for name, origin in zip(self._fields, self._origins, strict=True):
-            if name != origin:
-                axis = _length_axis(self._kinds[origin].field)
-                values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
-        tuples = zip(*(values[name] for name in self._fields), strict=True)
-        if not self._padded:
-            return list(tuples)
-        padding = dict.fromkeys(self._padded, self.pad_value)
-        samples: list[Any] = [Sample(row) for row in tuples]
-        for sample in samples:
-            sample.padding = padding
-        return samples
+        stored = self._stored
+        decoded = stored.decode(stored.opened, _as_rows(indices), self.dtype)
+        if stored.needs_samples(self):
+            return stored.samples(self, decoded)
+        return FinishedBatch(tuple([decoded[name] for name in stored.fields]))
 
 
 class ShardDataset(ConvertedDataset):
@@ -215,59 +145,6 @@ class TarDataset(ConvertedDataset):
     """A dataset converted with `--to webdataset`. `dataconv.open` explains the arguments."""
 
     format = "webdataset"
-
-
-@dataclass(frozen=True)
-class LoadableDataset:
-    """A dataset as a `Loadable`. These methods stay off the class that users subclass."""
-
-    data: ConvertedDataset
-
-    def __len__(self) -> int:
-        return len(self.data)
-
-    @cached_property
-    def _checksum(self) -> int:
-        files = self.data._opened.manifest.files
-        return zlib.crc32("".join(file.checksum for file in files).encode())
-
-    def describe(self) -> Description:
-        data, opened = self.data, self.data._opened
-        runs_user_code = data._has_transforms() or data._overrides_getitem()
-        is_plain = data._stacks and all(kind.is_plain for kind in data._kinds.values())
-        return Description(
-            name=str(opened.folder),
-            checksum=self._checksum,
-            fields=data.fields,
-            dtypes={data._input: data.dtype} if data.dtype else {},
-            input=data._input,
-            statistics=data.statistics.get(data._input),
-            label=data._label if opened.manifest.class_counts else None,
-            separate=frozenset(filter(opened.is_separate, data._kinds)),
-            is_plain=is_plain and not runs_user_code,
-            is_parallel=data._uses_threads and not runs_user_code,
-            is_random=data._is_random,
-        )
-
-    def sizes(self, rows: Array | None) -> dict[str, Array | int]:
-        opened = self.data._opened
-        # A subclass that changes the length has its own idea of which rows a sample needs.
-        names = self.data._kinds if len(self.data) == len(opened) else ()
-        return {name: opened.sizes(name, rows) for name in names}
-
-    def read(
-        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
-    ) -> Batch:
-        return self.data._opened.read_rows(names, rows, spare_bytes, stop)
-
-    def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
-        data = self.data
-        if data._overrides_getitem():
-            return default_collate([data[row] for row in run.rows[run.indices].tolist()])
-        decoded = data._decode(run.buffer, run.indices, random, at_once)
-        if data._needs_samples():
-            return collate_samples(data._samples(decoded))
-        return tuple([decoded[name] for name in data.fields])
 
 
 def open(
@@ -315,6 +192,132 @@ def open(
         fast_decode=fast_decode,
         pil=pil,
     )
+
+
+class _Decoder:
+    """Makes samples of a dataset's rows. Settings that users may change come from the Dataset."""
+
+    def __init__(self, opened: OpenDataset, fields: tuple[str, ...], crop: Crop, pil: bool) -> None:
+        self.opened, self.fields, self.pil = opened, fields, pil
+        self.input, self.label = opened.manifest.input, opened.manifest.label
+        stored, whole = opened.manifest.fields, Crop(fast_decode=crop.fast_decode)
+        # The stored field behind each of a sample's: itself, or the one whose length it is.
+        self.origins = [name if name in stored else name.removesuffix(LENGTH) for name in fields]
+        self.kinds = {
+            n: kind_of(stored[n], crop if n == self.input else whole) for n in self.origins
+        }
+        ragged = {name for name, kind in self.kinds.items() if kind.is_padded}
+        self.padded = [place for place, name in enumerate(fields) if name in ragged]
+        self.stacks = not ragged and list(fields) == self.origins
+        self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
+        self.is_random = crop.is_random and self.input in self.kinds
+
+    def has_transforms(self, data: ConvertedDataset) -> bool:
+        return data.transform is not None or data.target_transform is not None or self.pil
+
+    def needs_samples(self, data: ConvertedDataset) -> bool:
+        """Whether a batch has to be taken apart into samples, and collated again."""
+        return not self.stacks or self.has_transforms(data)
+
+    def decode(
+        self,
+        source: Rows,
+        rows: Array,
+        dtype: torch.dtype | None,
+        random: np.random.Generator | None = None,
+        at_once: int = 1,
+    ) -> dict[str, Any]:
+        """Each stored field's samples: a stacked tensor, or a list of tensors or strings."""
+        cpus = 1
+        if self.uses_threads:
+            worker = get_worker_info()
+            cpus = system.usable_cpus() // (worker.num_workers if worker else at_once)
+            random = random or (torch_seeded() if self.is_random else None)
+        decoded = {}
+        for name, kind in self.kinds.items():
+            try:
+                values = kind.decode(source, name, rows, random, cpus)
+            except BadSample as bad:
+                raise DataconvError(
+                    f"{self.opened.folder}: {bad.problem}. The dataset has changed since it was "
+                    "written; dataconv verify names the damaged file."
+                ) from bad
+            decoded[name] = to_tensors(values, dtype if name == self.input else None)
+        return decoded
+
+    def samples(self, data: ConvertedDataset, decoded: dict[str, Any]) -> list[tuple[Any, ...]]:
+        """A tuple for each sample, with the user's transforms applied."""
+        values = {name: list(samples) for name, samples in decoded.items()}
+        if self.pil and self.input in values:
+            images = values[self.input]
+            values[self.input] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in images]
+        for name, transform in (self.input, data.transform), (self.label, data.target_transform):
+            if transform is not None and name in values:
+                values[name] = _transformed(transform, values[name])
+        for name, origin in zip(self.fields, self.origins, strict=True):
+            if name != origin:
+                axis = _length_axis(self.kinds[origin].field)
+                values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
+        tuples = zip(*(values[name] for name in self.fields), strict=True)
+        if not self.padded:
+            return list(tuples)
+        padding = dict.fromkeys(self.padded, data.pad_value)
+        samples: list[Any] = [Sample(row) for row in tuples]
+        for sample in samples:
+            sample.padding = padding
+        return samples
+
+
+class LoadableDataset:
+    """A Dataset as a `Loadable`. These methods stay off the class that users subclass."""
+
+    def __init__(self, data: ConvertedDataset) -> None:
+        self.data, self.decoder, self.opened = data, data._stored, data._stored.opened
+        self.checksum = zlib.crc32("".join(f.checksum for f in self.opened.manifest.files).encode())
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def describe(self) -> Description:
+        data, decoder = self.data, self.decoder
+        runs_user_code = decoder.has_transforms(data) or _overrides_getitem(data)
+        is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
+        return Description(
+            name=str(self.opened.folder),
+            checksum=self.checksum,
+            fields=data.fields,
+            dtypes={decoder.input: data.dtype} if data.dtype else {},
+            input=decoder.input,
+            statistics=data.statistics.get(decoder.input),
+            label=decoder.label if self.opened.manifest.class_counts else None,
+            separate=frozenset(filter(self.opened.is_separate, decoder.kinds)),
+            is_plain=is_plain and not runs_user_code,
+            is_parallel=decoder.uses_threads and not runs_user_code,
+            is_random=decoder.is_random,
+        )
+
+    def sizes(self, rows: Array | None) -> dict[str, Array | int]:
+        # A subclass that changes the length has its own idea of which rows a sample needs.
+        names = self.decoder.kinds if len(self.data) == len(self.opened) else ()
+        return {name: self.opened.sizes(name, rows) for name in names}
+
+    def read(
+        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
+    ) -> Batch:
+        return self.opened.read_rows(names, rows, spare_bytes, stop)
+
+    def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
+        data, decoder = self.data, self.decoder
+        if _overrides_getitem(data):
+            return default_collate([data[row] for row in run.rows[run.indices].tolist()])
+        decoded = decoder.decode(run.buffer, run.indices, data.dtype, random, at_once)
+        if decoder.needs_samples(data):
+            return collate_samples(decoder.samples(data, decoded))
+        return tuple([decoded[name] for name in decoder.fields])
+
+
+def _overrides_getitem(data: ConvertedDataset) -> bool:
+    return type(data).__getitem__ is not ConvertedDataset.__getitem__
 
 
 def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any]:

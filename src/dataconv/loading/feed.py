@@ -48,11 +48,9 @@ class Feed:
 
     def count_windows(self, world_size: int) -> tuple[int, int]:
         """The windows of a rank and the blocks of a window; both 0 if all samples fit."""
-        return (
-            (0, 0)
-            if self.fits
-            else count_windows(self.count, self._sizes, self._window_bytes, world_size)
-        )
+        if self.fits:
+            return 0, 0
+        return count_windows(self.count, self._sizes, self._window_bytes, world_size)
 
     @cached_property
     def _sorted_rows(self) -> Array:
@@ -96,10 +94,8 @@ class Feed:
                 wanted -= len(indices)
                 if rest is not None:
                     lacking = size - len(rest.indices)
-                    rest, indices = (
-                        rest.joined(current.copied(indices[:lacking])),
-                        indices[lacking:],
-                    )
+                    rest = rest.joined(current.copied(indices[:lacking]))
+                    indices = indices[lacking:]
                     if len(rest.indices) == size or not wanted:
                         yield rest
                         rest = None

@@ -248,6 +248,8 @@ def _unwrapped(data: Any) -> tuple[Loadable, Array | None]:
     """The dataset under any Subsets, and the rows that they leave."""
     if isinstance(data, ConvertedDataset):
         return LoadableDataset(data), None
+    if isinstance(data, Loadable):
+        return data, None
     if not isinstance(data, Subset) or type(data).__getitem__ is not Subset.__getitem__:
         raise UsageError(
             f"Expected a converted dataset or a plain Subset of one, found {type(data).__name__}. "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -83,6 +83,7 @@ class Description:
     is_random: bool
 
 
+@runtime_checkable
 class Loadable(Protocol):
     """Samples that can be read from the disk in bulk, and made into batches later."""
 

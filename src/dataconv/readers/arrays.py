@@ -84,7 +84,8 @@ def _without_class_lists(source: Source) -> tuple[Files, dict[str, list[str]]]:
     lists = set()
     names: dict[str, list[str]] = {}
     for path in filter(may_list_classes, files.paths if 1 < len(files) <= 100 else ()):
-        with naming_file(files.tree.show(path)), files.tree.open(path) as file:
+        # One that can't be read stays among the samples, where it is reported.
+        with suppress(BadSample, OSError), files.tree.open(path) as file:
             thing = next(_objects_in(file, options.trust))
             if not structure.holds_many(thing, options.selection):
                 lists.add(path)
@@ -164,7 +165,7 @@ class _BatchFiles:
     ) -> None:
         self.source, self.labels, self.notes = source, labels, source.notes
         self.trust, self.selection = source.options.trust, source.options.selection
-        self.extractor = Extractor(source.options, self.selection, source.notes, class_names)
+        self.extractor = Extractor(source.options, source.notes, class_names)
         self.count = 0
 
     def parts(self, splits: list[str], labels: list[Label] | None) -> Iterator[Part]:

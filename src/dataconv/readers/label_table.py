@@ -15,6 +15,7 @@ from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.messages import counted, quoted, some
 from dataconv.readers.base import Source
 from dataconv.readers.delimited import blocks
+from dataconv.readers.delimited.blocks import INNER_BREAK
 from dataconv.readers.delimited.cells import (
     Label,
     Syntax,
@@ -93,7 +94,6 @@ def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
         table = _parse(source, tree, path)
         rows = [trimmed(row) for row in table.rows]
         names = [""] * len(rows[-1])
-        # A name that no other line has may just be a rare class, so LIKELY is not enough.
         below = [row for row in spread(table.rows[1:], _ROWS_SEEN) if len(row) >= len(rows[0])]
         if weigh_header(rows[0], below) in (Evidence.CERTAIN, Evidence.HEADING):
             names = rows.pop(0)
@@ -134,7 +134,10 @@ def _parse(source: Source, tree: Tree, path: str) -> _Table:
         raise BadSample("expected labels, found an empty file")
     syntax = detect_delimiter([row for _, row in lines[-50:]])
     lines = blocks.rows_of(text, syntax)
-    return _Table(shown, syntax, [n for n, _ in lines], [syntax.split(row) for _, row in lines])
+    rows = [syntax.split(row) for _, row in lines]
+    if any(INNER_BREAK in row for _, row in lines):
+        rows = [[cell.replace(INNER_BREAK, "\n") for cell in row] for row in rows]
+    return _Table(shown, syntax, [n for n, _ in lines], rows)
 
 
 def _values(source: Source, table: _Table, rows: list[list[str]]) -> list[Label]:

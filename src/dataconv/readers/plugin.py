@@ -137,7 +137,7 @@ def _with_label(record: Any, label: object) -> Any:
 
 
 class PluginReader(RecordFileReader):
-    """It wraps the plugin, so that no name of ours can clash with a name of the plugin's."""
+    """Runs a plugin. It is not the plugin's base class, so our names can't clash with its own."""
 
     def __init__(self, plugin: type[FileReader]) -> None:
         self.plugin, self.suffixes = plugin, plugin.suffixes

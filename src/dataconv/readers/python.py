@@ -87,7 +87,7 @@ class PythonReader(Reader[None]):
 def _parts(
     source: Source, found: dict[str, Samples], fields: Mapping[str, FieldPlan]
 ) -> Iterator[Part]:
-    extractor = Extractor(source.options, source.options.selection, source.notes, fields=fields)
+    extractor = Extractor(source.options, source.notes, fields=fields)
     total = sum(map(count_of, found.values())) or 1
     with naming_file(source.name):
         for split, samples in found.items():

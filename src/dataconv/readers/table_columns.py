@@ -213,10 +213,7 @@ def _find_label(
         return []
     candidates = [n for n in usable if seen[n].could_be_classes]
     headed = any(column.name for column in seen)
-    only_last_has_classes = (
-        bool(usable) and usable[-1] in candidates and usable[0] not in candidates
-    )
-    if label_first and not headed and not only_last_has_classes:
+    if label_first and not headed and not (usable and _shows_label_last(seen, usable)):
         found = usable[:1]
     elif features_given and len(usable) == 1:
         found = usable
@@ -237,6 +234,13 @@ def _find_label(
     examples = some((_example(value) for value in dict.fromkeys(seen[found[0]].values)), 4)
     notes.guess(f"the label is column {names[found[0]]}: {examples}", override)
     return found
+
+
+def _shows_label_last(seen: list[SampledColumn], usable: list[int]) -> bool:
+    """Whether only the last column has classes: names, or numbers where the first has fractions."""
+    first, last = seen[usable[0]], seen[usable[-1]]
+    is_doubtful = not first.is_whole or last.type is ColumnType.CATEGORY
+    return last.could_be_classes and not first.could_be_classes and is_doubtful
 
 
 def _usable(

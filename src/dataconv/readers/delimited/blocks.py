@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import IO
 
 import numpy as np
 
+from dataconv.codecs.text import detect_encoding
 from dataconv.errors import BadSample
 from dataconv.messages import show_size
 from dataconv.options import DIGITS, SPACES
@@ -46,7 +46,7 @@ class TableStream:
         self._plain = unpacked(file)
         head = self._plain.read(1 << 16)
         self._plain.seek(0)
-        wide: str | None = encoding or json.detect_encoding(head)
+        wide: str | None = encoding or detect_encoding(head)
         if wide and "\n".encode(wide).removeprefix(codecs.BOM_UTF8) == b"\n":
             wide = None
         self.encoding = "utf-8" if wide else encoding

@@ -1,6 +1,7 @@
-"""The one detector of how delimited text is written: delimiter, decimal mark, titles and header.
+"""How delimited text is written: its delimiter, decimal mark, titles and header.
 
-Text samples and label files use the same steps as `detect_dialect` does for a table.
+`detect_dialect` takes a table through all the steps. Text samples and label files know which
+lines are rows, and use the same steps for the rest.
 """
 
 from __future__ import annotations
@@ -295,13 +296,17 @@ def _unclear_mark(cell: str) -> BadSample:
 
 
 class Evidence(Enum):
-    """What speaks for a line being a header. Each kind of file has its own idea of enough."""
+    """What speaks for a line being a header.
+
+    A table needs LIKELY or CERTAIN, and asks about the two below. A list of labels takes a HEADING
+    but not LIKELY, since any word in it may be a rare class.
+    """
 
     NONE = "it is like the rows"
     UNCLEAR = "it is unlike the rows, but could be one"
-    HEADING = "it is unclear, but for a word such as `class`"
-    LIKELY = "it counts the columns, or has names that they lack"
-    CERTAIN = "it has words above numbers, or names a label"
+    HEADING = "it is unclear, but has a word such as `class`, or one above nothing but numbers"
+    LIKELY = "it counts the columns, or has words that are rare in them"
+    CERTAIN = "it names a label, or has words above nothing but numbers"
 
 
 def weigh_header(cells: list[str], rows: list[list[str]]) -> Evidence:
@@ -322,8 +327,10 @@ def weigh_header(cells: list[str], rows: list[list[str]]) -> Evidence:
     if counts_from_zero(cells) and (has_index or has_row_names):
         return Evidence.LIKELY
     numeric = numeric[has_index:]
+    is_named = any(_LABEL_HEADINGS & {*words_in(c)} and c not in column for c, column in pairs)
+    stands_out = is_named or not any(is_word(c) for n in numeric for c in columns[n])
     if numeric and 2 * len(words) >= len(numeric) and (len(words) > 1 or len(numeric) == 1):
-        return Evidence.CERTAIN
+        return Evidence.CERTAIN if stands_out else Evidence.LIKELY
     # Years, wavelengths, or again the 0, 1, 2 of pandas.
     places = [n for n in numeric if is_number(cells[n])]
     if _rise_evenly([cells[n] for n in places], least=2 if cells[0] in ("", "0") else 3):
@@ -331,12 +338,14 @@ def weigh_header(cells: list[str], rows: list[list[str]]) -> Evidence:
             whole = all(re.fullmatch(r"-?\d+", row[n]) for row in rows[:20] for n in places)
             is_likely = not whole or words or not cells[0] or len(places) > 5
             return Evidence.LIKELY if is_likely else Evidence.UNCLEAR
+    if words:
+        return Evidence.HEADING if stands_out else Evidence.UNCLEAR
     if numeric:
-        return Evidence.UNCLEAR if words else Evidence.NONE
+        return Evidence.NONE
     repeating = [(c, column) for c, column in pairs if 2 * len(set(column)) <= len(column)]
     if any(cell in column for cell, column in repeating):
         return Evidence.NONE
-    if any(_LABEL_HEADINGS & {*words_in(cell)} and cell not in column for cell, column in pairs):
+    if is_named:
         return Evidence.CERTAIN if repeating else Evidence.HEADING
     return Evidence.LIKELY if repeating else Evidence.UNCLEAR
 

@@ -16,7 +16,7 @@ from dataconv.columns import Batch
 from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import Notes
-from dataconv.options import ReadOptions, Selection
+from dataconv.options import ReadOptions
 from dataconv.readers.arrow_tables import is_flat, read_frame, survey_frame
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part
 from dataconv.readers.objects import structure
@@ -56,7 +56,6 @@ class Extractor:
     """
 
     options: ReadOptions
-    selection: Selection
     notes: Notes
     names: dict[str, list[str]] = field(default_factory=dict)
     fields: Mapping[str, FieldPlan] = field(default_factory=dict)
@@ -73,7 +72,7 @@ class Extractor:
         """The roles in the typical record among a few."""
         record = typical_record(examples)
         if (members := member_names(record)) not in self._roles:
-            roles = choose_roles(record, self.selection, self.notes, where, whole)
+            roles = choose_roles(record, self.options.selection, self.notes, where, whole)
             self._roles[members] = roles
             if not self._known(INPUT).store:
                 self._learn(INPUT, store=roles.store(record, self.options, self.notes))
@@ -111,7 +110,7 @@ class Extractor:
 
     def _of_columns(self, samples: Samples, key: str, first: int) -> Iterator[tuple[Found, float]]:
         lists = {name: column for name, column in samples.columns.items() if column is not None}
-        total, options = count_of(samples), self.selection
+        total, options = count_of(samples), self.options.selection
         if not total:
             raise structure.unknown_structure(samples.whole, "expected samples")
         cuts_columns = options.label or options.features or options.drop
@@ -125,19 +124,21 @@ class Extractor:
         step = max(1, min(_MOST_ROWS, 2 * PART_BYTES // max(1, sample_size)))
         for start in range(0, total, step):
             stop = min(total, start + step)
-            chunk = {name: column[start:stop] for name, column in lists.items()}
-            batch = self._cut(chunk[WHOLE], key) if fields is None else _as_batch(chunk, fields)
+            sliced = {name: column[start:stop] for name, column in lists.items()}
+            batch = self._cut(sliced[WHOLE], key) if fields is None else _as_batch(sliced, fields)
             if batch is not None:
                 keys = columns.row_keys(key, first + np.arange(start, stop))
                 yield batch | {KEY: keys}, stop / total
                 continue
-            rows = (dict(zip(chunk, row, strict=True)) for row in zip(*chunk.values(), strict=True))
+            rows = (
+                dict(zip(sliced, row, strict=True)) for row in zip(*sliced.values(), strict=True)
+            )
             for found in batches_of(keyed(rows, key, first + start), roles):
                 yield found, stop / total
 
     def _cut(self, rows: Any, key: str) -> Batch:
         """The features and labels among the columns of a matrix."""
-        values, options = np.asarray(to_value(rows)), self.selection
+        values, options = np.asarray(to_value(rows)), self.options.selection
         features, labels, dropped = (
             select(what, [""] * values.shape[1], flag, key) if what else []
             for flag, what in zip(
@@ -170,7 +171,9 @@ class Extractor:
         if (names := tuple(table.column_names)) not in self._columns:
             labels = {own.names[n] for own in self._columns.values() for n in own.labels}
             lacks_label = bool(self._columns) and labels.isdisjoint(names)
-            selection = self.selection.without_label() if lacks_label else self.selection
+            selection = (
+                self.options.selection.without_label() if lacks_label else self.options.selection
+            )
             roles = choose_columns(survey_frame(table), selection, self.notes, key or "the table")
             expected, found = self._known(INPUT).columns, roles.feature_names
             if self._columns and found != expected:
@@ -243,11 +246,11 @@ def _size(thing: Any) -> int:
     return 8 * math.prod(thing.shape) if is_array(thing) else 1024 if isinstance(thing, list) else 8
 
 
-def _as_batch(chunk: dict[str, Any], fields: dict[str, tuple[str, ...]]) -> Batch | None:
+def _as_batch(sliced: dict[str, Any], fields: dict[str, tuple[str, ...]]) -> Batch | None:
     """The batch, if its columns can be converted whole; else None."""
     batch: Batch = {}
     for name, own in fields.items():
-        found = [_as_column(chunk[member]) for member in own]
+        found = [_as_column(sliced[member]) for member in own]
         if any(column is None for column in found):
             return None
         batch[name] = found[0] if len(found) == 1 else stacked(found, name)
