@@ -252,3 +252,9 @@ def test_a_file_name_that_is_not_unicode_survives(to):
     name = os.fsdecode(b"caf\xe9.txt")
     write(dict.fromkeys(["a.txt", name], "5 2\n3 4\n"))
     assert read_all(dataconv.convert("src", to=to), "key") == [["a.txt", name]]
+
+
+def test_ctrl_c_inside_an_exec_gives_the_usual_exit_status():
+    write({"stops.py": "def make():\n    exec('raise KeyboardInterrupt')\n"}, ".")
+    result = run("convert", "stops:make")
+    assert result.returncode == 130 and "Interrupted" in result.stderr

@@ -65,6 +65,9 @@ def _reporting(interrupted: str = "Interrupted.") -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         click.echo(f"\n{interrupted}", err=True)
+        # If Ctrl-C came inside an exec, as when a dataclass is defined, CPython counts it as
+        # unhandled and ends by the signal. Any later exec clears that mark.
+        exec("")
         sys.exit(_INTERRUPTED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
