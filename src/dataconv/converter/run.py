@@ -219,8 +219,8 @@ class _Conversion:
         workspace = workspace_for(self.out, bool(options.scheduler))
         with workspace.claimed(resume=has_files), self._pool() as pool:
             with pool.warming_up(_WORKERS_NEED if has_files else ()):
-                staging, existing = self._inspect(workspace.scratch)
-            manifests, written = self._convert(staging, existing, workspace, pool)
+                staging = self._inspect(workspace.scratch)
+            manifests, written = self._convert(staging, workspace, pool)
         return Report(self.out, self.notes.guesses, self.notes.notices, manifests, written)
 
     def _pool(self) -> WorkerPool | Cluster:
@@ -228,7 +228,7 @@ class _Conversion:
             return Cluster(self.options.scheduler, self.notes)
         return WorkerPool(self.options.workers or system.usable_cpus())
 
-    def _inspect(self, scratch: Path) -> tuple[Staging, Existing | None]:
+    def _inspect(self, scratch: Path) -> Staging:
         options = self.options
         existing = Existing.of(self.out, options.to) if options.append else None
         old = existing.fields if existing else {}
@@ -238,23 +238,18 @@ class _Conversion:
                 options.for_reading(), self.notes, scratch, wants_labels
             )
             plan = reader.inspect(source)
-        return Staging(
-            reader, source, plan, Rules.of(plan, options, old), options.skip_bad
-        ), existing
+        rules = Rules.of(plan, options, old)
+        return Staging(reader, source, plan, rules, options.skip_bad, existing)
 
     def _convert(
-        self,
-        staging: Staging,
-        existing: Existing | None,
-        workspace: Workspace,
-        pool: WorkerPool | Cluster,
+        self, staging: Staging, workspace: Workspace, pool: WorkerPool | Cluster
     ) -> tuple[dict[str, Manifest], int]:
         """Return the manifests by split, and how many samples were written."""
         files, side = staging.source.files, side_files_digest(staging.source)
         prefetched = 0 if self.options.scheduler else prefetch.files_at_a_time(files)
         # The output of what seems to be the same command, run before.
         earlier = None
-        if existing is None:
+        if staging.existing is None:
             workspace.refuse_foreign_files()
             if workspace.is_taken() and not self.options.overwrite:
                 with clock(f"Comparing with {workspace.out.name}", self.progress):
@@ -268,16 +263,14 @@ class _Conversion:
 
         self._stage(staging, workspace, pool, prefetched)
         with clock("Checking the shapes and labels", self.progress):
-            schema = staging.conclude(existing)
+            schema = staging.conclude()
         options = self.options.group(WriteOptions)
-        writer = Writer(
-            staging, schema, existing, options, workspace, pool, self.progress, keep=not earlier
-        )
+        writer = Writer(staging, schema, options, workspace, pool, self.progress, keep=not earlier)
         splits = {chunk.split for chunk in staging.chunks}
         manifests, skipped = writer.run(recipe_of(self.options.given, files, staging.stamp, splits))
 
         digest = staging.stamp.digest + side
-        if existing is not None:
+        if staging.existing is not None:
             workspace.extend(manifests, skipped)
         elif earlier is None:
             workspace.publish(manifests, skipped, digest)
@@ -323,17 +316,14 @@ class _Conversion:
     def dry_run(self) -> Report:
         """Convert the first parts in a temporary folder."""
         with tempfile.TemporaryDirectory(prefix="dataconv-") as folder:
-            (staging, existing), is_whole = self._inspect(Path(folder)), True
+            staging, is_whole = self._inspect(Path(folder)), True
             with closing(staging.run(Path(folder))) as steps:
                 for _ in steps:
                     if staging.parts >= _DRY_RUN_PARTS and staging.chunks and staging.share < 0.999:
                         is_whole = False
                         break
-            schema, chunks, written = (
-                staging.conclude(existing, is_whole),
-                staging.chunks,
-                Written(),
-            )
+            schema = staging.conclude(is_whole)
+            chunks, written = staging.chunks, Written()
             for chunk in chunks:
                 written.add(schema.measure(schema.load(chunk)))
             first = schema.load(chunks[0], 0, _SAMPLES_SHOWN)

@@ -190,13 +190,22 @@ def _fingerprint(task: StageTask, stamp: Stamp) -> str:
 
 
 class Staging:
-    """Stages a source, and keeps all that is known of its parts so far."""
+    """Stages a source, and keeps all that is known of its parts so far.
+
+    `existing` is the dataset that the samples are appended to, if any.
+    """
 
     def __init__(
-        self, reader: Reader[Any], source: Source, plan: Plan[Any], rules: Rules, skip_bad: bool
+        self,
+        reader: Reader[Any],
+        source: Source,
+        plan: Plan[Any],
+        rules: Rules,
+        skip_bad: bool,
+        existing: Existing | None = None,
     ) -> None:
         self.reader, self.source, self.plan, self.rules = reader, source, plan, rules
-        self.skip_bad = skip_bad
+        self.skip_bad, self.existing = skip_bad, existing
         self.chunks: list[Chunk] = []
         self.survey: Survey = {}
         self.skipped: dict[str, list[BadSample]] = {}
@@ -281,7 +290,7 @@ class Staging:
         named = files.named_splits and not bad.file.startswith(f"{split}/")
         return bad.within(files.tree.show(f"{split}/{bad.file}" if named else bad.file))
 
-    def conclude(self, existing: Existing | None = None, is_whole: bool = True) -> Schema:
+    def conclude(self, is_whole: bool = True) -> Schema:
         """Leave out samples of a wrong shape, say what happened, and decide the schema.
 
         `is_whole` says that all of the source was staged.
@@ -298,10 +307,10 @@ class Staging:
         if not self.chunks:
             self._require_samples(next(iter(self.skipped), ""))
         self._give_notices()
-        if existing is None:
+        if self.existing is None:
             return decide_schema(self.survey, shapes, self.rules, self.source.notes)
-        existing.check_splits({chunk.split for chunk in self.chunks})
-        return existing.schema(self.survey, self.rules, self.source.notes)
+        self.existing.check_splits({chunk.split for chunk in self.chunks})
+        return self.existing.schema(self.survey, self.rules, self.source.notes)
 
     def _give_notices(self) -> None:
         notes, label_file = self.source.notes, name_of(self.plan.label_file or "")

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from dataconv import columns
 from dataconv.columns import Batch
-from dataconv.converter.append import Existing, without_duplicates
+from dataconv.converter.append import without_duplicates
 from dataconv.converter.chunks import Chunk, load_batch
 from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.schema import Schema
@@ -103,7 +103,6 @@ class Writer:
 
     staging: Staging
     schema: Schema
-    existing: Existing | None
     options: WriteOptions
     workspace: Workspace
     pool: WorkerPool | Cluster
@@ -113,8 +112,9 @@ class Writer:
     def __post_init__(self) -> None:
         self.executor = self.pool if self.staging.used_workers else None
         self.notes, self.added = self.staging.source.notes, 0
-        self.format = self.existing.format if self.existing else self.options.to
-        self.old = self.existing.manifests if self.existing else {}
+        existing = self.staging.existing
+        self.format = existing.format if existing else self.options.to
+        self.old = existing.manifests if existing else {}
 
     def run(self, recipe: str) -> tuple[dict[str, Manifest], dict[str, bytes]]:
         """Return each split's manifest, and the content of its list of skipped samples."""

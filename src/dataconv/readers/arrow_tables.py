@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataconv import columns
-from dataconv.dtypes import Array
+from dataconv.dtypes import EXACT_IN_FLOAT64, Array
 from dataconv.errors import BadSample
 from dataconv.fields import KEY
 from dataconv.readers.base import PART_BYTES, Found, Tally
@@ -19,7 +19,6 @@ from dataconv.readers.table_columns import ColumnRoles, ColumnType, SampledColum
 from dataconv.storage.files import Files, spread
 
 _ROWS_SEEN = 2000
-_EXACT_IN_FLOAT64 = 2**53
 
 _ROWS_READ = 50_000
 
@@ -59,7 +58,7 @@ def read_frame(table: Any, roles: ColumnRoles, key: str, first_row: int) -> Iter
     for number, values in enumerate(features):
         x[:, number] = values
         if dtype.kind == "f" and values.dtype.kind in "iu" and values.itemsize == 8:
-            large = values[(values > _EXACT_IN_FLOAT64) | (values < -_EXACT_IN_FLOAT64)].tolist()
+            large = values[(values > EXACT_IN_FLOAT64) | (values < -EXACT_IN_FLOAT64)].tolist()
             yield Tally(
                 "whole numbers, such as long ids, that float64 rounds: {}. Leave them out (--drop)",
                 sum(float(value) != value for value in large),

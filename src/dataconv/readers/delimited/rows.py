@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataconv.dtypes import Array, DType, cast, is_whole
+from dataconv.dtypes import EXACT_IN_FLOAT64, Array, DType, cast, is_whole
 from dataconv.errors import BadSample
 from dataconv.messages import counted, quoted
 from dataconv.options import DIGITS, SPACES
@@ -29,9 +29,6 @@ ROUNDED = (
 
 
 _EXACT_IN_FLOAT32 = 2**24
-
-
-_EXACT_IN_FLOAT64 = 2**53
 
 
 _MISSING_SPELLINGS = sorted({spell(word) for word in MISSING for spell in (str, str.upper)})
@@ -86,7 +83,7 @@ class RowParser:
         has_empty_row = numeric and np.isnan(values[np.isnan(values[:, 0])]).all(axis=1).any()
         if narrowed is None or has_empty_row:
             return None
-        if labels is not None and not (np.abs(labels) < _EXACT_IN_FLOAT64).all():
+        if labels is not None and not (np.abs(labels) < EXACT_IN_FLOAT64).all():
             return None
         return ParsedRows(narrowed[0], labels, texts, narrowed[1])
 
@@ -184,9 +181,8 @@ class RowParser:
             return (
                 f"expected {counted(width, 'cell')}, found {count}: {quoted(', '.join(cells), 60)}"
             )
-        expected = counted(width - self.row_names, "value") + " after the row name" * bool(
-            self.row_names
-        )
+        expected = counted(width - self.row_names, "value")
+        expected += " after the row name" if self.row_names else ""
         word = next(filter(is_word, cells[self.row_names :]), None)
         among = f", among them {quoted(word)}" if word else ""
         return f"expected {expected}, found {max(0, count - self.row_names)}{among}"
@@ -206,7 +202,7 @@ def _narrow(values: Array, dtype: DType) -> tuple[Array, int] | None:
     if largest <= _EXACT_IN_FLOAT32 and dtype == np.float32:
         return values.astype(dtype), 0
     result, damaged = cast(values, dtype)
-    if damaged is not None or largest >= (_EXACT_IN_FLOAT64 if is_whole(dtype) else np.inf):
+    if damaged is not None or largest >= (EXACT_IN_FLOAT64 if is_whole(dtype) else np.inf):
         return None
     return result, _count_rounded(values, dtype)
 
