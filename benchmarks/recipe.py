@@ -1,4 +1,4 @@
-"""The standard image recipe on all cores: random resized crops and flips, normalised on the device."""
+"""The standard image recipe on all cores: random crops and flips, normalised on the device."""
 
 import os
 import time
