@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+# Control characters, the marks that reorder text, and the bytes of names that aren't Unicode.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Text with the characters that a terminal would obey written as escapes, but for `keep`."""
+    return _UNPRINTABLE.sub(lambda c: c[0] if c[0] in keep else ascii(c[0])[1:-1], str(text))
+
 
 class DataconvError(Exception):
     """A problem with the data or the disk. The message says what to do."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class UsageError(DataconvError, ValueError):
@@ -30,7 +42,8 @@ class BadSample(DataconvError):
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
-        return f"{place}: {self.problem}" if place else self.problem
+        problem = printable(self.problem, keep="\n")
+        return f"{printable(place)}: {problem}" if place else problem
 
 
 class Unreadable(BadSample):

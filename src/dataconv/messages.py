@@ -1,17 +1,21 @@
-"""Sizes, shapes and lists as people write them."""
+"""What users are told: sizes, lists and commands as people write them, and a run's notes."""
 
 from __future__ import annotations
 
 import logging
+import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from dataconv.errors import UsageError
+from dataconv.errors import UsageError, printable
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+_NAMES_SHOWN = 10
 
 logger = logging.getLogger("dataconv")
 
@@ -49,7 +53,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def some(items: Iterable[object], most: int = 3) -> str:
-    shown = [str(item) for item in islice(items, most + 1)]
+    shown = [printable(item) for item in islice(items, most + 1)]
     return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
 
 
@@ -57,12 +61,69 @@ def quoted(text: str, most: int = 40) -> str:
     return repr(text if len(text) <= most else text[:most] + "...")
 
 
+def shell_word(text: object, windows: bool = os.name == "nt") -> str:
+    """One argument of an advised command, quoted so that the user's shell expands nothing in it."""
+    word = str(text)
+    if windows:
+        if re.fullmatch(r"[\w.:/\\=-]+", word):
+            return word
+        # Double quotes suit both shells, but PowerShell expands $ and ` in them, and cmd %NAME%.
+        if re.search(r'[$`"\u201c-\u201e]|%.*%|\\$', word):
+            return "'" + printable(re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word)) + "'"
+        return f'"{printable(word)}"'
+    if printable(word) == word:
+        return word if re.fullmatch(r"[\w.,:/=+@%-]+", word) else shlex.quote(word)
+    raw = word.encode(errors="surrogateescape")
+    escaped = (chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\{b:03o}" for b in raw)
+    return f"$'{''.join(escaped)}'"
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Things in a source that are not stored. It reads "3 files unlike the samples: a, b, c".
+
+    `unnamed` counts those that have no name to give, such as empty rows.
+    """
+
+    noun: str
+    reason: str
+    names: Sequence[str] = ()
+    advice: str = ""
+    unnamed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.names) + self.unnamed
+
+    def shown(self, most: int) -> str:
+        names = f": {some(self.names, most)}" if self.names else ""
+        return printable(f"{counted(len(self), self.noun)} {self.reason}{names}")
+
+
+def merged(entries: Iterable[LeftOut]) -> list[LeftOut]:
+    """One entry for each reason, with each name once."""
+    groups: dict[LeftOut, list[LeftOut]] = {}
+    for entry in filter(None, entries):
+        groups.setdefault(replace(entry, names=(), unnamed=0), []).append(entry)
+    return [
+        replace(
+            key,
+            names=list(dict.fromkeys(name for entry in group for name in entry.names)),
+            unnamed=sum(entry.unnamed for entry in group),
+        )
+        for key, group in groups.items()
+    ]
+
+
 @dataclass
 class Notes:
-    """Guesses and notices, each said once: to the `dataconv` logger, and in the report."""
+    """Guesses and notices, each said once: to the `dataconv` logger, and in the report.
+
+    `left_out` is the account of all that a source holds and its dataset doesn't.
+    """
 
     guesses: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
     quiet: bool = False
 
     def guess(self, decision: str, override: str) -> None:
@@ -72,7 +133,14 @@ class Notes:
     def notice(self, text: str) -> None:
         self._say(text, self.notices, logging.WARNING)
 
+    def leave_out(self, entry: LeftOut) -> None:
+        if entry and entry not in self.left_out:
+            self.left_out.append(entry)
+            self.notice(
+                ". ".join(filter(None, [f"Left out {entry.shown(_NAMES_SHOWN)}", entry.advice]))
+            )
+
     def _say(self, text: str, said: list[str], level: int) -> None:
-        if text not in said and not self.quiet:
+        if (text := printable(text)) not in said and not self.quiet:
             said.append(text)
             logger.log(level, text)

@@ -55,6 +55,7 @@ def differences(recorded, found, where="result"):
     """A line for each place where `found` departs from `recorded`.
 
     A dict may have gained keys, while a list may not have grown. Floats need only be close.
+    Guesses and notices are for people to read, so their words may change.
     """
     if isinstance(recorded, dict) and isinstance(found, dict):
         if "about" in recorded:
@@ -66,6 +67,8 @@ def differences(recorded, found, where="result"):
                 yield f"{where}: {lost} are missing from {found['at least']}"
         else:
             for key, value in recorded.items():
+                if key in ("guesses", "notices") and key in found:
+                    continue
                 if key in found:
                     yield from differences(value, found[key], f"{where}.{key}")
                 else:

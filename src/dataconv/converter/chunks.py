@@ -94,10 +94,10 @@ class ColumnSurvey:
         self.encodings |= other.encodings
         self.shapes += other.shapes
         self.whole &= other.whole
-        if self.distinct is None or other.distinct is None or len(self.distinct) > MOST_CLASSES:
-            self.distinct = None
-        else:
+        if self.distinct is not None and other.distinct is not None:
             self.distinct |= other.distinct
+        if other.distinct is None or len(self.distinct or ()) > MOST_CLASSES:
+            self.distinct = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -37,7 +37,7 @@ from dataconv.converter.conform import conform
 from dataconv.converter.rules import Rules, Treatment
 from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
 from dataconv.errors import BadSample, DataconvError, Unreadable
-from dataconv.messages import counted, some
+from dataconv.messages import LeftOut, counted, merged
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
 from dataconv.storage.files import Files, name_of
 from dataconv.storage.locations import Location, write_whole
@@ -98,6 +98,7 @@ class StagedPart:
     stamp: Stamp = field(default_factory=Stamp)
     summaries: list[tuple[Chunk, Survey]] = field(default_factory=list)
     bad: list[BadSample] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
     tallies: Counter[str] = field(default_factory=Counter)
     reused: bool = False
     redone: bool = False
@@ -121,6 +122,8 @@ def stage(task: StageTask) -> StagedPart:
     for found in _read(task):
         if isinstance(found, BadSample):
             staged.bad.append(found)
+        elif isinstance(found, LeftOut):
+            staged.left_out.append(found)
         elif isinstance(found, Tally):
             staged.tallies[found.text] += found.count
         elif length_of(found):
@@ -132,10 +135,12 @@ def stage(task: StageTask) -> StagedPart:
     order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
     if len(files) > 1 or all(bad.line for bad in staged.bad):
         staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
+    staged.left_out = merged(staged.left_out)
     receipt = {
         "fingerprint": _fingerprint(task, staged.stamp),
         "batches": len(staged.summaries),
         "bad": [bad.args for bad in staged.bad],
+        "left_out": [astuple(entry) for entry in staged.left_out],
         "tallies": staged.tallies,
     }
     if not any(isinstance(bad, Unreadable) for bad in staged.bad):
@@ -169,6 +174,7 @@ def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:
             return None
         staged = StagedPart(stamp, reused=True, tallies=Counter(receipt["tallies"]))
         staged.bad = [BadSample(*args) for args in receipt["bad"]]
+        staged.left_out = [LeftOut(*args) for args in receipt["left_out"]]
         for path in map(task.chunk_path, range(receipt["batches"])):
             staged.summaries.append(task.survey(path, load_batch(path)))
     except UNREADABLE:
@@ -215,6 +221,7 @@ class Staging:
         self.reused = self._redone = self._stamped = 0
         self.used_workers = False
         self._tallies: Counter[str] = Counter()
+        self._left_out: list[LeftOut] = []
         self._last_paths: list[str] = []
 
     def run(
@@ -261,6 +268,7 @@ class Staging:
             for name, column in survey.items():
                 self.survey.setdefault(name, ColumnSurvey()).add(column)
         self._tallies += staged.tallies
+        self._left_out += staged.left_out
         # A large file has many parts, and counts once.
         if part.files.paths != self._last_paths:
             self.stamp += staged.stamp
@@ -313,11 +321,10 @@ class Staging:
         return self.existing.schema(self.survey, self.rules, self.source.notes)
 
     def _give_notices(self) -> None:
-        notes, label_file = self.source.notes, name_of(self.plan.label_file or "")
-        if others := [path for path in self.source.others.paths if name_of(path) != label_file]:
-            notes.notice(
-                f"Left out {counted(len(others), 'file')} unlike the samples: {some(others)}"
-            )
+        notes, used = self.source.notes, {name_of(path) for path in self.plan.side_files}
+        others = [path for path in self.source.others.paths if name_of(path) not in used]
+        for entry in merged([LeftOut("file", "unlike the samples", others), *self._left_out]):
+            notes.leave_out(entry)
         if self.reused:
             notes.notice(f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} were reused.")
         if self._redone:

@@ -122,11 +122,11 @@ def _plan_batches(source: Source, class_names: dict[str, list[str]]) -> Plan[Rec
         label_file, labels = beside[0], labels_in_order(source, source.others.tree, beside[0])
     batches = _BatchFiles(source, class_names, labels)
     if is_bundle:
-        return Plan(None, batches.parts_of_bundle(), label_file=label_file)
+        return Plan(None, batches.parts_of_bundle(), side_files=(label_file,) if label_file else ())
     splits = find_splits(source, many_in_a_file=True)
     by_name = options.label_regex or options.label_from not in (None, "none")
     own = find_labels(source, splits).labels if by_name else None
-    return Plan(None, batches.parts(splits, own), label_file=label_file)
+    return Plan(None, batches.parts(splits, own), side_files=(label_file,) if label_file else ())
 
 
 def _label_files(source: Source) -> list[str]:

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from dataconv.columns import Batch
 from dataconv.errors import BadSample
 from dataconv.fields import INPUT, LABEL, Field
-from dataconv.messages import Notes
+from dataconv.messages import LeftOut, Notes
 from dataconv.options import ReadOptions
 from dataconv.storage.compression import without_compression
 from dataconv.storage.files import Files, suffix_of
@@ -100,8 +100,8 @@ class Plan(Generic[L]):
     # The fields that the flags for the input and for the label apply to.
     input: str = INPUT
     label: str = LABEL
-    # The file beside the samples that their labels come from.
-    label_file: str | None = None
+    # The files that are used though no part has them, such as a table of labels.
+    side_files: tuple[str, ...] = ()
     has_file_per_sample: bool = False
 
 
@@ -113,7 +113,7 @@ class Tally:
     count: int = 1
 
 
-Found: TypeAlias = Batch | BadSample | Tally
+Found: TypeAlias = Batch | BadSample | LeftOut | Tally
 
 
 class Reader(ABC, Generic[L]):
@@ -148,4 +148,7 @@ class Reader(ABC, Generic[L]):
 
     @abstractmethod
     def read(self, plan: Plan[L], part: Part) -> Iterator[Found]:
-        """Yield a part's samples in order, as batches that have a column of keys."""
+        """Yield a part's samples in order, as batches that have a column of keys.
+
+        Whatever else the part holds is yielded as a LeftOut.
+        """

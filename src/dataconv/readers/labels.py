@@ -50,10 +50,10 @@ def without_label_tables(files: Files) -> Files:
 
 
 class FoundLabels(NamedTuple):
-    """A label for each file, or None for all; and the label file, if they come from one."""
+    """A label for each file, or None for all; and the label files that they come from."""
 
     labels: list[Label] | None
-    file: str | None = None
+    files: tuple[str, ...] = ()
 
 
 def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
@@ -110,7 +110,7 @@ def _table_of_names(source: Source) -> str | None:
 def _from_table(source: Source, splits: Sequence[str], tree: Tree, path: str) -> FoundLabels:
     labels = read_label_file(source, tree, path)
     expected = f"a label for it in {tree.show(path)}"
-    return FoundLabels(_complete(source, splits, labels, expected), path)
+    return FoundLabels(_complete(source, splits, labels, expected), (path,))
 
 
 def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list[Label] | None:

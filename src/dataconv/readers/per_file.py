@@ -98,7 +98,7 @@ def plan_files(
     files: Files, layout: L, fields: Mapping[str, FieldPlan], splits: list[str], found: FoundLabels
 ) -> Plan[L]:
     parts = _parts(files, splits, found.labels)
-    return Plan(layout, parts, fields, label_file=found.file, has_file_per_sample=True)
+    return Plan(layout, parts, fields, side_files=found.files, has_file_per_sample=True)
 
 
 def _parts(files: Files, splits: list[str], labels: list[Label] | None) -> Iterator[Part]:

@@ -140,12 +140,13 @@ class TableReader(Reader[None]):
         selection = options.selection.without_label() if has_label_file else options.selection
         shared, field = _survey(source, files, is_parquet, selection)
         splits = find_splits(replace(source, files=files), many_in_a_file=True)
-        label_file, labels = None, None
+        side_files, labels = tuple(partners.values()), None
         if given := options.labels.label_file:
             tree, label_file = locate_label_file(source, given)
             labels = iter(labels_in_order(source, tree, label_file))
+            side_files += (label_file,)
         parts = _parts(source, files, splits, shared, is_parquet, partners, labels)
-        return Plan(None, parts, {INPUT: field}, label_file=label_file)
+        return Plan(None, parts, {INPUT: field}, side_files=side_files)
 
     def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         files, detail = part.files, part.detail
