@@ -47,7 +47,7 @@ class BadSample(DataconvError):
 
 
 class Unreadable(BadSample):
-    """The system refused the file. It may become readable with no change to its size or time."""
+    """The system or a reader's code failed on the file, so it may be read though unchanged."""
 
 
 @contextmanager

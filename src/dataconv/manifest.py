@@ -18,6 +18,7 @@ from dataconv.columns import IMAGE_FILE, RAW, UTF8
 from dataconv.dtypes import DTYPES
 from dataconv.errors import DataconvError
 from dataconv.fields import INPUT, KEY, KINDS, LABEL, Field, input_of, kind_of, label_of, with_kind
+from dataconv.messages import shell_word
 from dataconv.natural_order import natural_key
 from dataconv.storage.locations import Location, locate
 
@@ -49,6 +50,19 @@ class FileEntry:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """How a dataset was made, so that --append and --overwrite can keep to it.
+
+    Splits that one conversion wrote share a `family`. `label` names the source's column or key.
+    """
+
+    family: str = ""
+    reader: str = ""
+    label: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: str
     count: _Count
@@ -56,6 +70,7 @@ class Manifest:
     files: list[FileEntry]
     skipped: _Count = 0
     recipe: str = field(default="", compare=False)
+    provenance: Provenance | None = field(default=None, compare=False)
 
     @property
     def input(self) -> str:
@@ -86,6 +101,8 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         entries = asdict(self)
+        if self.provenance is None:
+            del entries["provenance"]
         label = {name: entries["fields"].get(LABEL, {}).pop(name, None) for name in _LABEL_ENTRIES}
         for entry in entries["fields"].values():
             for name in ("kind", *_LABEL_ENTRIES):
@@ -179,7 +196,7 @@ def _explain_absence(folder: Location) -> str:
         return f"{folder} does not exist (the current folder is {Path.cwd()}). Check the path."
     return (
         f"{folder}: expected a converted dataset, found no {MANIFEST} there. "
-        f'If this is your source, convert it first: dataconv convert "{folder}"'
+        f"If this is your source, convert it first: dataconv convert {shell_word(folder)}"
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 import shutil
 import time
 import warnings
@@ -20,6 +19,7 @@ from torch.utils.data import DataLoader, Subset
 from dataconv.bench.disk import read_cold
 from dataconv.bench.report import BLOCK_SIZES, Epoch, Result
 from dataconv.codecs.image import IMAGE_FORMATS
+from dataconv.converter.changes import SourceWatch
 from dataconv.converter.chunks import Chunk
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import Schema
@@ -30,7 +30,7 @@ from dataconv.formats import FORMATS
 from dataconv.loading.dataset import ConvertedDataset, open
 from dataconv.loading.loader import Loader
 from dataconv.manifest import MANIFEST, read_manifest
-from dataconv.messages import show_size
+from dataconv.messages import shell_word, show_size
 from dataconv.options import Options
 from dataconv.readers.arrays import PickleReader
 from dataconv.readers.base import Plan, Reader, Source
@@ -199,7 +199,8 @@ def _staged(
     reader: Reader[Any], source: Source, plan: Plan[Any], options: Options, seconds: float
 ) -> tuple[list[Chunk], Schema, float]:
     """Stage as much as there is time for. The number is its share of the source."""
-    staging = Staging(reader, source, plan, Rules.of(plan, options, {}), skip_bad=True)
+    rules = Rules.of(plan, options, {})
+    staging = Staging(reader, source, plan, rules, skip_bad=True, watch=SourceWatch(source))
     end = time.perf_counter() + seconds
     with closing(staging.run(source.scratch)) as steps:
         for _ in steps:
@@ -240,6 +241,5 @@ def _advise(result: Result, now: Epoch, shards: Epoch, resize: tuple[int, ...] |
         result.advice = "Converting won't make this data load much faster."
     elif now.seconds < 1:
         result.advice = "This data loads in under a second already, so converting will gain little."
-    path = result.path if re.fullmatch(r"[\w./-]+", result.path) else f'"{result.path}"'
     flags = f" --resize {resize[0]}" if resize else ""
-    result.command = f"dataconv convert {path} --to shards{flags}"
+    result.command = f"dataconv convert {shell_word(result.path)} --to shards{flags}"

@@ -88,7 +88,7 @@ def _as_source(
     """The files as `dataconv convert` would read them, with the flags that we would advise."""
     options, notes = Options(ragged=True), Notes(quiet=True)
     with _noted(result):
-        reader, claimed = choose_reader(result.path, files, options.for_reading(), notes)
+        _, reader, claimed = choose_reader(result.path, files, options.for_reading(), notes)
         if holds_photos(claimed.head(path, 1 << 26) for path in claimed.spread(3)):
             options = Options(ragged=True, resize=_USUAL_RESIZE)
         others = files.without(claimed)

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dataconv import __version__
-from dataconv.errors import DataconvError, UsageError, import_extra
+from dataconv.errors import DataconvError, UsageError, import_extra, printable
 
 _INTERRUPTED = 130
 
@@ -43,6 +43,11 @@ _debug_option = click.option(
     callback=_remember_debug,
     help="Show the traceback of an error.",
 )
+
+
+def _echo(text: str, err: bool = False) -> None:
+    """Print lines that may hold users' names, none of which may steer the terminal."""
+    click.echo(printable(text, keep="\n"), err=err)
 
 
 class _NoteHandler(logging.Handler):
@@ -78,7 +83,7 @@ def _reporting(interrupted: str = "Interrupted.") -> Iterator[None]:
         message = str(error)
         if not isinstance(error, DataconvError | OSError):
             message = f"{type(error).__name__}: {error}\nRun it again with --debug to see where."
-        click.echo(f"Error: {message}", err=True)
+        _echo(f"Error: {message}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         logger.removeHandler(handler)
@@ -190,7 +195,7 @@ def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
 
         start = time.perf_counter()
         report = convert_source(_expanded(sources), out, progress=True, **options)
-        click.echo(summary.of_conversion(report, time.perf_counter() - start))
+        _echo(summary.of_conversion(report, time.perf_counter() - start))
 
 
 def _expanded(sources: tuple[str, ...]) -> list[str]:
@@ -239,13 +244,13 @@ def info(dataset: str, as_json: bool) -> None:
 def preview(dataset: str, out: Path | None, count: int) -> None:
     """Draw some samples with their labels, and the class counts."""
     with _reporting():
-        from dataconv.cli.preview import draw_preview
+        from dataconv.cli.preview import draw_preview, free_name
         from dataconv.formats.open_dataset import OpenDataset
 
         folder = next(iter(_folders(dataset).values()))
-        out = out or Path(f"{Path(dataset).resolve().name}.png")
+        out = out or free_name(Path(dataset).resolve().name)
         draw_preview(OpenDataset(folder), str(folder), count, out)
-        click.echo(f"Drew {folder} into {out}.")
+        _echo(f"Drew {folder} into {out}.")
 
 
 @click.command()
@@ -265,17 +270,15 @@ def verify(dataset: str) -> None:
             try:
                 manifest = read_manifest(folder)
             except DataconvError as error:
-                click.echo(f"Error: {error}", err=True)
+                _echo(f"Error: {error}", err=True)
                 damaged = True
                 continue
             with tqdm(total=manifest.size, unit="B", unit_scale=True, delay=1, leave=False) as bar:
                 damage = find_damage(folder, manifest, bar.update)
             files = counted(len(manifest.files) + 1, "file")
-            click.echo(
-                "\n".join(damage) or f"{folder} is intact: {files}, {show_size(manifest.size)}."
-            )
+            _echo("\n".join(damage) or f"{folder} is intact: {files}, {show_size(manifest.size)}.")
             if damage:
-                click.echo(f"Error: {folder} is damaged. {RESTORE}", err=True)
+                _echo(f"Error: {folder} is damaged. {RESTORE}", err=True)
                 damaged = True
         if damaged:
             sys.exit(1)
@@ -310,11 +313,9 @@ def bench(paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: fl
         figures = plot and import_extra("matplotlib.figure", "plot", "--plot")
         if plot and not plot.parent.is_dir():
             raise UsageError(f"--plot: the folder {plot.parent} does not exist.")
-        results = measure_paths(
-            list(paths), seconds, lambda step: click.echo(f"{step} ...", err=True)
-        )
+        results = measure_paths(list(paths), seconds, lambda step: _echo(f"{step} ...", err=True))
         as_list = [asdict(result) for result in results]
-        click.echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
+        _echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
         if plot:
             draw(results, figures, plot)
 

@@ -12,6 +12,7 @@ from dataconv.cli.snippet import training_snippet
 from dataconv.columns import IMAGE_FILE, UTF8
 from dataconv.converter.run import Report, Trial
 from dataconv.dtypes import computable
+from dataconv.errors import printable
 from dataconv.fields import KEY, Field
 from dataconv.manifest import Manifest
 from dataconv.messages import counted, show_shape, show_size, some
@@ -27,7 +28,15 @@ def of_conversion(report: Report, seconds: float) -> str:
         headline = "Nothing to do: the dataset is up to date."
     split, manifest = next(iter(report.manifests.items()))
     snippet = training_snippet(report.path / split, manifest)
-    return f"{headline}\n\n{of_datasets(report.path, report.manifests)}\n\n{snippet}"
+    blocks = [headline, of_datasets(report.path, report.manifests), _left_out(report, 3), snippet]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _left_out(report: Report, most_names: int) -> str:
+    lines = [entry.shown(most_names) for entry in report.left_out]
+    if any(len(entry.names) > most_names for entry in report.left_out):
+        lines.append("(--dry-run lists every name)")
+    return "\n  ".join(["Left out:", *lines]) if lines else ""
 
 
 def of_datasets(path: Location, manifests: dict[str, Manifest]) -> str:
@@ -37,7 +46,7 @@ def of_datasets(path: Location, manifests: dict[str, Manifest]) -> str:
         skipped = f", {manifest.skipped:,} skipped" if manifest.skipped else ""
         count = counted(manifest.count, "sample")
         title = f"{path / split}: {count}{skipped}, {size} ({manifest.format})"
-        blocks.append("\n".join([title, *_describe(manifest)]))
+        blocks.append("\n".join(map(printable, [title, *_describe(manifest)])))
     return "\n\n".join(blocks)
 
 
@@ -100,8 +109,11 @@ def _of_trial(report: Report, trial: Trial) -> str:
         f"In the first {counted(manifest.count, 'sample')}:" if about else "Fields:",
         *_describe(manifest),
     ]
+    lines = list(map(printable, lines))
+    if report.left_out:
+        lines += ["", _left_out(report, max(map(len, report.left_out)))]
     for row, key in enumerate(columns.strings_of(trial.first[KEY])):
-        lines += ["", key]
+        lines += ["", printable(key)]
         for name, column in trial.first.items():
             if name in manifest.fields and name != KEY:
                 prefix = f"  {name} = "

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +13,13 @@ from dataconv import columns
 from dataconv.columns import RAW, UTF8, Batch
 from dataconv.converter.chunks import Chunk, ColumnSurvey, Survey, is_hidden
 from dataconv.converter.classes import Labelling
+from dataconv.converter.family import (
+    are_one_family,
+    renumbered,
+    siblings,
+    strangers_in,
+    with_all_names,
+)
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import (
     FieldSchema,
@@ -24,12 +30,12 @@ from dataconv.converter.schema import (
 )
 from dataconv.dtypes import dtype_name, holds_exactly
 from dataconv.errors import DataconvError, UsageError
-from dataconv.fields import KEY, Field
+from dataconv.fields import KEY, Field, label_of
 from dataconv.formats import FORMATS
 from dataconv.formats.base import bytes_of
 from dataconv.formats.open_dataset import OpenDataset
-from dataconv.manifest import Manifest, dataset_folders, read_manifest
-from dataconv.messages import Notes, counted, some
+from dataconv.manifest import Manifest, Provenance, dataset_folders
+from dataconv.messages import LeftOut, Notes, counted, shell_word, some
 from dataconv.natural_order import natural_key
 from dataconv.options import Options
 from dataconv.readers.selection import plain
@@ -49,24 +55,45 @@ class Existing:
     fields: dict[str, Field]
 
     @classmethod
-    def of(cls, out: Location, to: str) -> Existing | None:
-        """None if there is no dataset yet. `to` is the format that was asked for."""
+    def of(cls, out: Location, to: str, classes: list[str] | None) -> Existing | None:
+        """None if there is no dataset yet. `to` and `classes` are what was asked for."""
         manifests = {
             split: OpenDataset(folder).manifest for split, folder in dataset_folders(out).items()
         }
         if not manifests:
             return None
-        first = next(iter(manifests.values()))
+        first, names = next(iter(manifests.values())), list(manifests)
+        if "" not in names and not are_one_family(manifests) and not all(map(split_in, names)):
+            raise strangers_in(out, names, "nothing can be appended to them all")
         if not FORMATS[first.format].sharded:
             raise UsageError(
                 f"{out} is a memmap, which can't grow. Convert it once, and append to that: "
-                f'dataconv convert "{out}" --to shards'
+                f"dataconv convert {shell_word(out)} --to shards"
             )
         if to not in (Options.to, first.format):
             raise UsageError(f"--to {to}: {out} is in the format {first.format}.")
-        family = [*manifests.values(), *(_siblings(out, first) if "" in manifests else ())]
+        family = [*manifests.values(), *(siblings(out) if "" in manifests else ())]
         fields = {name: field for own in manifests.values() for name, field in own.fields.items()}
-        return cls(out, manifests, {n: _with_all_names(n, f, family) for n, f in fields.items()})
+        fields = {name: with_all_names(name, field, family) for name, field in fields.items()}
+        if (label := label_of(fields)) and (ours := fields[label].classes):
+            for split, manifest in manifests.items():
+                if renumbered(manifest.classes, ours):
+                    raise DataconvError(
+                        f"{out / split} numbers its classes ({some(manifest.classes or ())}) "
+                        f"unlike another split ({some(ours)}). Convert all sources again "
+                        "together, with --overwrite."
+                    )
+            if odd := renumbered(classes, ours):
+                raise UsageError(
+                    f"--classes: expected the order that {out} has ({some(ours, 8)}), found "
+                    f"{odd!r} in another place. Leave the flag out: class numbers never move."
+                )
+            fields[label] = replace(fields[label], classes=max(ours, classes or [], key=len))
+        return cls(out, manifests, fields)
+
+    @property
+    def provenance(self) -> Provenance | None:
+        return next(iter(self.manifests.values())).provenance
 
     @property
     def format(self) -> str:
@@ -160,25 +187,6 @@ class Existing:
         )
 
 
-def _with_all_names(name: str, field: Field, family: list[Manifest]) -> Field:
-    """A name that one split has taken a number for must get the same in the others."""
-    twins = [own.fields[name] for own in family if name in own.fields]
-    known = [twin.categories or {} for twin in twins]
-    categories = {column: max((c.get(column, []) for c in known), key=len) for column in known[0]}
-    classes = max((twin.classes or [] for twin in twins), key=len)
-    return replace(field, categories=categories or None, classes=classes or None)
-
-
-def _siblings(folder: Location, manifest: Manifest) -> list[Manifest]:
-    """The other splits of the conversion that made this one."""
-    found = []
-    for other in dataset_folders(folder.parent).values() if split_in(folder.name) else ():
-        with suppress(DataconvError, OSError):
-            if (own := read_manifest(other)).recipe == manifest.recipe:
-                found.append(own)
-    return found
-
-
 def without_duplicates(
     chunks: list[Chunk], opened: OpenDataset, schema: Schema, notes: Notes
 ) -> list[Chunk]:
@@ -219,10 +227,7 @@ def without_duplicates(
         }
         left_out.update(same.values())
         kept.append(replace(chunk, dropped=tuple(sorted([*chunk.dropped, *same]))))
-    if left_out:
-        notes.notice(
-            f"Left out {counted(left_out.total(), 'sample')} that the dataset has already."
-        )
+    notes.leave_out(LeftOut("sample", "that the dataset has already", unnamed=left_out.total()))
     if shown := some(filter(None, changed)):
         notes.notice(
             f"Added {counted(len(changed), 'file')} with the name of an earlier one, but other "

@@ -5,15 +5,16 @@ from __future__ import annotations
 import errno
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Never, TypeAlias
 
 from dataconv.columns import Batch
-from dataconv.converter import prefetch
+from dataconv.converter import family, prefetch, stored_options
 from dataconv.converter.append import Existing
+from dataconv.converter.changes import SourceChanged, SourceWatch
 from dataconv.converter.classes import read_classes
 from dataconv.converter.output import (
     choose_output,
@@ -26,15 +27,17 @@ from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.rules import Rules
 from dataconv.converter.stage import Staging, Stamp
 from dataconv.converter.workers import Cluster, WorkerPool
-from dataconv.converter.workspace import Workspace, workspace_for
+from dataconv.converter.workspace import Workspace, holding_parent, workspace_for
 from dataconv.converter.write import Writer, Written, output_size, report_missing
 from dataconv.errors import DataconvError
 from dataconv.fields import label_of
-from dataconv.manifest import Manifest
-from dataconv.messages import Notes, show_size
+from dataconv.manifest import MANIFEST, Manifest, Provenance
+from dataconv.messages import LeftOut, Notes, merged, show_size
 from dataconv.options import Options, WriteOptions
+from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import PathLike
 from dataconv.readers.registry import Origin
+from dataconv.readers.splits import split_in
 from dataconv.storage import system
 from dataconv.storage.files import Files
 from dataconv.storage.locations import Location
@@ -59,6 +62,7 @@ class Report:
     guesses: list[str]
     notices: list[str]
     manifests: dict[str, Manifest] = field(repr=False)
+    left_out: list[LeftOut] = field(default_factory=list, repr=False)
     written: int = field(default=0, repr=False)
     trial: Trial | None = field(default=None, repr=False)
 
@@ -119,7 +123,7 @@ def convert(
     decimal: str | None = None,
     header: bool | None = None,
     row_names: bool | None = None,
-    skip_rows: int = 0,
+    skip_rows: int | None = None,
     encoding: str | None = None,
     dtype: Any = None,
     shape: _Lengths | None = None,
@@ -181,11 +185,13 @@ def convert(
     """
     arguments = dict(locals())
     options = Options.parse({own.name: arguments[own.name] for own in fields(Options)} | unknown)
-    if options.classes:
-        read_classes(options.classes)  # A fault in it should stop the run before the long steps.
+    # A fault in it should stop the run before the long steps.
+    class_order = read_classes(options.classes) if options.classes else None
     with _explained(out):
         origin = Origin.of(source)
-    conversion = _Conversion(origin, choose_output(origin, out, options.to), options, progress)
+    given = {*options.given, *["skip_rows"] * (skip_rows is not None)}
+    path = choose_output(origin, out, options.to)
+    conversion = _Conversion(origin, path, options, given, class_order, progress)
     with _explained(conversion.out):
         return conversion.dry_run() if options.dry_run else conversion.run()
 
@@ -207,21 +213,50 @@ def _explained(out: Location | PathLike | None) -> Iterator[None]:
         ) from error
 
 
+@dataclass
 class _Conversion:
     """One conversion. It holds all options, and gives each step those that the step needs."""
 
-    def __init__(self, origin: Origin, out: Location, options: Options, progress: bool) -> None:
-        self.origin, self.out, self.options, self.progress = origin, out, options, progress
-        self.notes = Notes()
+    origin: Origin
+    out: Location
+    options: Options
+    # The names of the options that the user gave, as --append fills in the others.
+    given: set[str]
+    class_order: list[str] | None
+    progress: bool
+    notes: Notes = field(default_factory=Notes)
 
     def run(self) -> Report:
-        options, has_files = self.options, bool(self.origin.roots)
-        workspace = workspace_for(self.out, bool(options.scheduler))
-        with workspace.claimed(resume=has_files), self._pool() as pool:
+        has_files = bool(self.origin.roots)
+        workspace = workspace_for(self.out, bool(self.options.scheduler))
+        with (
+            holding_parent(self.out, self.notes) if self._changes_a_split() else nullcontext(),
+            workspace.claimed(resume=has_files),
+            self._pool() as pool,
+        ):
             with pool.warming_up(_WORKERS_NEED if has_files else ()):
                 staging = self._inspect(workspace.scratch)
-            manifests, written = self._convert(staging, workspace, pool)
-        return Report(self.out, self.notes.guesses, self.notes.notices, manifests, written)
+            try:
+                manifests, written = self._convert(staging, workspace, pool)
+            except SourceChanged:
+                workspace.discard_staged()
+                raise
+        if "" in manifests:
+            family.compare_with_neighbours(self.out, manifests[""], self.notes)
+        return self._report(manifests, written)
+
+    def _report(
+        self, manifests: dict[str, Manifest], written: int = 0, trial: Trial | None = None
+    ) -> Report:
+        notes = self.notes
+        left_out = merged(notes.left_out)
+        return Report(self.out, notes.guesses, notes.notices, manifests, left_out, written, trial)
+
+    def _changes_a_split(self) -> bool:
+        """Whether the output is one that a conversion into the folder above could change too."""
+        if self.options.append and split_in(self.out.name):
+            return (self.out / MANIFEST).is_file()
+        return bool(family.own_family(self.out))
 
     def _pool(self) -> WorkerPool | Cluster:
         if self.options.scheduler:
@@ -229,28 +264,68 @@ class _Conversion:
         return WorkerPool(self.options.workers or system.usable_cpus())
 
     def _inspect(self, scratch: Path) -> Staging:
-        options = self.options
-        existing = Existing.of(self.out, options.to) if options.append else None
-        old = existing.fields if existing else {}
-        wants_labels = label_of(old) is not None
+        existing = None
+        if self.options.append:
+            existing = Existing.of(self.out, self.options.to, self.class_order)
         with clock("Looking at the source", self.progress):
-            reader, source = self.origin.open(
-                options.for_reading(), self.notes, scratch, wants_labels
-            )
-            plan = reader.inspect(source)
-        rules = Rules.of(plan, options, old)
-        return Staging(reader, source, plan, rules, options.skip_bad, existing)
+            if existing and existing.provenance:
+                return self._inspect_as_before(scratch, existing, existing.provenance)
+            return self._staging(*self._open({}, scratch, existing), {}, existing)
+
+    def _open(
+        self, reused: dict[str, Any], scratch: Path, existing: Existing | None
+    ) -> tuple[Reader[Any], Source]:
+        wants_labels = existing is not None and label_of(existing.fields) is not None
+        options = replace(self.options, **reused).for_reading()
+        return self.origin.open(options, self.notes, scratch, wants_labels)
+
+    def _staging(
+        self, reader: Reader[Any], source: Source, reused: dict[str, Any], existing: Existing | None
+    ) -> Staging:
+        options = replace(self.options, **reused)
+        source, watch = replace(source, options=options.for_reading()), SourceWatch(source)
+        plan = reader.inspect(source)
+        if reused:
+            flags = stored_options.as_flags(reused)
+            self.notes.guess(f"using {flags}, as for the samples in {self.out}", "the same flags")
+        rules = Rules.of(plan, options, existing.fields if existing else {})
+        return Staging(reader, source, plan, rules, options.skip_bad, watch, existing)
+
+    def _inspect_as_before(self, scratch: Path, existing: Existing, old: Provenance) -> Staging:
+        """Inspect a source that is appended, with the options that made the dataset."""
+        everything, shaping = stored_options.reusable(old, self.given)
+        staging = None
+        if everything != shaping:
+            try:
+                reader, source = self._open(everything, scratch, existing)
+                if source.reader_name == old.reader:
+                    staging = self._staging(reader, source, everything, existing)
+            except DataconvError:
+                # The reader's options may not suit this source, as if it lacks a dropped column.
+                if isinstance(self.origin.thing, Iterator) and old.reader == "python":
+                    raise  # It can't be inspected twice.
+                self.notes.left_out.clear()
+        if staging is None:
+            reader, source = self._open(shaping, scratch, existing)
+            is_shaped = source.reader_name == "dataconv"
+            staging = self._staging(reader, source, {} if is_shaped else shaping, existing)
+        new = stored_options.provenance_of(self.options, staging.source, staging.plan, old.family)
+        stored_options.refuse_conflicts(self.out, old, new, existing.fields)
+        return staging
 
     def _convert(
         self, staging: Staging, workspace: Workspace, pool: WorkerPool | Cluster
     ) -> tuple[dict[str, Manifest], int]:
         """Return the manifests by split, and how many samples were written."""
-        files, side = staging.source.files, side_files_digest(staging.source)
+        files = staging.source.files
+        side = side_files_digest(staging.source) + staging.reader.revision
         prefetched = 0 if self.options.scheduler else prefetch.files_at_a_time(files)
         # The output of what seems to be the same command, run before.
         earlier = None
         if staging.existing is None:
             workspace.refuse_foreign_files()
+            if workspace.is_taken():
+                family.refuse_strangers(self.out, self._may_be_a_split)
             if workspace.is_taken() and not self.options.overwrite:
                 with clock(f"Comparing with {workspace.out.name}", self.progress):
                     stamp = Stamp.of(files, prefetch.in_disk_order(files, bool(prefetched)))
@@ -261,13 +336,25 @@ class _Conversion:
                 name = workspace.out.name
                 self.notes.notice(f"{name} exists. Reading the source to see if it has changed.")
 
-        self._stage(staging, workspace, pool, prefetched)
+        try:
+            self._stage(staging, workspace, pool, prefetched)
+        except (DataconvError, OSError):
+            staging.watch.check()  # A file that is cut looks damaged.
+            raise
+        staging.watch.check()
+        splits = {chunk.split for chunk in staging.chunks}
+        if staging.existing is None and workspace.is_taken():
+            family.refuse_strangers(self.out, splits.__contains__)
         with clock("Checking the shapes and labels", self.progress):
             schema = staging.conclude()
+        if staging.existing is None and splits == {""} and not self.class_order:
+            schema = family.numbered_like(schema, family.siblings(self.out), self.notes)
         options = self.options.group(WriteOptions)
         writer = Writer(staging, schema, options, workspace, pool, self.progress, keep=not earlier)
-        splits = {chunk.split for chunk in staging.chunks}
-        manifests, skipped = writer.run(recipe_of(self.options.given, files, staging.stamp, splits))
+        recipe = recipe_of(self.options.given, files, staging.stamp, splits)
+        kin = family.own_family(self.out) if splits == {""} else recipe
+        made = stored_options.provenance_of(self.options, staging.source, staging.plan, kin)
+        manifests, skipped = writer.run(recipe, made)
 
         digest = staging.stamp.digest + side
         if staging.existing is not None:
@@ -281,6 +368,11 @@ class _Conversion:
             workspace.mark(digest)
             return earlier, 0
         return manifests, writer.added
+
+    def _may_be_a_split(self, name: str) -> bool:
+        """Whether the source could turn out to have a split of this name."""
+        named = self.origin.thing if isinstance(self.origin.thing, Mapping) else ()
+        return bool(split_in(name)) or name in {*named, *(r.split for r in self.origin.roots)}
 
     def _earlier_output(
         self, workspace: Workspace, files: Files, stamp: Stamp
@@ -333,7 +425,7 @@ class _Conversion:
         scale = 1 if is_whole or not staging.share else 1 / staging.share
         size = output_size(chunks, schema, self.options.to)
         trial = Trial(first, round(count * scale), round(size * scale), not is_whole)
-        return Report(self.out, self.notes.guesses, self.notes.notices, {"": manifest}, trial=trial)
+        return self._report({"": manifest}, trial=trial)
 
 
 def _exists(out: Location) -> DataconvError:

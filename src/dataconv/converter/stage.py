@@ -23,6 +23,7 @@ from dataconv import __version__
 from dataconv.columns import Batch, length_of
 from dataconv.converter import prefetch
 from dataconv.converter.append import Existing
+from dataconv.converter.changes import SourceWatch
 from dataconv.converter.chunks import (
     UNREADABLE,
     Chunk,
@@ -208,10 +209,11 @@ class Staging:
         plan: Plan[Any],
         rules: Rules,
         skip_bad: bool,
+        watch: SourceWatch,
         existing: Existing | None = None,
     ) -> None:
         self.reader, self.source, self.plan, self.rules = reader, source, plan, rules
-        self.skip_bad, self.existing = skip_bad, existing
+        self.skip_bad, self.watch, self.existing = skip_bad, watch, existing
         self.chunks: list[Chunk] = []
         self.survey: Survey = {}
         self.skipped: dict[str, list[BadSample]] = {}
@@ -258,6 +260,8 @@ class Staging:
         for number, part in enumerate(self.plan.parts):
             if part.fields is not None:
                 self.rules = replace(self.rules, planned=part.fields)
+            if len(part.files) == 1:  # It may be read in several parts.
+                self.watch.add(part.files, part.files.paths)
             treatments = self.rules.treatments()
             yield StageTask(self.reader, plan, treatments, part, number, folder, versions)
 

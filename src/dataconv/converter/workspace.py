@@ -13,12 +13,12 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dataconv.errors import DataconvError
 from dataconv.manifest import MANIFEST, SKIPPED, Manifest, dataset_folders
-from dataconv.messages import show_size, some
+from dataconv.messages import Notes, show_size, some
 from dataconv.storage import system
 from dataconv.storage.locations import Location, Url
 
@@ -35,6 +35,7 @@ _TICKS = 10**7  # NTFS keeps times to 100 ns.
 
 _HEARTBEAT_SECONDS = 15
 _STALE_SECONDS = 120
+_WAIT_SECONDS = 0.5
 _PUBLISHING = "publishing"
 
 
@@ -42,6 +43,10 @@ def is_ours(name: str) -> bool:
     """Whether dataconv writes files of this name. After a kill, the manifest may not list one."""
     is_shard = re.fullmatch(r"shard-\d{5,}\.(safetensors|tar|index)", name) is not None
     return is_shard or name in (MANIFEST, SKIPPED)
+
+
+class Busy(DataconvError):
+    """Another conversion holds the output."""
 
 
 class Workspace(ABC):
@@ -52,8 +57,12 @@ class Workspace(ABC):
     scratch: Path
 
     @abstractmethod
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the output against other conversions. Raises Busy."""
+
+    @abstractmethod
     def claimed(self, resume: bool) -> AbstractContextManager[None]:
-        """Hold the output against other conversions."""
+        """Hold the output, and make ready to work on it."""
 
     @abstractmethod
     def discard_staged(self) -> None: ...
@@ -103,8 +112,8 @@ class Workspace(ABC):
                 "even --overwrite replaces it. Move them away, or choose another output with -o."
             )
 
-    def _busy(self, how_long: str = "") -> DataconvError:
-        return DataconvError(
+    def _busy(self, how_long: str = "") -> Busy:
+        return Busy(
             f"Another conversion is writing {self.out}. "
             f"Wait for it to end{how_long}, or choose another output with -o."
         )
@@ -130,14 +139,7 @@ class LocalWorkspace(Workspace):
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        names = set(os.listdir(self._folder)) - _SYSTEM_FILES - {_HELD}
-        if names and (LOCK not in names or not names <= {LOCK, _STAGED, _DATASET, _OLD}):
-            raise DataconvError(
-                f"{self._folder}: expected unfinished work, found {some(sorted(names))}. "
-                "Move that folder away, or choose another output with -o."
-            )
-        with self._locked():
+        with self.locked():
             try:
                 if not resume:
                     self.discard_staged()
@@ -147,10 +149,17 @@ class LocalWorkspace(Workspace):
                 self._tidy()
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the folder's lock. Afterwards the folder goes, unless there is work in it."""
         import filelock
 
+        self._folder.mkdir(parents=True, exist_ok=True)
+        names = set(os.listdir(self._folder)) - _SYSTEM_FILES - {_HELD}
+        if names and (LOCK not in names or not names <= {LOCK, _STAGED, _DATASET, _OLD}):
+            raise DataconvError(
+                f"{self._folder}: expected unfinished work, found {some(sorted(names))}. "
+                "Move that folder away, or choose another output with -o."
+            )
         lock = filelock.FileLock(self._folder / _HELD, blocking=False)
         try:
             lock.acquire()
@@ -278,6 +287,18 @@ class RemoteWorkspace(Workspace):
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
+        with self.locked():
+            try:
+                if not resume:
+                    self.discard_staged()
+                self.scratch.mkdir(0o700, exist_ok=True)
+                yield
+            finally:
+                with suppress(OSError):
+                    self.scratch.rmdir()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
         lock, stop = self._partial / LOCK, threading.Event()
         self._take(lock)
 
@@ -288,16 +309,12 @@ class RemoteWorkspace(Workspace):
 
         (heart := threading.Thread(target=keep_alive, daemon=True)).start()
         try:
-            if not resume:
-                self.discard_staged()
-            self.scratch.mkdir(0o700, exist_ok=True)
             yield
         finally:
             stop.set()
             heart.join()
             with suppress(OSError):
                 lock.unlink()
-                self.scratch.rmdir()
 
     def _take(self, lock: Url) -> None:
         if lock.is_file():
@@ -327,6 +344,9 @@ class RemoteWorkspace(Workspace):
 
     def _foreign(self) -> list[str]:
         paths = self._url.listing()
+        inner = [path for path in paths if path.endswith(f"/{MANIFEST}")]
+        if inner and MANIFEST in paths and self.is_taken():
+            return inner  # Datasets inside a dataset are not its splits.
         return [
             p
             for p in paths
@@ -386,6 +406,22 @@ class RemoteWorkspace(Workspace):
 
 def workspace_for(out: Location, is_cluster: bool) -> Workspace:
     return LocalWorkspace(out) if isinstance(out, Path) else RemoteWorkspace(out, is_cluster)
+
+
+@contextmanager
+def holding_parent(out: Location, notes: Notes) -> Iterator[None]:
+    """Hold the folder of splits that `out` is one of, after any conversion that holds it now."""
+    with ExitStack() as stack:
+        while out.resolve().parent.name:
+            try:
+                stack.enter_context(workspace_for(out.resolve().parent, False).locked())
+                break
+            except Busy:
+                notes.notice(f"Waiting for another conversion that is writing in {out.parent}.")
+                time.sleep(_WAIT_SECONDS)
+            except PermissionError:
+                break  # Then no conversion can take that folder as its output either.
+        yield
 
 
 def _mark(folder: Path, digest: int) -> None:

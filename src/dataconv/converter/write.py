@@ -31,8 +31,8 @@ from dataconv.fields import KEY, Field
 from dataconv.formats import FORMATS
 from dataconv.formats.base import Shard
 from dataconv.formats.open_dataset import OpenDataset
-from dataconv.manifest import SKIPPED, FileEntry, Manifest, file_checksum, split_order
-from dataconv.messages import Notes, counted
+from dataconv.manifest import SKIPPED, FileEntry, Manifest, Provenance, file_checksum, split_order
+from dataconv.messages import LeftOut, Notes, counted
 from dataconv.options import WriteOptions
 from dataconv.statistics import FieldStatistics
 from dataconv.storage import system
@@ -116,7 +116,9 @@ class Writer:
         self.format = existing.format if existing else self.options.to
         self.old = existing.manifests if existing else {}
 
-    def run(self, recipe: str) -> tuple[dict[str, Manifest], dict[str, bytes]]:
+    def run(
+        self, recipe: str, provenance: Provenance
+    ) -> tuple[dict[str, Manifest], dict[str, bytes]]:
         """Return each split's manifest, and the content of its list of skipped samples."""
         chunks, old = self.staging.chunks, self.old
         size = output_size(chunks, self.schema, self.format)
@@ -134,13 +136,16 @@ class Writer:
                 written[task.split].add(result.statistics, result.files)
                 advance(task.shard.count / self.added, task.shard.count)
         names = {s: m.fields for s, m in old.items()} | {t.split: t.shard.fields for t in tasks}
-        recipe = next(iter(old.values())).recipe if old else recipe
         manifests, skipped = {}, {}
         for split in splits:
             fields = {name: self.schema.fields[name] for name in names[split]}
             manifest = written[split].manifest(self.format, fields)
             skipped[split] = self._skipped(split)
-            manifests[split] = replace(manifest, skipped=skipped[split].count(b"\n"), recipe=recipe)
+            manifest = replace(manifest, recipe=recipe, provenance=provenance)
+            # Appending leaves it as it was made, and a new split joins the others.
+            if made := old.get(split) or next(iter(old.values()), None):
+                manifest = replace(manifest, recipe=made.recipe, provenance=made.provenance)
+            manifests[split] = replace(manifest, skipped=skipped[split].count(b"\n"))
             report_missing(manifests[split], split, self.notes)
         return manifests, skipped
 
@@ -191,6 +196,9 @@ class Writer:
             where = "/".join(filter(None, [self.workspace.out.name, split, SKIPPED]))
             count = counted(len(bad), "bad sample")
             self.notes.notice(f"Skipped {count}, listed in {where}. The first is {bad[0]}.")
+            self.notes.left_out.append(
+                LeftOut("bad sample", f"listed in {where}", (), "", len(bad))
+            )
         return b"".join([*earlier, *(line for line in lines if line not in known)])
 
 

@@ -52,6 +52,7 @@ class Source:
     scratch: Path
     thing: Any = None
     wants_labels: bool = False
+    reader_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class Plan(Generic[L]):
     label: str = LABEL
     # The files that are used though no part has them, such as a table of labels.
     side_files: tuple[str, ...] = ()
+    # The source's name for the column or key that is the label.
+    label_name: str | None = None
     has_file_per_sample: bool = False
 
 
@@ -120,6 +123,8 @@ class Reader(ABC, Generic[L]):
     suffixes: tuple[str, ...] = ()
     # Which of the options that only some readers have are this one's.
     understands: frozenset[str] = frozenset()
+    # A digest of its code, where that can change while dataconv's version doesn't.
+    revision: int = 0
 
     def claim(self, files: Files, options: ReadOptions) -> Files:
         """The files that this reader recognises."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import io
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from dataconv.errors import BadSample, DataconvError, naming_file
+from dataconv.errors import BadSample, DataconvError, Unreadable, naming_file
 from dataconv.fields import INPUT, LABEL
 from dataconv.readers.base import FieldPlan, Found, Plan, Source
 from dataconv.readers.objects.records import (
@@ -69,9 +73,9 @@ class RecordParser:
                 empty = False
                 yield record
         except BadSample as bad:
-            yield bad
+            yield Unreadable(*bad.args)
         except Exception as error:
-            yield BadSample(f"{self.name} raised {type(error).__name__}: {error}")
+            yield Unreadable(f"{self.name} raised {type(error).__name__}: {error}")
         else:
             if empty:
                 yield BadSample("expected a sample, found none")
@@ -141,6 +145,8 @@ class PluginReader(RecordFileReader):
 
     def __init__(self, plugin: type[FileReader]) -> None:
         self.plugin, self.suffixes = plugin, plugin.suffixes
+        with suppress(OSError, TypeError):  # It may have no file.
+            self.revision = zlib.crc32(Path(inspect.getfile(plugin)).read_bytes())
 
     def inspect(self, source: Source) -> Plan[RecordLayout | None]:
         parser = RecordParser(self.plugin(source).samples, self.plugin.__name__)

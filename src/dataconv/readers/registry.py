@@ -69,14 +69,14 @@ class Origin:
         """List the files, and find their reader."""
         if self.roots:
             files = list_files(self.roots, options, scratch)
-            reader, claimed = choose_reader(self.name, files, options, notes)
+            name, reader, claimed = choose_reader(self.name, files, options, notes)
         else:
-            reader = PythonReader()
+            name, reader = "python", PythonReader()
             _refuse_unknown_options(reader, "a Python object as the source", options)
             files = claimed = Files(Mounts({}), [], np.empty(0, np.uint64))
         others = files.without(claimed)
         source = Source(
-            self.name, claimed, others, options, notes, scratch, self.thing, wants_labels
+            self.name, claimed, others, options, notes, scratch, self.thing, wants_labels, name
         )
         return reader, source
 
@@ -91,8 +91,8 @@ def registered() -> dict[str, EntryPoint]:
 
 def choose_reader(
     name: str, files: Files, options: ReadOptions, notes: Notes
-) -> tuple[Reader[Any], Files]:
-    """The reader that --from names or that claims the files, and the files that it takes."""
+) -> tuple[str, Reader[Any], Files]:
+    """The reader that --from names or that claims the files, with its name and its files."""
     entries, offered = registered(), files
     if options.labels.label_file or options.labels.classes:
         offered = files.where(lambda path: not is_given(path, options.labels)) or files
@@ -104,7 +104,7 @@ def choose_reader(
     else:
         raise UsageError(f"--from: expected one of {', '.join(entries)}; found {options.reader!r}.")
     _refuse_unknown_options(reader, f"the reader {chosen}", options)
-    return reader, claimed
+    return chosen, reader, claimed
 
 
 def _refuse_unknown_options(reader: Reader[Any], shown: str, options: ReadOptions) -> None:

@@ -76,6 +76,9 @@ class Archive(Tree):
     def stamp(self, path: str) -> tuple[int, int]:
         return self.members[path].size, self.changed
 
+    def version(self, path: str) -> object:
+        return self.home.version(self.path)
+
     def narrowed(self, paths: Sequence[str]) -> Tree:
         return replace(self, members={p: self.members[p] for p in paths if p in self.members})
 

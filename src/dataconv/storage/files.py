@@ -50,6 +50,10 @@ class Tree(ABC):
     def stamp(self, path: str) -> tuple[int, int]:
         """The file's size, and a number that changes when the file does."""
 
+    @abstractmethod
+    def version(self, path: str) -> object:
+        """Like `stamp`, but never from a cache. It differs once the file is changed or replaced."""
+
     def read(self, path: str, most: int) -> bytes:
         """The file's bytes, up to `most` of them."""
         with self.open(path) as file:
@@ -92,6 +96,10 @@ class Folder(Tree):
             return stamp
         status = os.stat(self.local(path))
         return status.st_size, status.st_mtime_ns
+
+    def version(self, path: str) -> object:
+        status = os.stat(self.local(path))
+        return status.st_size, status.st_mtime_ns, status.st_ino
 
     def read(self, path: str, most: int) -> bytes:
         # A file object would double the cost of reading a small file.
@@ -158,6 +166,10 @@ class Mounts(Tree):
         tree, rest = self._find(path)
         return tree.stamp(rest)
 
+    def version(self, path: str) -> object:
+        tree, rest = self._find(path)
+        return tree.version(rest)
+
     def local(self, path: str) -> str | None:
         tree, rest = self._find(path)
         return tree.local(rest)
@@ -206,6 +218,9 @@ class Bucket(Tree):
         if path not in self.stamps:
             self.stamps[path] = (self.root / path).stamp() or (0, 0)
         return self.stamps[path]
+
+    def version(self, path: str) -> object:
+        return (self.root / path).stamp()
 
     def open(self, path: str) -> IO[bytes]:
         return (self.root / path).open(size=self.stamp(path)[0])
