@@ -18,6 +18,7 @@ from dataconv import DataconvError
 from dataconv.converter import prefetch
 from dataconv.converter.stage import StageTask
 from dataconv.converter.workspace import LocalWorkspace
+from dataconv.messages import Notes
 from dataconv.options import Options
 from dataconv.readers.base import Part
 from dataconv.readers.discover import list_files, parse_roots
@@ -163,7 +164,7 @@ def test_include_exclude_and_several_sources():
 @pytest.mark.skipif(sys.platform != "linux", reason="asks Linux what is in its cache")
 def test_prefetching_caches_each_part_before_its_turn_and_keeps_the_order():
     tab_folder()
-    files = list_files(parse_roots("src"), Options().for_reading(), Path())
+    files, _ = list_files(parse_roots("src"), Options().for_reading(), Path(), Notes())
     if not all([system.evict(files.tree.local(path)) for path in files.paths]):  # noqa: C419
         pytest.skip("this file system keeps its files in the cache")
 

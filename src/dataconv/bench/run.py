@@ -22,7 +22,7 @@ from dataconv.options import Options
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.image_store import holds_photos
 from dataconv.readers.registry import choose_reader
-from dataconv.storage.files import Files, Folder
+from dataconv.storage.files import Files, Folder, Walk, is_clutter
 
 _USUAL_RESIZE = (256,)
 
@@ -72,9 +72,10 @@ def _listed(result: Result, path: Path, seconds: float) -> Files:
     folder = path if path.is_dir() else path.parent
     tree, end = Folder(os.path.abspath(folder), str(folder)), time.perf_counter() + seconds
     names = [] if path.is_dir() else [path.name]
-    with suppress(OSError):
-        for name, _ in tree.walk() if path.is_dir() else ():
-            names.append(name)
+    with _noted(result), suppress(OSError):
+        for name, _ in tree.walk("", Walk()) if path.is_dir() else ():
+            if not any(map(is_clutter, name.split("/"))):
+                names.append(name)
             if time.perf_counter() > end:
                 count = counted(len(names), "file")
                 result.notes.append(f"Only {count} could be listed in time. Give more --seconds.")

@@ -40,8 +40,7 @@ def files_at_a_time(files: Files) -> int:
     for path in random.Random().sample(files.paths, _PROBES):
         start = time.perf_counter()
         sizes.append(files.stamp(path)[0])
-        with suppress(OSError):
-            files.tree.read(path, 1)
+        files.head(path, 1)
         slow += time.perf_counter() - start > _SEEK_SECONDS
         if slow > _PROBES // 4:
             size = sum(sizes) // len(sizes)

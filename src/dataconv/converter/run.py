@@ -13,6 +13,7 @@ from typing import Any, Never, TypeAlias
 
 from dataconv.columns import Batch
 from dataconv.converter import family, prefetch, stored_options
+from dataconv.converter.account import refuse_unread_sources
 from dataconv.converter.append import Existing
 from dataconv.converter.changes import SourceChanged, SourceWatch
 from dataconv.converter.classes import read_classes
@@ -285,6 +286,7 @@ class _Conversion:
         options = replace(self.options, **reused)
         source, watch = replace(source, options=options.for_reading()), SourceWatch(source)
         plan = reader.inspect(source)
+        refuse_unread_sources(source, plan)
         if reused:
             flags = stored_options.as_flags(reused)
             self.notes.guess(f"using {flags}, as for the samples in {self.out}", "the same flags")

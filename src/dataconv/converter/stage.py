@@ -22,6 +22,7 @@ from typing import Any
 from dataconv import __version__
 from dataconv.columns import Batch, length_of
 from dataconv.converter import prefetch
+from dataconv.converter.account import unread_files
 from dataconv.converter.append import Existing
 from dataconv.converter.changes import SourceWatch
 from dataconv.converter.chunks import (
@@ -40,7 +41,7 @@ from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits,
 from dataconv.errors import BadSample, DataconvError, Unreadable
 from dataconv.messages import LeftOut, counted, merged
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
-from dataconv.storage.files import Files, name_of
+from dataconv.storage.files import Files
 from dataconv.storage.locations import Location, write_whole
 from dataconv.tasks import has_several, run_in_order
 
@@ -220,11 +221,13 @@ class Staging:
         self.stamp = Stamp()
         # The share of the source that is done, and in how many parts.
         self.share, self.parts = 0.0, 0
-        self.reused = self._redone = self._stamped = 0
+        self.reused = self._redone = 0
         self.used_workers = False
         self._tallies: Counter[str] = Counter()
         self._left_out: list[LeftOut] = []
-        self._last_paths: list[str] = []
+        # The paths of the parts so far, and once all are done, those that any part had.
+        self._paths: list[list[str]] = []
+        self._read: set[str] | None = None
 
     def run(
         self,
@@ -252,7 +255,8 @@ class Staging:
         with closing(ready):
             for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1, _is_loaded):
                 yield self._add(handed_out.popleft(), staged)
-        if self._stamped != len(files := self.source.files):
+        if sum(map(len, self._paths)) != len(files := self.source.files):
+            self._read = {path for paths in self._paths for path in paths}
             self.stamp = Stamp.of(files, files.paths)
 
     def _tasks(self, folder: Location) -> Iterator[StageTask]:
@@ -274,10 +278,9 @@ class Staging:
         self._tallies += staged.tallies
         self._left_out += staged.left_out
         # A large file has many parts, and counts once.
-        if part.files.paths != self._last_paths:
+        if [part.files.paths] != self._paths[-1:]:
             self.stamp += staged.stamp
-            self._stamped += len(part.files)
-            self._last_paths = part.files.paths
+            self._paths.append(part.files.paths)
         self.parts += 1
         self.reused += staged.reused
         self._redone += staged.redone
@@ -325,9 +328,8 @@ class Staging:
         return self.existing.schema(self.survey, self.rules, self.source.notes)
 
     def _give_notices(self) -> None:
-        notes, used = self.source.notes, {name_of(path) for path in self.plan.side_files}
-        others = [path for path in self.source.others.paths if name_of(path) not in used]
-        for entry in merged([LeftOut("file", "unlike the samples", others), *self._left_out]):
+        notes = self.source.notes
+        for entry in merged([*unread_files(self.source, self.plan, self._read), *self._left_out]):
             notes.leave_out(entry)
         if self.reused:
             notes.notice(f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} were reused.")

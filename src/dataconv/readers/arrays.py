@@ -20,7 +20,7 @@ from dataconv.readers.base import Part, Plan, Reader, Source
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.known_datasets import may_list_classes
 from dataconv.readers.label_table import labels_in_order, locate_label_file
-from dataconv.readers.labels import find_labels, is_label_file, without_label_tables
+from dataconv.readers.labels import find_labels
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.extract import Extractor, Step, count_of, with_labels
 from dataconv.readers.objects.load import IDX, NPY, PICKLE, SAFETENSORS, load_objects
@@ -28,6 +28,7 @@ from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, n
 from dataconv.readers.objects.structure import arrange_dumps, until_fault
 from dataconv.readers.plugin import RecordFileReader, RecordLayout, RecordParser
 from dataconv.readers.selection import LABEL_WORDS
+from dataconv.readers.side_files import is_label_file, without_label_tables
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.storage import compression
 from dataconv.storage.files import Files, stem_of

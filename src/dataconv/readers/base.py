@@ -53,6 +53,8 @@ class Source:
     thing: Any = None
     wants_labels: bool = False
     reader_name: str = ""
+    # What the user typed for each file and folder, by its path. A folder's ends in a slash.
+    named: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

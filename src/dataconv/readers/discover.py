@@ -8,7 +8,7 @@ import posixpath
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,11 @@ from typing import TypeAlias
 import numpy as np
 
 from dataconv.errors import DataconvError, UsageError, naming_file
-from dataconv.messages import counted
+from dataconv.messages import LeftOut, Notes, counted, some
 from dataconv.natural_order import natural_order
 from dataconv.options import ReadOptions
-from dataconv.readers.labels import is_label_file
+from dataconv.readers.clutter import Sieve
+from dataconv.readers.side_files import is_label_file
 from dataconv.readers.webdataset import WebDatasetReader
 from dataconv.storage import archives
 from dataconv.storage.archives import Archive
@@ -67,29 +68,44 @@ def _root(path: PathLike) -> Root:
     return Root(locate(path))
 
 
-def list_files(roots: list[Root], options: ReadOptions, scratch: Path) -> Files:
-    """All files of the source in natural order. Compressed tars are unpacked into `scratch`."""
+def list_files(
+    roots: list[Root], options: ReadOptions, scratch: Path, notes: Notes
+) -> tuple[Files, dict[str, Root]]:
+    """All files of the source in natural order, and the roots by their paths among them.
+
+    Compressed tars are unpacked into `scratch`.
+    """
     trees: dict[str, Tree] = {}
     paths: list[str] = []
     positions = array("Q")
+    places: dict[str, Root] = {}
+    sieve = Sieve(options.include, notes)
     for split in dict.fromkeys(root.split for root in roots):
-        given = [root.path for root in roots if root.split == split]
-        for path, position in _walk(given, f"{split}/" if split else "", trees):
-            paths.append(path)
-            positions.append(position)
-    name = ", ".join(str(root.path) for root in roots[:3])
+        prefix = f"{split}/" if split else ""
+        tree, relatives = _tree_of([root for root in roots if root.split == split])
+        trees[prefix] = tree
+        for relative, root in relatives.items():
+            places[prefix + relative] = root
+            for path, position in _walk(tree, prefix, relative, sieve):
+                paths.append(path)
+                positions.append(position)
+    name = some(root.path for root in roots)
     if not paths:
         raise DataconvError(f"{name}: expected files to convert, found none that aren't hidden.")
-    tree = trees[""] if list(trees) == [""] else Mounts(trees)
-    files = Files(tree, paths, np.array(positions, np.uint64), bool(roots[0].split))
-    files = _with_archives_opened(files, options, scratch)
+    whole = trees[""] if list(trees) == [""] else Mounts(trees)
+    files = Files(whole, paths, np.array(positions, np.uint64), bool(roots[0].split))
+    files = _with_archives_opened(files, options, scratch, sieve)
     chosen = _filter(files, options)
     if not chosen:
         raise DataconvError(
             f"{name}: --include and --exclude leave none of its {counted(len(files), 'file')}. "
-            f"They are matched against names and paths such as {files.key(files.paths[0])}."
+            f"They are matched against names and paths such as {some([files.key(files.paths[0])])}."
         )
-    return chosen.pick(natural_order(chosen.paths))
+    sieve.account()
+    notes.leave_out(
+        LeftOut("file", "by --include or --exclude", sorted(files.without(chosen).paths))
+    )
+    return chosen.pick(natural_order(chosen.paths)), places
 
 
 def common_folder(paths: Sequence[Location]) -> Location | None:
@@ -104,9 +120,12 @@ def common_folder(paths: Sequence[Location]) -> Location | None:
     return None
 
 
-def _walk(given: list[Location], prefix: str, trees: dict[str, Tree]) -> Iterator[tuple[str, int]]:
-    """The files under some paths, relative to the deepest folder that holds them all."""
-    absolute = (path if isinstance(path, Url) else Path(os.path.abspath(path)) for path in given)
+def _tree_of(roots: list[Root]) -> tuple[Folder | Bucket, dict[str, Root]]:
+    """The deepest folder that holds all roots, and their paths in it. A folder's ends in `/`."""
+    absolute = {
+        root.path if isinstance(root.path, Url) else Path(os.path.abspath(root.path)): root
+        for root in roots
+    }
     are_folders = {path: path.is_dir() for path in absolute}
     top = common_folder(
         [path if is_folder else path.parent for path, is_folder in are_folders.items()]
@@ -120,17 +139,28 @@ def _walk(given: list[Location], prefix: str, trees: dict[str, Tree]) -> Iterato
         tree = Folder(
             str(top), str(top.relative_to(Path.cwd()) if top.is_relative_to(Path.cwd()) else top)
         )
-    trees[prefix] = tree
-    relatives = {p.as_posix()[len(top.as_posix()) :].strip("/"): f for p, f in are_folders.items()}
-    for relative, is_folder in relatives.items():
+    relatives = {path.as_posix()[len(top.as_posix()) :].strip("/"): path for path in absolute}
+    outermost = {}
+    for relative, path in relatives.items():
         names = relative.split("/") if relative else []
-        if any("/".join(names[:depth]) in relatives for depth in range(len(names))):
-            continue
-        if is_folder:
-            for name, position in tree.walk(relative and f"{relative}/"):
-                yield prefix + name, position
-        else:
-            yield prefix + relative, 0
+        if not any("/".join(names[:depth]) in relatives for depth in range(len(names))):
+            outermost[f"{relative}/" if names and are_folders[path] else relative] = absolute[path]
+    return tree, outermost
+
+
+def _walk(
+    tree: Folder | Bucket, prefix: str, relative: str, sieve: Sieve
+) -> Iterable[tuple[str, int]]:
+    """The files of one root. What the user named is never clutter."""
+    if relative and not relative.endswith("/"):
+        return [(prefix + relative, 0)]
+    paths, positions, found = [], array("Q"), sieve.walk()
+    for name, position in tree.walk(relative, found):
+        paths.append(prefix + name)
+        positions.append(position)
+    sieve.add_walk(found, prefix)
+    clutter = sieve.clutter_in(paths, len(prefix + relative))
+    return (pair for pair in zip(paths, positions, strict=True) if pair[0] not in clutter)
 
 
 def _filter(files: Files, options: ReadOptions) -> Files:
@@ -150,7 +180,7 @@ def _matching(files: Files, globs: tuple[str, ...], wanted: bool) -> Files:
     return files.where(lambda path: bool(pattern.match(path)) == wanted)
 
 
-def _with_archives_opened(files: Files, options: ReadOptions, scratch: Path) -> Files:
+def _with_archives_opened(files: Files, options: ReadOptions, scratch: Path, sieve: Sieve) -> Files:
     """Put archives' members in their place.
 
     An archive beside other samples stays closed, as they may well be its unpacked copy.
@@ -180,8 +210,10 @@ def _with_archives_opened(files: Files, options: ReadOptions, scratch: Path) -> 
         with naming_file(files.tree.show(path)):
             archive = Archive.of(files.tree, path, scratch / f"archive-{number}")
         trees[prefix] = archive = archive.without_top_folder()
-        if not archive.members:
+        members = [prefix + name for name in archive.members]
+        clutter = sieve.clutter_in(members, len(prefix))
+        if len(clutter) == len(members):
             raise DataconvError(f"{archive.shown}: expected files to convert, found none.")
-        paths += [prefix + name for name in archive.members]
+        paths += [member for member in members if member not in clutter]
     tree = trees[""] if len(trees) == 1 else Mounts(trees)
     return Files(tree, paths, np.arange(len(paths), dtype=np.uint64), files.named_splits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -9,18 +10,19 @@ from dataconv import columns
 from dataconv.codecs.image import IMAGE_ENDINGS, image_format
 from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import INPUT
-from dataconv.messages import some
+from dataconv.messages import shell_word, some
 from dataconv.natural_order import natural_key
 from dataconv.options import ReadOptions
 from dataconv.readers.base import FieldPlan, Found, Plan, Source
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
-from dataconv.storage.files import Files
+from dataconv.storage.files import Files, name_of
 
 _MASK_FOLDER = re.compile(
     r"(?:^|/)([^/]*(?:masks?|segmentations?|annotations?|trimaps?|labels|ground.?truth)|gt)/", re.I
 )
+_MASK_NAME = re.compile(r"(.+?)([_.-](?:masks?|seg|segmentation|gt|labels?|trimap))(?:_\d+)?", re.I)
 _IMAGE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
 
 
@@ -69,8 +71,29 @@ def _refuse_masks(source: Source) -> None:
     if masks and any(_IMAGE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
         raise DataconvError(
             f"{source.name}: {images[0]} beside {masks[0]} looks like images and their masks, "
-            f"not like two classes. Convert one of them with --include {images[0]}, pair them in "
+            f"not like two classes. Convert one of them with --include {shell_word(images[0])}, pair them in "
             "a Dataset and convert that, or give --label-from folder if they are classes."
+        )
+    if source.files.mention("mask", "seg", "gt", "label", "trimap"):
+        _refuse_masks_by_name(source)
+
+
+def _refuse_masks_by_name(source: Source) -> None:
+    """Stop at 7_mask.png beside 7.png or 7_sat.jpg."""
+    stems = {os.path.splitext(path)[0]: path for path in source.files.paths}
+    masks = [found for stem in stems if (found := _MASK_NAME.fullmatch(stem))]
+    rest = [
+        stem for stem in stems if not _MASK_NAME.fullmatch(stem) and "mask" not in name_of(stem)
+    ]
+    photos = {re.sub(r"[_.-][A-Za-z]+$", "", stem): stem for stem in rest} | {s: s for s in rest}
+    pairs = [found for found in masks if found[1] in photos]
+    if pairs and 2 * len(pairs) > len(masks) and 10 * len(pairs) > len(rest):
+        first = pairs[0]
+        raise DataconvError(
+            f"{source.name}: {some([stems[first[0]]])} beside {some([stems[photos[first[1]]]])} "
+            "looks like an image and its mask, not like two samples. Leave the masks out with "
+            f"--exclude {shell_word(f'*{first[2]}*')}, pair them in a Dataset and convert that, or "
+            "give --label-from if all are samples."
         )
 
 

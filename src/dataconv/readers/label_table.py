@@ -6,13 +6,16 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import NamedTuple
 
 from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
-from dataconv.messages import counted, quoted, some
+from dataconv.manifest import split_order
+from dataconv.messages import LeftOut, counted, quoted, show_size, some
 from dataconv.readers.base import Source
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import INNER_BREAK
@@ -31,8 +34,9 @@ from dataconv.readers.delimited.dialect import (
     weigh_header,
 )
 from dataconv.readers.objects.load import is_binary, load_labels
-from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, select, words_in
-from dataconv.storage.compression import unpacked
+from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, plain, select, words_in
+from dataconv.readers.splits import split_of
+from dataconv.storage.compression import unpacked_within
 from dataconv.storage.files import Bucket, Folder, Tree, spread, stem_of
 from dataconv.storage.locations import Url, locate
 
@@ -53,9 +57,13 @@ def locate_label_file(source: Source, given: str) -> tuple[Tree, str]:
         return Folder(os.path.abspath(folder), folder), name
     ending = "/" + given.replace("\\", "/")
     inside = [path for path in source.others.paths if f"/{path}".endswith(ending)]
-    if len(inside) != 1:
+    if not inside:
         raise UsageError(f"--label-file: {given} does not exist, here or in {source.name}.")
-    return source.others.tree, inside[0]
+    # Each split may have a table of this name. The others are found from the first.
+    splits = {path: split_of(source, path) for path in inside}
+    if len(inside) > 1 and (None in splits.values() or len(set(splits.values())) < len(inside)):
+        raise UsageError(f"--label-file: {given} could be any of {some(inside)}. Name one.")
+    return source.others.tree, min(inside, key=lambda path: split_order(splits[path] or ""))
 
 
 @dataclass
@@ -75,14 +83,38 @@ class _Table:
     rows: list[list[str]]
 
 
-def read_label_file(source: Source, tree: Tree, path: str) -> list[Label]:
-    """A label for each of the source's files, None for one that the table lacks."""
+class TableLabels(NamedTuple):
+    """A label for each file, None for one that the table lacks; and its columns' names, if any."""
+
+    labels: list[Label]
+    columns: list[str] | None = None
+
+
+class Like(NamedTuple):
+    """What the labels of the other splits are: these `columns` of a table, or these `classes`."""
+
+    columns: list[str] | None
+    classes: set[str | int] | None
+
+
+class _Unlike(Exception):
+    """A table has no column like the other splits' labels."""
+
+
+def read_label_file(source: Source, tree: Tree, path: str) -> TableLabels:
     with naming_file(shown := tree.show(path)):
         if not is_binary(tree, path):
             table = _parse(source, tree, path)
             if max(len(trimmed(row)) for row in table.rows) > 1:
-                return _by_name(source, table)
-    return _in_order(source, shown, labels_in_order(source, tree, path))
+                return _by_name(source, table, None)
+    return TableLabels(_in_order(source, shown, labels_in_order(source, tree, path)))
+
+
+def read_label_file_like(source: Source, tree: Tree, path: str, like: Like) -> list[Label] | None:
+    """One split's labels, if the table has such labels as the other splits have."""
+    with suppress(_Unlike), naming_file(tree.show(path)):
+        return _by_name(source, _parse(source, tree, path), like).labels
+    return None
 
 
 def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
@@ -104,6 +136,8 @@ def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
             places = named
         elif len(places) > 1:
             source.notes.guess(f"each line of {table.shown} has {len(places)} targets", "--label")
+        rest = [name or str(n) for n, name in enumerate(names) if n not in places]
+        source.notes.leave_out(LeftOut("column", f"of {table.shown}", rest))
         return _values(source, table, [[(row + names)[n] for n in places] for row in rows])
 
 
@@ -125,8 +159,11 @@ def partner_files(source: Source) -> dict[str, str]:
 
 
 def _parse(source: Source, tree: Tree, path: str) -> _Table:
-    with tree.open(path) as file:
-        shown, data = tree.show(path), unpacked(file).read(_LARGEST)
+    shown, data = tree.show(path), tree.read(path, _LARGEST)
+    if data is None or (data := unpacked_within(data, _LARGEST)) is None:
+        raise BadSample(
+            f"expected a label file of at most {show_size(_LARGEST)}, found a larger one"
+        )
     text, is_legacy = decode_text(data, source.options.text.encoding)
     if is_legacy:
         source.notes.guess(f"{shown} is in the Windows code page {CODE_PAGE}", "--encoding")
@@ -157,10 +194,17 @@ def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
         f"{shown} has the labels in the files' natural order: {some(paths)}",
         "a column of file names in it",
     )
+    if (by_letter := sorted(paths)) != paths:
+        first = next(n for n, path in enumerate(paths) if path != by_letter[n])
+        source.notes.notice(
+            f"Python's sorted() puts the files in another order ({by_letter[first]} before "
+            f"{paths[first]}). If {shown} was made in that order, the labels are now wrong: save "
+            "a table of file names and labels, and give that as --label-file."
+        )
     return labels
 
 
-def _by_name(source: Source, table: _Table) -> list[Label]:
+def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     """Labels from a table that has a column of file names."""
     paths = source.files.paths
     columns = list(zip_longest(*table.rows, fillvalue=""))
@@ -174,10 +218,15 @@ def _by_name(source: Source, table: _Table) -> list[Label]:
     width = commonest(len(trimmed(row)) for row in table.rows[first_row:])
     header = _header(table, first_row, width)
     names = header or [""] * width
-    asked = source.options.labels.label and select(
-        source.options.labels.label, names, "--label", table.shown
-    )
-    key = _name_column(table, {p: m for p, m in matches.items() if p not in (asked or ())}, header)
+    if like and like.classes is not None:
+        asked = _column_of_classes(columns, first_row, like.classes, matches)
+    elif like and like.columns and header:
+        if not set(map(plain, like.columns)) <= set(own := list(map(plain, names))):
+            raise _Unlike
+        asked = [own.index(plain(name)) for name in like.columns]
+    else:
+        asked = select(source.options.labels.label, names, "--label", table.shown)
+    key = _name_column(table, {p: m for p, m in matches.items() if p not in asked}, header)
     match = matches[key]
     chosen = asked or _label_columns(columns, first_row, key, names)
     if match.tie is not None:
@@ -198,19 +247,52 @@ def _by_name(source: Source, table: _Table) -> list[Label]:
                 problem = f"{paths[number]} has another label in line {table.lines[rows[0]]}"
                 raise BadSample(f"{problem}. Keep one of the two", table.lines[row])
 
-    used = {row for rows in match.rows.values() for row in rows}
-    start = first_row if header else 0
-    if absent := [
-        cell for row, cell in enumerate(columns[key]) if row >= start and row not in used
-    ]:
-        count = counted(len(absent), "file")
-        source.notes.notice(f"{table.shown} lists {count} missing from the source: {some(absent)}")
+    _account(source, table, match, columns[key], first_row if header else 0)
+    rest = [names[n] or str(n) for n in range(len(names)) if n != key and n not in chosen]
+    source.notes.leave_out(LeftOut("column", f"of {table.shown}", rest, "--label chooses one."))
     shown = ", ".join(names[place] or str(place) for place in chosen)
     source.notes.guess(
         f"labels are column {shown} of {table.shown}, matched to files by {match.way}", "--label"
     )
-    labels = dict(zip(found, _values(source, table, list(found.values())), strict=True))
-    return [labels.get(number) for number in range(len(paths))]
+    if like and like.classes and all(isinstance(name, str) for name in like.classes):
+        values: list[Label] = [cells[0] or None for cells in found.values()]
+    else:
+        values = _values(source, table, list(found.values()))
+    labels = dict(zip(found, values, strict=True))
+    titles = [names[place] for place in chosen] if header else None
+    return TableLabels([labels.get(number) for number in range(len(paths))], titles)
+
+
+def _account(
+    source: Source, table: _Table, match: _Match, cells: Sequence[str], start: int
+) -> None:
+    """Name the rows from `start` on that give no sample. `cells` are their file names."""
+    used = {row for rows in match.rows.values() for row in rows}
+    absent = [cell for row, cell in enumerate(cells) if row >= start and row not in used]
+    reason = f"of {table.shown} for files missing from the source"
+    source.notes.leave_out(LeftOut("row", reason, absent))
+    again = sorted(row for rows in match.rows.values() for row in rows[1:])
+    names = [f"{cells[row]} (line {table.lines[row]})" for row in again]
+    advice = "Each file is one sample. To draw some more often, weight them in training."
+    source.notes.leave_out(LeftOut("repeated row", f"of {table.shown}", names, advice))
+
+
+def _column_of_classes(
+    columns: list[tuple[str, ...]], first_row: int, classes: set[str | int], keys: Container[int]
+) -> list[int]:
+    """The one column whose cells are the given classes. A subset of a data set has only some."""
+    names = set(map(str, classes))
+    shared = {
+        place: len(found) / min(len(names), len(set(cells[first_row:])))
+        for place, cells in enumerate(columns)
+        if place not in keys and (found := names.intersection(cells[first_row:]))
+    }
+    exact = [place for place in shared if names.issuperset(columns[place][first_row:])]
+    # Numbers match by chance, so they must match in every row.
+    close = [] if any(map(is_number, names)) else [p for p, share in shared.items() if share > 0.5]
+    if len(places := exact or close) != 1:
+        raise _Unlike
+    return places
 
 
 def _header(table: _Table, first_row: int, width: int) -> list[str] | None:

@@ -6,64 +6,85 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from dataconv.errors import BadSample, DataconvError, UsageError
-from dataconv.messages import some
-from dataconv.options import LabelOptions
+from dataconv.manifest import split_order
+from dataconv.messages import LeftOut, Notes, shell_word, some
 from dataconv.readers.base import Source
+from dataconv.readers.class_folders import class_folders
 from dataconv.readers.delimited.cells import Label, Syntax, parse_labels
-from dataconv.readers.label_table import locate_label_file, read_label_file
-from dataconv.readers.splits import split_in
+from dataconv.readers.label_table import (
+    Like,
+    locate_label_file,
+    read_label_file,
+    read_label_file_like,
+)
+from dataconv.readers.side_files import (
+    has_one_column,
+    is_given,
+    is_label_file,
+    named_tables,
+    names_most,
+    refuse_unread_labels,
+    tables_beside,
+    text_of,
+)
+from dataconv.readers.splits import split_in, split_of
 from dataconv.storage.files import Files, Tree, name_of, stem_of
 
-_LABEL_TABLE = re.compile(
-    r"(?:^|/)(?:[^/]*[\W_])?(?:labels?|targets?|annotations?|classes)(?:[\W_][^/0-9]*)?"
-    r"\.(?:csv|tsv|txt|npy)$",
-    re.IGNORECASE,
-)
 _NUMBERED = r"[^\W\d_]*\d[^\W_]*"
 _NAME_PATTERNS = (
     r"^([^\W_]+|[^0-9]+?)[\W_]+\(?[0-9]+\)?$",  # cat.12 and 0_12
     r"^[0-9]+[\W_]+([^0-9]+)$",  # 12_cat
     rf"^(?:{_NUMBERED}[\W_]+)+([^\W\d_]+)(?:[\W_]+{_NUMBERED})*$",  # subject1_walk_12
 )
+_LAST_NUMBER = r"_(\d+)$"
 _LOOSE_NAME_PATTERNS = (r"^([^0-9]+?)[0-9]+$", r"^(-?[^\W_]+)[\W_]")
 
 
-def is_given(path: str, options: LabelOptions) -> bool:
-    """Whether a file is what --label-file or --classes names."""
-    given = filter(None, (options.label_file, options.classes))
-    return any(name_of(path) == name_of(other.replace("\\", "/")) for other in given)
-
-
-def is_label_file(path: str, options: LabelOptions) -> bool:
-    return is_given(path, options) or _LABEL_TABLE.search(path) is not None
-
-
-def without_label_tables(files: Files) -> Files:
-    """Leave out the files that are named like tables of labels, if they are few."""
-    if not files.mention("label", "target", "annotation", "classes"):
-        return files
-    rest = files.where(lambda path: not _LABEL_TABLE.search(path))
-    return rest if len(files) - len(rest) <= min(3, len(rest) // 2) else files
-
-
 class FoundLabels(NamedTuple):
-    """A label for each file, or None for all; and the label files that they come from."""
+    """A label for each file, or None for all; and the label files that they come from.
+
+    `columns` are the names of the labels' columns in those.
+    """
 
     labels: list[Label] | None
     files: tuple[str, ...] = ()
+    columns: list[str] | None = None
 
 
 def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
-    """Try the flags, class folders, a label file and file names, in that order.
+    """Try the flags, class folders, label files and file names, in that order.
 
     A whole split may go without labels, but a single file without one is a bad sample.
     """
     options = source.options.labels
+    found = _first_labels(source, splits)
+    if options.label_from or options.label_regex:
+        return found
+    if found.labels is None:
+        refuse_unread_labels(source, source.files, source.others, "--label-from none")
+        source.notes.guess(
+            "the samples have no labels", "--label-from, --label-regex, --label-file"
+        )
+        return found
+    labelled = {
+        split for split, label in zip(splits, found.labels, strict=True) if label is not None
+    }
+    for split in dict.fromkeys(splits):
+        if split not in labelled:
+            found = _with_split_labelled(source, splits, split, found)
+    return found
+
+
+def _first_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
+    """The labels of all splits, or of some."""
+    options = source.options.labels
     if options.label_file is not None:
-        return _from_table(source, splits, *locate_label_file(source, options.label_file))
+        tree, path = locate_label_file(source, options.label_file)
+        return _from_table(source, splits, tree, path)
     if options.label_regex is not None:
         texts, expected = _search(source, options.label_regex), "its path to match"
         return FoundLabels(_from_texts(source, splits, texts, f"{expected} {options.label_regex}"))
@@ -75,76 +96,157 @@ def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
     if by_path and options.label_from != "filename":
         if labels := _from_folders(source, splits, options.label_from == "folder"):
             return FoundLabels(labels)
-    if options.label_from is None and (table := _named_table(source) or _table_of_names(source)):
-        source.notes.guess(f"{table} is the label file", "--label-file, --label-from")
-        return _from_table(source, splits, source.others.tree, table)
+    if options.label_from is None and (found := _from_tables_beside(source, splits)):
+        return found
     if by_path and (labels := _from_file_names(source, splits)):
         return FoundLabels(labels)
     if options.label is not None:
         raise UsageError("--label names a column of a label file. Give --label-file too.")
     if source.wants_labels and all("/" in source.files.key(p) for p in source.files.paths):
         return FoundLabels(_from_folders(source, splits, required=True))
-    source.notes.guess("the samples have no labels", "--label-from, --label-regex, --label-file")
     return FoundLabels(None)
 
 
-def _named_table(source: Source) -> str | None:
-    """The one file beside the samples that is named like a table of labels."""
-    tables = [path for path in source.others.paths if _LABEL_TABLE.search(path)]
-    return tables[0] if len(tables) == 1 and stem_of(tables[0]) != "classes" else None
+def _from_tables_beside(source: Source, splits: Sequence[str]) -> FoundLabels | None:
+    """Labels from the first split's own table if several have one, else from the only table."""
+    own = {split: _table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
+    own = {split: table for split, table in own.items() if table}
+    named = [path for path in named_tables(source) if stem_of(path) != "classes"]
+    only, table = None, None
+    if len(own) > 1:
+        only = min(own, key=split_order)
+        table = own[only]
+    elif len(named_tables(source)) == len(named) == 1:
+        table = named[0]
+    else:
+        tables = tables_beside(source)
+        naming = tables.where(lambda path: _has_labels_for(tables, path, source.files))
+        if len(naming) == 1:
+            table = naming.paths[0]
+        elif own:
+            ((only, table),) = own.items()
+    if table is None:
+        return None
+    source.notes.guess(f"{table} is the label file", "--label-file, --label-from")
+    return _from_table(source, splits, source.others.tree, table, only)
 
 
-def _table_of_names(source: Source) -> str | None:
-    """The one table beside the samples that names most of them."""
-    tables = source.others.ending_in((".csv", ".tsv", ".txt"))
-    stems = [stem_of(path).encode(errors="replace") for path in source.files.spread(9)]
-    found = []
-    for path in tables.paths if len(tables) <= 5 else ():
-        text = tables.head(path, 1 << 28).replace(b"\0", b"")
-        cells = (rb"(?<![\w.-])%b(\.[A-Za-z]\w+)?(?![\w.-])" % re.escape(stem) for stem in stems)
-        if 2 * sum(re.search(cell, text) is not None for cell in cells) > len(stems):
-            found.append(path)
+def _has_labels_for(tables: Files, path: str, samples: Files) -> bool:
+    return names_most(text := text_of(tables, path), samples) and not has_one_column(text)
+
+
+def _of_split(source: Source, splits: Sequence[str], split: str | None) -> Source:
+    if split is None:
+        return source
+    return replace(source, files=source.files.pick([n for n, s in enumerate(splits) if s == split]))
+
+
+def _table_for(source: Source, splits: Sequence[str], split: str) -> str | None:
+    """The one table that is in a split's folder or named for it, and names its files."""
+    tables = tables_beside(source).where(lambda path: split_of(source, path) == split)
+    samples = _of_split(source, splits, split).files if tables else tables
+    found = [path for path in tables.paths if _has_labels_for(tables, path, samples)]
+    if len(found) > 1:
+        found = [path for path in found if is_label_file(path, source.options.labels)]
     return found[0] if len(found) == 1 else None
 
 
-def _from_table(source: Source, splits: Sequence[str], tree: Tree, path: str) -> FoundLabels:
-    labels = read_label_file(source, tree, path)
+def _from_table(
+    source: Source, splits: Sequence[str], tree: Tree, path: str, only: str | None = None
+) -> FoundLabels:
+    """Labels from one table, for all files or `only` for those of one split."""
+    read = read_label_file(_of_split(source, splits, only), tree, path)
+    labels = _placed(read.labels, splits, only, [None] * len(splits))
     expected = f"a label for it in {tree.show(path)}"
-    return FoundLabels(_complete(source, splits, labels, expected), (path,))
+    files = (path,) if tree is source.others.tree else ()
+    return FoundLabels(_complete(source, splits, labels, expected), files, read.columns)
+
+
+def _placed(
+    own: list[Label], splits: Sequence[str], split: str | None, rest: list[Label]
+) -> list[Label]:
+    """All files' labels, from one split's `own` and the `rest`."""
+    labels = iter(own)
+    pairs = zip(splits, rest, strict=True)
+    return [next(labels) if split in (None, its) else label for its, label in pairs]
+
+
+def _with_split_labelled(
+    source: Source, splits: Sequence[str], split: str, found: FoundLabels
+) -> FoundLabels:
+    """Label a split from its own table, like the others. Without one, it stays unlabelled."""
+    assert found.labels is not None
+    own, others = _of_split(source, splits, split), source.others
+    if path := _table_for(source, splits, split):
+        classes = (
+            None
+            if found.files or source.options.labels.label_file
+            else {label for label in found.labels if isinstance(label, str | int)}
+        )
+        like = Like(found.columns, classes)
+        if (read := read_label_file_like(own, others.tree, path, like)) is not None:
+            expected = f"a label for it in {others.tree.show(path)}"
+            labels = _complete(own, [split] * len(read), read, expected)
+            labels = _placed(labels, splits, split, found.labels)
+            return found._replace(labels=labels, files=(*found.files, path))
+        if classes is None:
+            return found  # It lacks the label's column, as the test table of a competition does.
+    unread = others.where(
+        lambda path: (
+            path not in found.files
+            and not is_given(path, source.options.labels)
+            and (split_of(source, path) or split) == split
+        )
+    )
+    refuse_unread_labels(source, own.files, unread, "")
+    return found
+
+
+def splits_from_lists(source: Source) -> tuple[list[str | None], FoundLabels] | None:
+    """The splits and labels that lists of "path label" give, such as train.txt and test.txt.
+
+    A file that no list has gets no split.
+    """
+    options = source.options.labels
+    if options.label_file or options.label_from or options.label_regex:
+        return None
+    tables = tables_beside(source).where(lambda path: split_in(name_of(path)))
+    lists = {split: path for path in tables.paths if (split := split_in(name_of(path)))}
+    if not len(tables) == len(lists) > 1 or any(
+        has_one_column(text_of(tables, path)) for path in tables.paths
+    ):
+        return None
+    splits: list[str | None] = [None] * len(source.files)
+    labels: list[Label] = [None] * len(splits)
+    trial = replace(source, notes=Notes(quiet=True))
+    try:
+        read = {split: read_label_file(trial, tables.tree, path) for split, path in lists.items()}
+    except DataconvError:
+        return None
+    for split, own in read.items():
+        for number, label in enumerate(own.labels):
+            if label is not None:
+                if splits[number] or own.columns != next(iter(read.values())).columns:
+                    return None
+                splits[number], labels[number] = split, label
+    if 2 * splits.count(None) > len(splits):
+        return None
+    source.notes.guess(f"the splits and labels are those in {some(lists.values())}", "--label-from")
+    unlisted = [path for path, split in zip(source.files.paths, splits, strict=True) if not split]
+    advice = "To convert all files without the lists, give --label-from."
+    for entry in (*trial.notes.left_out, LeftOut("file", "in none of the lists", unlisted, advice)):
+        source.notes.leave_out(entry)
+    return splits, FoundLabels(labels, tuple(lists.values()), own.columns)
 
 
 def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list[Label] | None:
-    """The first level of folders that varies; if none does and they are `required`, the last."""
-    paths = source.files.paths
-    owners = {path.rpartition("/")[0]: split for path, split in zip(paths, splits, strict=True)}
-    folders = {folder: [name for name in folder.split("/") if name] for folder in owners}
-    if source.files.named_splits:
-        folders = {folder: names[1:] for folder, names in folders.items()}
-    # A level names the splits if it does so everywhere: a class may itself be called train.
-    for place in reversed(range(max(map(len, folders.values())))):
-        deep = [folder for folder, names in folders.items() if len(names) > place]
-        if all(split_in(folders[folder][place]) == owners[folder] for folder in deep):
-            for folder in deep:
-                del folders[folder][place]
-    depth = max(map(len, folders.values()))
-    levels = [{names[n] for names in folders.values() if len(names) > n} for n in range(depth)]
-    level = next((n for n, names in enumerate(levels) if len(names) > 1), None)
-    if level is None and required:
-        if not depth:
-            raise DataconvError(
-                f"{source.name}: expected a folder for each class, found files such as {paths[0]}. "
-                "Choose another --label-from."
-            )
-        level = depth - 1
-    if level is None:
+    if (names := class_folders(source, splits, required)) is None:
         return None
-    classes = {f: names[level] if len(names) > level else None for f, names in folders.items()}
-    labels: list[Label] = [classes[path.rpartition("/")[0]] for path in paths]
     if source.options.labels.label_dtype not in (None, "str"):
-        texts = [label if isinstance(label, str) else None for label in labels]
-        return _from_texts(source, splits, texts, "it in a class folder")
-    source.notes.guess(f"labels are the folders {some(sorted(levels[level]))}", "--label-from")
-    return _complete(source, splits, labels, "it in a class folder")
+        return _from_texts(source, splits, names, "it in a class folder")
+    classes = sorted(filter(None, set(names)))
+    source.notes.guess(f"labels are the folders {some(classes)}", "--label-from")
+    return _complete(source, splits, list(names), "it in a class folder")
 
 
 def _from_file_names(source: Source, splits: Sequence[str]) -> list[Label] | None:
@@ -167,8 +269,8 @@ def _from_file_names(source: Source, splits: Sequence[str]) -> list[Label] | Non
             return _from_texts(source, splits, texts, "a label in its name")
     if asked:
         raise DataconvError(
-            f"{source.name}: expected names such as cat.12.txt or 3_12.txt, found {paths[0]}. "
-            "Say where the label is with --label-regex, as in --label-regex '_(\\d+)$'."
+            f"{source.name}: expected names such as cat.12.txt or 3_12.txt, found {some(paths[:1])}. "
+            f"Say where the label is, as with --label-regex {shell_word(_LAST_NUMBER)}."
         )
     return None
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import itertools
+import operator
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -21,7 +22,8 @@ from dataconv.messages import show_size
 from dataconv.options import ReadOptions
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.delimited.cells import Label
-from dataconv.readers.labels import FoundLabels, find_labels, without_label_tables
+from dataconv.readers.labels import FoundLabels, find_labels, splits_from_lists
+from dataconv.readers.side_files import without_label_tables
 from dataconv.readers.splits import find_splits
 from dataconv.storage import compression
 from dataconv.storage.files import Files
@@ -76,40 +78,59 @@ class PerFileReader(Reader[L]):
 
     def load(self, files: Files, path: str) -> bytes:
         try:
-            data = files.tree.read(path, self.largest_file + 1)
-            if path.lower().endswith(compression.SUFFIXES):
-                data = compression.unpacked(io.BytesIO(data)).read(self.largest_file + 1)
+            data = files.tree.read(path, self.largest_file)
+            if data and path.lower().endswith(compression.SUFFIXES):
+                data = compression.unpacked_within(data, self.largest_file)
         except OSError as error:
             raise Unreadable(f"it can't be read: {error.strerror or error}") from error
-        if not data:
-            raise BadSample("expected a sample, found an empty file", 1 if self.has_lines else None)
-        if len(data) > self.largest_file:
+        if data is None:
             limit = show_size(self.largest_file)
             raise BadSample(f"expected a sample of at most {limit}, found a larger file")
+        if not data:
+            raise BadSample("expected a sample, found an empty file", 1 if self.has_lines else None)
         return data
 
 
-def splits_and_labels(source: Source, has_own_labels: bool) -> tuple[list[str], FoundLabels]:
+def splits_and_labels(
+    source: Source, has_own_labels: bool
+) -> tuple[Sequence[str | None], FoundLabels]:
+    """Each file's split, or None if it is left out, and the labels from outside the files."""
     splits = find_splits(source)
+    if not has_own_labels and not any(splits) and (listed := splits_from_lists(source)):
+        return listed
     return splits, FoundLabels(None) if has_own_labels else find_labels(source, splits)
 
 
 def plan_files(
-    files: Files, layout: L, fields: Mapping[str, FieldPlan], splits: list[str], found: FoundLabels
+    files: Files,
+    layout: L,
+    fields: Mapping[str, FieldPlan],
+    splits: Sequence[str | None],
+    found: FoundLabels,
 ) -> Plan[L]:
     parts = _parts(files, splits, found.labels)
-    return Plan(layout, parts, fields, side_files=found.files, has_file_per_sample=True)
+    name = found.columns and ",".join(found.columns)
+    return Plan(
+        layout,
+        parts,
+        fields,
+        side_files=found.files,
+        label_name=name or None,
+        has_file_per_sample=True,
+    )
 
 
-def _parts(files: Files, splits: list[str], labels: list[Label] | None) -> Iterator[Part]:
+def _parts(
+    files: Files, splits: Sequence[str | None], labels: list[Label] | None
+) -> Iterator[Part]:
     """Parts of some megabytes of files. Each has its files' labels as its `detail`."""
     # A power of two, so that mending one file seldom moves the boundaries.
     sizes = sorted(files.stamp(path)[0] for path in files.spread(5))
     count = max(
         1, min(_MOST_FILES_IN_A_PART, 2 * PART_BYTES >> sizes[len(sizes) // 2].bit_length())
     )
-    for split in dict.fromkeys(splits):
-        numbers = itertools.compress(itertools.count(), map(split.__eq__, splits))
+    for split in (split for split in dict.fromkeys(splits) if split is not None):
+        numbers = itertools.compress(itertools.count(), map(partial(operator.eq, split), splits))
         while chosen := list(itertools.islice(numbers, count)):
             yield Part(files.pick(chosen), split, labels and [labels[n] for n in chosen])
 

@@ -15,9 +15,9 @@ from dataconv.messages import Notes, counted, some
 from dataconv.options import ReadOptions, flag
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import Root, list_files, parse_roots
-from dataconv.readers.labels import is_given, is_label_file
 from dataconv.readers.plugin import FileReader, PluginReader
 from dataconv.readers.python import PythonReader, is_paths, resolve_reference
+from dataconv.readers.side_files import is_given, is_label_file, is_side_file
 from dataconv.storage.files import Files, Mounts, suffix_of
 
 GROUP = "dataconv.readers"
@@ -67,16 +67,31 @@ class Origin:
         self, options: ReadOptions, notes: Notes, scratch: Path, wants_labels: bool
     ) -> tuple[Reader[Any], Source]:
         """List the files, and find their reader."""
+        named: dict[str, str] = {}
         if self.roots:
-            files = list_files(self.roots, options, scratch)
+            files, places = list_files(self.roots, options, scratch, notes)
+            named = {place: str(root.path) for place, root in places.items()}
             name, reader, claimed = choose_reader(self.name, files, options, notes)
+            if options.reader and len(claimed) < len(files):
+                # With --from, a file that the user named is read whatever its ending.
+                own = (p for p in named if not is_side_file(p, options.labels))
+                claimed = files.where({*claimed.paths, *own}.__contains__)
         else:
             name, reader = "python", PythonReader()
             _refuse_unknown_options(reader, "a Python object as the source", options)
             files = claimed = Files(Mounts({}), [], np.empty(0, np.uint64))
         others = files.without(claimed)
         source = Source(
-            self.name, claimed, others, options, notes, scratch, self.thing, wants_labels, name
+            self.name,
+            claimed,
+            others,
+            options,
+            notes,
+            scratch,
+            self.thing,
+            wants_labels,
+            name,
+            named,
         )
         return reader, source
 

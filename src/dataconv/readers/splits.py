@@ -12,7 +12,7 @@ from dataconv.readers.selection import WORD, words_in
 from dataconv.storage.compression import without_compression
 from dataconv.storage.files import Files, name_of
 
-_SPLITS = {word: word for word in ("train", "val", "valid", "validation", "test")}
+_SPLITS = {word: word for word in ("train", "val", "valid", "validate", "validation", "test")}
 _SPLITS |= {"training": "train", "testing": "test"} | SPLIT_WORDS
 _SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
 _CHUNK_WORDS = {"part", "chunk", "shard", "batch"}
@@ -23,6 +23,13 @@ def split_in(name: str) -> str | None:
     """The split that a name such as `trainingDigits` or `X_TEST.tsv` stands for."""
     found = {_SPLITS[word] for word in words_in(name) if word in _SPLITS}
     return found.pop() if len(found) == 1 else None
+
+
+def split_of(source: Source, path: str) -> str | None:
+    """The split that the path of a file beside the samples says it is for."""
+    if source.files.named_splits:
+        return path.partition("/")[0]
+    return next(filter(None, map(split_in, path.split("/"))), None)
 
 
 def without_split(name: str) -> str:
@@ -76,6 +83,12 @@ def _from_folders(source: Source) -> list[str] | None:
             others = sorted(name or "loose files" for name, split in splits.items() if not split)
             raise _unclear(source, sorted(name for name in splits if splits[name]), others)
         if len(named) > 1:
+            for split in sorted(filter(None, named)):
+                if len(alike := sorted(name for name in splits if splits[name] == split)) > 1:
+                    source.notes.notice(
+                        f"The folders {some(alike)} are merged into the split {split}. To keep "
+                        "them apart, name each split, as in train=PATH easy=PATH hard=PATH."
+                    )
             return [splits[names[path.rpartition("/")[0]]] or "" for path in paths]
     return None
 

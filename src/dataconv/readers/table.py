@@ -24,9 +24,9 @@ from dataconv.readers.delimited.dialect import Dialect, detect_delimiter, detect
 from dataconv.readers.delimited.rows import RowParser
 from dataconv.readers.known_datasets import may_have_label_first
 from dataconv.readers.label_table import labels_in_order, locate_label_file, partner_files
-from dataconv.readers.labels import without_label_tables
 from dataconv.readers.objects.records import MemberRoles, choose_roles
 from dataconv.readers.selection import LABEL_NAMES, plain
+from dataconv.readers.side_files import without_label_tables
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.readers.table_columns import ColumnRoles, ColumnType, SampledColumn, choose_columns
 from dataconv.readers.table_rows import BlockReader, labels_by_line, miscounted, with_outside_labels

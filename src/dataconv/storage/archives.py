@@ -16,9 +16,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from dataconv.errors import BadSample
+from dataconv.errors import BadSample, printable
 from dataconv.storage.compression import check_growth, unpacked
-from dataconv.storage.files import Folder, Tree, is_clutter
+from dataconv.storage.files import Folder, Tree, is_clutter, is_litter
 from dataconv.storage.locations import RangedFile
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
@@ -64,14 +64,16 @@ class Archive(Tree):
 
     def without_top_folder(self) -> Archive:
         """Strip a folder that holds everything, so that a zip of a folder reads like the folder."""
-        tops = {name.partition("/")[0] if "/" in name else "" for name in self.members}
-        if len(tops) != 1 or not (top := tops.pop()):
+        tops = {name[: name.find("/") + 1] or name for name in self.members}
+        tops = {top for top in tops if not is_clutter(top.removesuffix("/"))}
+        if len(tops) != 1 or not (top := tops.pop()).endswith("/"):
             return self
-        members = {name[len(top) + 1 :]: member for name, member in self.members.items()}
-        return replace(self, shown=f"{self.shown}/{top}", members=members)
+        beside = {name: own for name, own in self.members.items() if not name.startswith(top)}
+        inside = {n[len(top) :]: own for n, own in self.members.items() if n.startswith(top)}
+        return replace(self, shown=f"{self.shown}/{top[:-1]}", members=inside | beside | inside)
 
     def show(self, path: str) -> str:
-        return f"{self.shown}/{path}"
+        return printable(f"{self.shown}/{path}")
 
     def stamp(self, path: str) -> tuple[int, int]:
         return self.members[path].size, self.changed
@@ -182,8 +184,8 @@ def _by_name(listed: Iterator[tuple[str, Member]]) -> dict[str, Member]:
         names = name.split("/")
         if ".." in names:
             raise BadSample(f"the member {given} leads out of the archive. Pack it again")
-        if not name or any(map(is_clutter, names)):
+        if name in ("", ".") or any(map(is_litter, names)):
             continue
-        if members.setdefault(name, member) != member:
+        if members.setdefault(name, member) != member and not any(map(is_clutter, names)):
             raise BadSample(f"it holds two members named {name}. Pack it again with one")
     return members

@@ -24,6 +24,7 @@ _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 _BUFFER = 1 << 16
+_KEPT_UNMEASURED = 1 << 27
 
 
 def suffixes_for(*plain: str) -> tuple[str, ...]:
@@ -55,6 +56,28 @@ def unpacked(file: IO[bytes]) -> IO[bytes]:
         if re.match(magic, head):
             return io.BufferedReader(_Unpacked(file, opener(file)), _BUFFER)
     return file
+
+
+def read_up_to(file: IO[bytes], most: int) -> bytes:
+    """As `file.read(most)`, which would take that much memory even for a small file."""
+    data = io.BytesIO()
+    while data.tell() < most and (more := file.read(min(most - data.tell(), 1 << 22))):
+        data.write(more)
+    return data.getvalue()
+
+
+def unpacked_within(data: bytes, most: int) -> bytes | None:
+    """The data, decompressed if it is compressed; None if that gives more than `most` bytes."""
+    plain = unpacked(file := io.BytesIO(data))
+    if plain is file:
+        return data
+    if len(start := read_up_to(plain, min(most + 1, _KEPT_UNMEASURED))) < _KEPT_UNMEASURED:
+        return start if len(start) <= most else None
+    # Seeking measures the rest without holding it.
+    if (size := plain.seek(most + 1)) > most:
+        return None
+    plain.seek(0)
+    return plain.read(size)
 
 
 class _Unpacked(io.RawIOBase):

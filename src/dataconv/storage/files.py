@@ -14,23 +14,52 @@ from typing import IO, ClassVar, TypeVar
 import numpy as np
 
 from dataconv.dtypes import Array
-from dataconv.errors import BadSample
+from dataconv.errors import BadSample, DataconvError, printable
 from dataconv.storage import system
-from dataconv.storage.compression import unpacked
+from dataconv.storage.compression import read_up_to, unpacked
 from dataconv.storage.locations import REQUESTS_AT_ONCE, Url
 
-_CLUTTER = re.compile(
-    r"\..*|~\$.*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini"
-    r"|read_?me(\.\w+)?|(read_?me[^0-9]*|licen[cs]e)\.(txt|md|rst)|licen[cs]e",
+_LITTER = re.compile(
+    r"\._.*|~\$.*|\.~lock\..*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|\.ds_store"
+    r"|\.git(ignore|attributes|keep|modules|hub)?|\.svn|\.hg|\.ipynb_checkpoints|\.directory"
+    r"|\.trash(es|-\d+)?|\.spotlight-v100|\.fseventsd|\.temporaryitems|\.appledouble",
     re.IGNORECASE | re.DOTALL,
 )
+_DOCUMENT = re.compile(
+    r"read_?me(\.\w+)?|(read_?me[^0-9]*|licen[cs]e)\.(txt|md|rst)|licen[cs]e",
+    re.IGNORECASE | re.DOTALL,
+)
+_MOST_DEPTH = 1000
+_MOST_VISITS = 16
 
 T = TypeVar("T")
 
 
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is the system's own, or an editor's. It goes without a word."""
+    return name[0] in ".~_eEtTdD" and _LITTER.fullmatch(name) is not None
+
+
+def is_document(name: str) -> bool:
+    return name[0] in "rRlL" and _DOCUMENT.fullmatch(name) is not None
+
+
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, the system's own, or a README."""
-    return name[0] in ".~_eEtTdDrRlL" and _CLUTTER.fullmatch(name) is not None
+    """Whether a file or folder is hidden, litter, or a README or licence."""
+    return name[0] == "." or is_litter(name) or is_document(name)
+
+
+@dataclass
+class Walk:
+    """Which hidden folders a listing enters, and what it finds besides files."""
+
+    enters: Callable[[str], object] = lambda name: False
+    hidden: list[str] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+    # Pipes, devices, and links to a folder above.
+    special: list[str] = field(default_factory=list)
+    # A folder, and the earlier one that is the same through a link.
+    repeated: list[tuple[str, str]] = field(default_factory=list)
 
 
 class Tree(ABC):
@@ -54,10 +83,12 @@ class Tree(ABC):
     def version(self, path: str) -> object:
         """Like `stamp`, but never from a cache. It differs once the file is changed or replaced."""
 
-    def read(self, path: str, most: int) -> bytes:
-        """The file's bytes, up to `most` of them."""
+    def read(self, path: str, most: int) -> bytes | None:
+        """The file's bytes, or None if there are more than `most`."""
+        if (size := self.stamp(path)[0]) > most:
+            return None
         with self.open(path) as file:
-            return file.read(most)
+            return file.read(size + 1)
 
     def local(self, path: str) -> str | None:
         """The path that the operating system knows the file by, if any."""
@@ -83,7 +114,7 @@ class Folder(Tree):
         return Folder(self.root, self.shown)
 
     def show(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self.shown, path))
+        return printable(os.path.normpath(os.path.join(self.shown, path)))
 
     def local(self, path: str) -> str:
         return f"{self.root}/{path}"
@@ -101,13 +132,14 @@ class Folder(Tree):
         status = os.stat(self.local(path))
         return status.st_size, status.st_mtime_ns, status.st_ino
 
-    def read(self, path: str, most: int) -> bytes:
+    def read(self, path: str, most: int) -> bytes | None:
         # A file object would double the cost of reading a small file.
         descriptor = os.open(f"{self.root}/{path}", system.READ_BINARY)
         try:
             status = os.fstat(descriptor)
             self._stamps[path] = status.st_size, status.st_mtime_ns
-            size = min(most, status.st_size)
+            if (size := status.st_size) > most:
+                return None
             data = os.read(descriptor, size)
             while len(data) < size and (more := os.read(descriptor, size - len(data))):
                 data += more
@@ -115,25 +147,67 @@ class Folder(Tree):
         finally:
             os.close(descriptor)
 
-    def walk(self, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, int]]:
+    def walk(self, prefix: str, found: Walk) -> Iterator[tuple[str, int]]:
         """Each file's path and disk position. Links are followed unless they lead in a circle."""
-        real = os.path.realpath(self.local(prefix))
-        if real in above:
-            return
-        folders = []
-        with os.scandir(self.local(prefix)) as entries:
+        visits: dict[str, list[str]] = {}
+        # A folder, its real path, and those above it, each with the links that led to it.
+        stack = [(prefix, os.path.realpath(self.local(prefix)), 0, dict[str, int]())]
+        while stack:
+            folder, real, links, above = stack.pop()
+            if real in above:
+                if links - above[real] > 1 and len(visits[next(reversed(above))]) > 1:
+                    raise self._tangled(folder)
+                found.special.append(folder)
+                continue
+            (seen := visits.setdefault(real, [])).append(folder)
+            if len(seen) > _MOST_VISITS:
+                raise self._tangled(folder)
+            if len(seen) > 1:
+                found.repeated.append((folder, seen[0]))
+            if len(above) > _MOST_DEPTH:
+                raise DataconvError(
+                    f"{self.show(folder)[:100]}...: expected at most {_MOST_DEPTH:,} levels of "
+                    "folders, found more. Move the files up."
+                )
+            inner: list[os.DirEntry[str]] = []
+            yield from self._files_in(folder, inner, found)
+            above = above | {real: links}
+            for entry in sorted(inner, key=lambda entry: entry.name, reverse=True):
+                plain = os.path.join(real, entry.name)
+                # A junction on Windows doesn't count as a link.
+                own = os.path.realpath(entry) if entry.is_symlink() or system.WINDOWS else plain
+                stack.append((f"{folder}{entry.name}/", own, links + (own != plain), above))
+
+    def _files_in(
+        self, folder: str, inner: list[os.DirEntry[str]], found: Walk
+    ) -> Iterator[tuple[str, int]]:
+        """Yield one folder's files, and add its folders to `inner`."""
+        is_empty = True
+        with os.scandir(self.local(folder)) as entries:
             for entry in entries:
-                if is_clutter(entry.name):
+                if is_litter(name := entry.name):
                     continue
+                is_empty = False
                 # A broken link is listed, so that reading it reports it.
                 if entry.is_symlink() and not os.path.isdir(entry):
-                    yield prefix + entry.name, 0
+                    yield folder + name, 0
                 elif entry.is_file():
-                    yield prefix + entry.name, system.disk_position(entry)
-                elif entry.is_dir():
-                    folders.append(entry.name)
-        for name in folders:
-            yield from self.walk(f"{prefix}{name}/", (*above, real))
+                    yield folder + name, system.disk_position(entry)
+                elif not entry.is_dir():
+                    found.special.append(folder + name)
+                elif name[0] == "." and not found.enters(name):
+                    found.hidden.append(f"{folder}{name}/")
+                else:
+                    inner.append(entry)
+        if is_empty:
+            found.empty.append(folder)
+
+    def _tangled(self, folder: str) -> DataconvError:
+        return DataconvError(
+            f"{self.show(folder)}: expected to come to each folder once, found links that lead "
+            "to the same folders again and again, which would repeat their samples. Remove the "
+            "links, or convert a copy without them."
+        )
 
 
 @dataclass(frozen=True)
@@ -158,7 +232,7 @@ class Mounts(Tree):
         tree, rest = self._find(path)
         return tree.open(rest)
 
-    def read(self, path: str, most: int) -> bytes:
+    def read(self, path: str, most: int) -> bytes | None:
         tree, rest = self._find(path)
         return tree.read(rest, most)
 
@@ -199,9 +273,9 @@ class Bucket(Tree):
 
     readers = REQUESTS_AT_ONCE
 
-    def walk(self, prefix: str = "") -> Iterator[tuple[str, int]]:
+    def walk(self, prefix: str, found: Walk) -> Iterator[tuple[str, int]]:
         for path, stamp in (self.root / prefix).listing().items():
-            if not any(map(is_clutter, filter(None, path.split("/")))):
+            if not any(map(is_litter, filter(None, path.split("/")))):
                 self.stamps[prefix + path] = stamp
                 yield prefix + path, 0
 
@@ -209,10 +283,10 @@ class Bucket(Tree):
         return Bucket(self.root, {path: self.stamps[path] for path in paths if path in self.stamps})
 
     def show(self, path: str) -> str:
-        return str(self.root / path)
+        return printable(self.root / path)
 
     def location(self, path: str) -> str:
-        return self.show(path)
+        return str(self.root / path)
 
     def stamp(self, path: str) -> tuple[int, int]:
         if path not in self.stamps:
@@ -295,7 +369,7 @@ class Files:
         """A file's first bytes, decompressed; none if it can't be read."""
         try:
             with self.tree.open(path) as file:
-                return unpacked(file).read(size)
+                return read_up_to(unpacked(file), size)
         except (OSError, BadSample):
             return b""
 
