@@ -8,14 +8,14 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, islice
 
 from dataconv.errors import UsageError, printable
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
-_NAMES_SHOWN = 10
+_WIDTH_OF_NAMES = 200
 
 logger = logging.getLogger("dataconv")
 
@@ -94,6 +94,11 @@ class LeftOut:
     def __len__(self) -> int:
         return len(self.names) + self.unnamed
 
+    def fitting(self, width: int) -> int:
+        """How many names fit in so many characters; at least one."""
+        ends = accumulate(len(name) + 2 for name in self.names[:width])
+        return max(1, sum(end <= width for end in ends))
+
     def shown(self, most: int) -> str:
         names = f": {some(self.names, most)}" if self.names else ""
         return printable(f"{counted(len(self), self.noun)} {self.reason}{names}")
@@ -136,9 +141,8 @@ class Notes:
     def leave_out(self, entry: LeftOut) -> None:
         if entry and entry not in self.left_out:
             self.left_out.append(entry)
-            self.notice(
-                ". ".join(filter(None, [f"Left out {entry.shown(_NAMES_SHOWN)}", entry.advice]))
-            )
+            shown = entry.shown(entry.fitting(_WIDTH_OF_NAMES))
+            self.notice(". ".join(filter(None, [f"Left out {shown}", entry.advice])))
 
     def _say(self, text: str, said: list[str], level: int) -> None:
         if (text := printable(text)) not in said and not self.quiet:

@@ -18,6 +18,8 @@ from dataconv.manifest import Manifest
 from dataconv.messages import counted, show_shape, show_size, some
 from dataconv.storage.locations import Location
 
+_WIDTH = 60
+
 
 def of_conversion(report: Report, seconds: float) -> str:
     if report.trial is not None:
@@ -28,13 +30,14 @@ def of_conversion(report: Report, seconds: float) -> str:
         headline = "Nothing to do: the dataset is up to date."
     split, manifest = next(iter(report.manifests.items()))
     snippet = training_snippet(report.path / split, manifest)
-    blocks = [headline, of_datasets(report.path, report.manifests), _left_out(report, 3), snippet]
+    blocks = [headline, of_datasets(report.path, report.manifests), _left_out(report), snippet]
     return "\n\n".join(filter(None, blocks))
 
 
-def _left_out(report: Report, most_names: int) -> str:
-    lines = [entry.shown(most_names) for entry in report.left_out]
-    if any(len(entry.names) > most_names for entry in report.left_out):
+def _left_out(report: Report, every_name: bool = False) -> str:
+    most = [(own, len(own) if every_name else own.fitting(_WIDTH)) for own in report.left_out]
+    lines = [entry.shown(count) for entry, count in most]
+    if any(len(entry.names) > count for entry, count in most):
         lines.append("(--dry-run lists every name)")
     return "\n  ".join(["Left out:", *lines]) if lines else ""
 
@@ -111,7 +114,7 @@ def _of_trial(report: Report, trial: Trial) -> str:
     ]
     lines = list(map(printable, lines))
     if report.left_out:
-        lines += ["", _left_out(report, max(map(len, report.left_out)))]
+        lines += ["", _left_out(report, every_name=True)]
     for row, key in enumerate(columns.strings_of(trial.first[KEY])):
         lines += ["", printable(key)]
         for name, column in trial.first.items():

@@ -80,8 +80,8 @@ def _strip_containers(folders: _Levels, owners: dict[str, str]) -> None:
         if len(set().union(*found.values())) < 2:
             continue
         classes = set().union(*(names for names in found.values() if len(names) > 1))
-        for split, names in found.items():
-            if len(names) == 1 and (name := min(names)) not in classes:
+        for split, present in found.items():
+            if len(present) == 1 and (name := min(present)) not in classes:
                 if _CONTAINER.fullmatch(name) or split_in(name) == split:
                     for own in by_split[split]:
                         del own[level : level + 1]
@@ -117,7 +117,7 @@ def _weigh_levels(source: Source, folders: _Levels, level: int) -> None:
     inner_flags = f"--label-from folder --label-regex {shell_word(regex)}"
     if is_plain:
         source.notes.notice(
-            f"Each class has the folders {some(lower)}. If those are the classes, give {inner_flags}"
+            f"Each class has the folders {some(lower)}. To take those as labels, give {inner_flags}"
         )
         return
     raise DataconvError(

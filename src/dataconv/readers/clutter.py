@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataconv.messages import LeftOut, Notes, shell_word, some
 from dataconv.storage.files import Walk, is_clutter, is_document, suffix_of
 
-_MAY_BE_CLUTTER = re.compile(r"/(?:\.|read|licen)")
+_MAY_BE_CLUTTER = re.compile(r"/(?:\.|read_?me|licen)", re.IGNORECASE)
 # Tools name their folders in lower case, and some of those hold copies of all samples.
 _MAY_BE_A_CLASS = re.compile(r"\.[A-Z0-9]")
 
@@ -49,10 +49,12 @@ class Sieve:
 
     def clutter_in(self, paths: Sequence[str], start: int = 0) -> set[str]:
         """Those of the paths that are clutter, by their names from the index `start` on."""
-        if not _MAY_BE_CLUTTER.search("/".join(["", *paths]).lower()):
-            return set()
+        # One search of all paths is many times as fast as one of each.
+        text = "\0/".join(["", *paths, ""])
+        hits = (found.start() for found in _MAY_BE_CLUTTER.finditer(text))
+        suspects = [text[text.rfind("\0", 0, hit) + 2 : text.find("\0", hit)] for hit in hits]
         # Each path's first name that is clutter, with all before it.
-        heads = {path: head for path in paths if (head := self._head(path, start))}
+        heads = {path: head for path in suspects if (head := self._head(path, start))}
         classes = _classes_among(heads, paths)
         for name in sorted(classes):
             self._notes.guess(f"the folder {name} holds samples", f"--exclude {shell_word(name)}")

@@ -53,6 +53,11 @@ def parse_roots(source: Paths) -> list[Root]:
         raise UsageError("Expected at least one source.")
     for root in roots:
         if not root.path.exists():
+            if isinstance(root.path, Url) and root.path.protocol in ("http", "https"):
+                raise UsageError(
+                    f"{root.path}: expected a file, found none. A web server can't list a "
+                    "folder: give the URL of each file, or of an archive."
+                )
             raise UsageError(
                 f"{root.path} does not exist (the current folder is {Path.cwd()}). Check the path."
             )
@@ -160,7 +165,8 @@ def _walk(
         positions.append(position)
     sieve.add_walk(found, prefix)
     clutter = sieve.clutter_in(paths, len(prefix + relative))
-    return (pair for pair in zip(paths, positions, strict=True) if pair[0] not in clutter)
+    pairs = zip(paths, positions, strict=True)
+    return (pair for pair in pairs if pair[0] not in clutter) if clutter else pairs
 
 
 def _filter(files: Files, options: ReadOptions) -> Files:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from dataconv import columns
 from dataconv.codecs.image import IMAGE_ENDINGS, image_format
-from dataconv.errors import BadSample, DataconvError
+from dataconv.errors import BadSample, DataconvError, printable
 from dataconv.fields import INPUT
 from dataconv.messages import shell_word, some
 from dataconv.natural_order import natural_key
@@ -88,12 +88,12 @@ def _refuse_masks_by_name(source: Source) -> None:
     photos = {re.sub(r"[_.-][A-Za-z]+$", "", stem): stem for stem in rest} | {s: s for s in rest}
     pairs = [found for found in masks if found[1] in photos]
     if pairs and 2 * len(pairs) > len(masks) and 10 * len(pairs) > len(rest):
-        first = pairs[0]
+        mask, photo = stems[pairs[0][0]], stems[photos[pairs[0][1]]]
         raise DataconvError(
-            f"{source.name}: {some([stems[first[0]]])} beside {some([stems[photos[first[1]]]])} "
-            "looks like an image and its mask, not like two samples. Leave the masks out with "
-            f"--exclude {shell_word(f'*{first[2]}*')}, pair them in a Dataset and convert that, or "
-            "give --label-from if all are samples."
+            f"{source.name}: {printable(mask)} beside {printable(photo)} looks like an image and "
+            "its mask, not like two samples. Leave the masks out with --exclude "
+            f"{shell_word(f'*{pairs[0][2]}*')}, pair them in a Dataset and convert that, or give "
+            "--label-from if all are samples."
         )
 
 

@@ -70,6 +70,8 @@ def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
             "the samples have no labels", "--label-from, --label-regex, --label-file"
         )
         return found
+    if not any(splits):
+        return found
     labelled = {
         split for split, label in zip(splits, found.labels, strict=True) if label is not None
     }
@@ -269,8 +271,9 @@ def _from_file_names(source: Source, splits: Sequence[str]) -> list[Label] | Non
             return _from_texts(source, splits, texts, "a label in its name")
     if asked:
         raise DataconvError(
-            f"{source.name}: expected names such as cat.12.txt or 3_12.txt, found {some(paths[:1])}. "
-            f"Say where the label is, as with --label-regex {shell_word(_LAST_NUMBER)}."
+            f"{source.name}: expected names such as cat.12.txt or 3_12.txt, found "
+            f"{some(paths[:1])}. Say where the label is, as with --label-regex "
+            f"{shell_word(_LAST_NUMBER)}."
         )
     return None
 

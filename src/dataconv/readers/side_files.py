@@ -86,7 +86,7 @@ def refuse_unread_labels(source: Source, samples: Files, others: Files, flag: st
         way_out = flag or f"--exclude {shell_word(exclude)}"
         raise DataconvError(
             f"{source.name}: expected labels for samples such as {some(samples.paths[:1])}, and "
-            f"found {found}, which can't be read as labels unasked. For a table or an array, give "
+            f"found {found}, but not how to read them. For a table or an array, give "
             "--label-file FILE. For boxes, masks or captions, pair the files in a Dataset and "
             f"convert that. To convert these samples without labels, give {way_out}."
         )

@@ -37,16 +37,16 @@ T = TypeVar("T")
 
 def is_litter(name: str) -> bool:
     """Whether a file or folder is the system's own, or an editor's. It goes without a word."""
-    return name[0] in ".~_eEtTdD" and _LITTER.fullmatch(name) is not None
+    return name[:1] in ".~_eEtTdD" and _LITTER.fullmatch(name) is not None
 
 
 def is_document(name: str) -> bool:
-    return name[0] in "rRlL" and _DOCUMENT.fullmatch(name) is not None
+    return name[:1] in "rRlL" and _DOCUMENT.fullmatch(name) is not None
 
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, litter, or a README or licence."""
-    return name[0] == "." or is_litter(name) or is_document(name)
+    return name.startswith(".") or is_litter(name) or is_document(name)
 
 
 @dataclass
