@@ -1,23 +1,30 @@
-"""SeaweedFS's S3 server on loopback, behind a proxy that can be told to spoil range requests."""
+"""Loopback servers: SeaweedFS's S3 behind a proxy that can spoil range requests, and a web one."""
 
 import http.client
 import itertools
 import json
+import re
 import subprocess
 import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from helpers import unused_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": "made-up", "AWS_SECRET_ACCESS_KEY": "also-made-up"}
+KEYS_WITHOUT_LISTING = {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "made-up-too"}
 
 
 def server_command(port, folder):
-    keys = dict(zip(("accessKey", "secretKey"), KEYS.values(), strict=True))
-    user = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    def user(keys, *actions):
+        name, secret = keys.values()
+        credentials = [{"accessKey": name, "secretKey": secret}]
+        return {"name": name, "credentials": credentials, "actions": actions}
+
+    users = [user(KEYS, "Admin", "Read", "Write", "List"), user(KEYS_WITHOUT_LISTING, "Read")]
+    (folder / "s3.json").write_text(json.dumps({"identities": users}))
     names = ("master.port", "volume.port", "filer.port")
     ports = [f"-{name}{kind}={unused_port()}" for name in names for kind in ("", ".grpc")]
     return [
@@ -74,6 +81,39 @@ def serving(folder):
         finally:
             proxy.shutdown()
             server.kill()
+
+
+class Web(SimpleHTTPRequestHandler):
+    """The current folder. The server's `refused` has a status for some endings of paths."""
+
+    def send_head(self):
+        for ending, status in self.server.refused.items():
+            if self.path.endswith(ending):
+                return self.send_error(status)
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if not (wanted and self.server.has_ranges):
+            return super().send_head()
+        data = Path(self.translate_path(self.path)).read_bytes()
+        data = data[int(wanted[1]) : int(wanted[2]) + 1]
+        self.send_response(206)
+        self.send_header("Content-Length", len(data))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def serving_web():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Web) as server:
+        server.refused, server.has_ranges = {}, True
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def wait_for(port, process):

@@ -195,6 +195,78 @@ def test_a_refused_request_is_not_taken_for_a_missing_file(proxy, url):
     assert "Forbidden" in result.stderr and "does not exist" not in result.stderr
 
 
+@pytest.mark.parametrize("name", ["run[1]", "run?", "r*"])
+def test_a_name_is_not_a_pattern(proxy, url, name):
+    dataconv.convert(np.zeros((2, 1)), f"{url}/run1")
+    neighbour = contents(proxy, f"{url}/run1")
+    for value in (1, 2):
+        dataconv.convert(np.full((1, 1), value), f"{url}/{name}", overwrite=True)
+    assert contents(proxy, f"{url}/run1") == neighbour
+    assert read_all(f"{url}/{name}") == converted(f"{url}/{name}") == [[[2]]]
+    assert len(contents(proxy, url)) == 4
+
+
+def test_a_name_is_not_a_pattern_outside_buckets():
+    for name, value in (("run1", 0), ("run[1]", 1), ("run[1]", 2)):
+        dataconv.convert(np.full((1, 1), value), f"file://{Path.cwd()}/{name}", overwrite=True)
+    assert read_all("run1") == [[[0]]] and read_all("run[1]") == [[[2]]]
+    assert len(snapshot("run[1]")) == 2
+
+
+def test_a_bucket_that_may_be_read_but_not_listed(proxy, url):
+    dataconv.convert({"train": np.ones((2, 1)), "test": np.ones((1, 1))}, url)
+    reader = os.environ | s3.KEYS_WITHOUT_LISTING
+    assert run("verify", f"{url}/train", env=reader).returncode == 0
+    result = run("info", url, env=reader)
+    assert result.returncode == 1 and "Access Denied" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.fixture
+def web():
+    dataconv.convert({"train": np.array([[1], [2]]), "test": np.array([[3]])}, "data")
+    with s3.serving_web() as server:
+        yield server
+
+
+@pytest.mark.parametrize("refused", [{}, {"/": 403}, {"/": 404}])
+def test_a_dataset_on_a_web_server_needs_no_listing(web, refused):
+    web.refused = refused
+    assert read_all(f"{web.url}/data/train") == [[[1], [2]]]
+    assert cli("verify", f"{web.url}/data/train").exit_code == 0
+    cause = rf"doesn't list the folder \({refused['/']} .*split" if refused else "train, test"
+    with pytest.raises(DataconvError, match=cause):
+        dataconv.open(f"{web.url}/data")
+    result = cli("info", f"{web.url}/data")
+    assert ("doesn't list the folder" in result.stderr) == bool(refused) == bool(result.exit_code)
+
+
+def test_a_web_servers_refusal_is_told_from_a_missing_shard(web):
+    web.refused = {".safetensors": 403}
+    with pytest.raises(DataconvError, match=r"00\.safetensors can't be read: 403 Forbidden"):
+        dataconv.open(f"{web.url}/data/train")
+    web.refused = {".safetensors": 404}
+    with pytest.raises(DataconvError, match=r"00\.safetensors is missing"):
+        dataconv.open(f"{web.url}/data/train")
+
+
+def test_a_web_server_that_ignores_ranges(web):
+    web.has_ranges = False
+    dataconv.convert(np.ones((1000, 100)), "large")
+    with pytest.raises(DataconvError, match=r"00\.safetensors.*ignores Range requests.*Download"):
+        read_all(f"{web.url}/large")
+
+
+def test_a_source_on_a_web_server(web):
+    write({"t.csv": "a,label\n0.5,1\n1.5,0\n"})
+    assert converted(f"{web.url}/src/t.csv") == [[[0.5], [1.5]], [1, 0]]
+    with pytest.raises(DataconvError, match=r"/src: a web server can't list.*Download"):
+        converted(f"{web.url}/src")
+    web.refused = {".csv": 403}
+    with pytest.raises(DataconvError, match=r"t\.csv.*403 Forbidden"):
+        converted(f"{web.url}/src/t.csv")
+
+
 def test_an_unknown_protocol_is_explained():
     with pytest.raises(DataconvError, match=r"a URL such as s3://\.\.\., found nope://"):
         dataconv.open("nope://bucket/data")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -140,10 +140,16 @@ class RemoteFiles:
     readers = REQUESTS_AT_ONCE
 
     def __init__(self, folder: Url, files: Sequence[FileEntry]) -> None:
-        with _reading(folder):
-            listing = folder.listing(1)
-        for file in files:
-            _require_size(folder, file, listing[file.path][0] if file.path in listing else None)
+        def check(file: FileEntry) -> None:
+            with _reading(folder / file.path):
+                stamp = (folder / file.path).stamp()
+            _require_size(folder, file, stamp[0] if stamp else None)
+
+        # A listing only saves requests. Many servers that give out files have none.
+        listed = {}
+        with suppress(OSError):
+            listed = {path: size for path, (size, _) in folder.listing(1).items() if size}
+        self.map(check, [file for file in files if listed.get(file.path) != file.size])
         self._folder, self._sizes = folder, {file.path: file.size for file in files}
         self._names, self._starts = list(self._sizes), offsets_of(list(self._sizes.values()))
         self.addresses = dict(zip(self._names, self._starts.tolist(), strict=False))

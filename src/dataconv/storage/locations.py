@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import errno
+import glob
 import io
 import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
 
-from dataconv.errors import UsageError, import_extra, missing_extra
+from dataconv.errors import DataconvError, UsageError, import_extra, missing_extra
 
 T = TypeVar("T")
 
@@ -24,6 +27,15 @@ _FIRST_PAUSE_SECONDS = 0.05
 _BUFFER = 1 << 20
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
+_WEB = ("http", "https")
+_BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
+
+
+class Unsupported(DataconvError, OSError):
+    """The server refuses or lacks something that we need, so trying again is of no use."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: {self.strerror}."
 
 
 class RangedFile(io.RawIOBase):
@@ -103,18 +115,18 @@ class Url:
             try:
                 system.invalidate_cache()
                 return request(system, str(self))
-            except (
-                FileNotFoundError,
-                FileExistsError,
-                IsADirectoryError,
-                PermissionError,
-            ) as error:
-                cause = str(error) if isinstance(error, PermissionError) else None
-                code = errno.EEXIST if isinstance(error, FileExistsError) else errno.ENOENT
-                raise type(error)(
-                    error.errno or code, cause or os.strerror(error.errno or code), str(self)
-                ) from error
-            except Exception as error:  # Each file system has errors of its own.
+            except Unsupported:
+                raise
+            except Exception as raised:  # Each file system has errors of its own.
+                error = _web_error(raised) if self.protocol in _WEB else raised
+                if isinstance(
+                    error, FileNotFoundError | FileExistsError | IsADirectoryError | PermissionError
+                ):
+                    cause = str(error) if isinstance(error, PermissionError) else None
+                    code = errno.EEXIST if isinstance(error, FileExistsError) else errno.ENOENT
+                    raise type(error)(
+                        error.errno or code, cause or os.strerror(error.errno or code), str(self)
+                    ) from error
                 if attempt == _TRIES - 1 or re.search("Credentials|Endpoint", type(error).__name__):
                     cause = f"{type(error).__name__}: {error}"
                     raise OSError(getattr(error, "errno", None), cause, str(self)) from error
@@ -131,7 +143,10 @@ class Url:
         return self._kind() is not None
 
     def _kind(self) -> str | None:
-        return self._info().get("type")
+        info = self._info()
+        # fsspec takes a web server's page for a folder to be a file.
+        is_index = info.get("mimetype") == "text/html" and info.get("url", "").endswith("/")
+        return "directory" if is_index else info.get("type")
 
     def _info(self) -> dict[str, Any]:
         try:
@@ -140,25 +155,47 @@ class Url:
             return {}
 
     def stamp(self) -> tuple[int, int] | None:
-        return _stamp(info) if (info := self._info()).get("type") == "file" else None
+        if (info := self._info()).get("type") != "file":
+            return None
+        if info["size"] is None:
+            raise self._unsupported("the server doesn't give the file's size. Download it first")
+        return _stamp(info)
+
+    def _unsupported(self, problem: str) -> Unsupported:
+        return Unsupported(None, problem, str(self))
 
     def listing(self, depth: int | None = None) -> dict[str, tuple[int, int]]:
-        """The size and stamp of each file below, by its relative path."""
+        """The size and stamp of each file below, by its relative path. A web page has no sizes."""
 
         def find(system: Any, url: str) -> dict[str, tuple[int, int]]:
             top = system._strip_protocol(url).rstrip("/") + "/"
-            found = system.find(url, maxdepth=depth, detail=True).items()
-            below = ((path.removeprefix(top), info) for path, info in found if path.startswith(top))
+            # A bucket lists all its levels at once. Any other `find` leaves out what fails.
+            is_flat = depth is None and self.protocol in _BUCKETS
+            found = system.find(url, detail=True).values() if is_flat else _walk(system, url, depth)
             return {
-                path: _stamp(info)
-                for path, info in below
-                if info["type"] == "file" and path[-1:] not in "/"
+                info["name"].removeprefix(top): _stamp(info)
+                for info in sorted(found, key=lambda info: info["name"])
+                if info["type"] == "file" and info["name"].startswith(top)
+                if not info["name"].endswith("/")
             }
 
+        if self.protocol in _WEB and depth is None:
+            raise self._unsupported(
+                "a web server can't list all the files of a folder. Download the folder first, "
+                "or give the URL of each file or of an archive"
+            )
         try:
             return self._call(find)
         except FileNotFoundError:
-            return {}
+            if self.protocol not in _WEB:
+                return {}
+            cause, remedy = "404 Not Found", "Check the URL"
+        except PermissionError as error:
+            cause, remedy = str(error.strerror), "Ask for the right to list it"
+        raise self._unsupported(
+            f"the server doesn't list the folder ({cause}). {remedy}. "
+            "A dataset opens without a listing if you name its split, as in .../train"
+        )
 
     def glob(self, pattern: str) -> list[Url]:
         paths = self.listing(pattern.count("/") + 1)
@@ -167,7 +204,12 @@ class Url:
     def read_range(self, start: int, size: int) -> bytes:
         def read(system: Any, url: str) -> bytes:
             data: bytes = system.cat_file(url, start=start, end=start + size)
-            if len(data) != size:
+            if len(data) > size:
+                raise self._unsupported(
+                    f"the server ignores Range requests: expected {size:,} bytes from {start:,}, "
+                    f"got {len(data):,}. Download it first, or use a server that supports them"
+                )
+            if len(data) < size:
                 raise EOFError(f"expected {size:,} bytes from {start:,}, got {len(data):,}")
             return data
 
@@ -198,12 +240,35 @@ class Url:
             self.parent._call(lambda system, url: system.makedirs(url, exist_ok=True))
 
     def remove(self, names: Sequence[str]) -> None:
-        if urls := [str(self / name) for name in names]:
-            self._call(lambda system, url: system.rm(urls))
+        files = [self / name for name in names]
+        # `rm` takes many files in one request, but as patterns: run[1] would match run1.
+        if plain := [str(file) for file in files if not glob.has_magic(file.path)]:
+            self._call(lambda system, url: system.rm(plain))
+        for file in files:
+            if glob.has_magic(file.path):
+                with suppress(FileNotFoundError):
+                    file._call(lambda system, url: system.rm_file(url))
 
     def unlink(self, missing_ok: bool = False) -> None:
         if self.is_file():
             self._call(lambda system, url: system.rm_file(url))
+
+
+def _walk(system: Any, folder: str, depth: int | None) -> Iterator[dict[str, Any]]:
+    top = system._strip_protocol(folder).rstrip("/") + "/"
+    for info in system.ls(folder, detail=True):
+        yield info
+        if info["type"] == "directory" and info["name"].rstrip("/").startswith(top) and depth != 1:
+            with suppress(FileNotFoundError):  # It was removed meanwhile.
+                yield from _walk(system, info["name"], depth and depth - 1)
+
+
+def _web_error(error: BaseException) -> BaseException:
+    """The true error. fsspec reports any failure to reach a web server's file as its absence."""
+    cause = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
+    if (status := getattr(cause, "status", None)) in (401, 403):
+        return PermissionError(f"{status} {HTTPStatus(status).phrase}")
+    return error if status in (404, 410) else cause
 
 
 @cache
