@@ -11,7 +11,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,14 @@ MOST_PIXELS = 175_000_000
 ALPHA = "images whose transparency (alpha) was left out, keeping the colours beneath: {}"
 CMYK = "CMYK images turned into RGB: {}"
 FRAMES = "images with several frames or pages, of which the first was taken: {}"
+BANDS = (
+    "TIFF images whose further bands (such as infrared) were left out: {} "
+    "(to keep them, read the files with tifffile and pass the arrays to dataconv.convert)"
+)
+PALETTE = (
+    "palette images turned into their colours: {} (if they are masks, the palette's indices are "
+    "the class numbers: pass np.asarray(PIL.Image.open(file)) to dataconv.convert)"
+)
 
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8[79]a)"
@@ -39,6 +47,10 @@ _SIGNATURES = re.compile(
 )
 IMAGE_FORMATS = tuple(_SIGNATURES.groupindex)
 _ORIENTATION = 0x0112
+_BITS, _COMPRESSION, _DESCRIPTION, _BAND_COUNT, _PLANAR = 258, 259, 270, 277, 284
+_EXTRA_BANDS, _NUMBER_KIND, _DEPTH, _PICTURES = 338, 339, 32997, 0xB002
+_STRIPS, _TILES = (273, 279), (324, 325)
+_MOST_BANDS = 6
 _UPRIGHT: dict[object, Callable[[Array], Array]] = {
     2: lambda pixels: pixels[:, ::-1],
     3: lambda pixels: pixels[::-1, ::-1],
@@ -74,6 +86,9 @@ def decode_image(data: bytes, remarks: set[str] | None = None) -> Array:
             f"found a file that begins with {data[:16]!r}"
         )
     if kind == "JPEG" and (pixels := _plain_jpeg(data)) is not None:
+        if remarks is not None and b"MPF\0" in data:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                remarks |= {FRAMES} if _has_further_frames(_open(data, kind)) else set()
         return _upright(pixels, jpeg_orientation(data))
     try:
         # Only a conversion asks for remarks. Training decodes on threads, where this isn't safe.
@@ -150,9 +165,77 @@ def _open(data: bytes, kind: str) -> Any:
     return image
 
 
+def _open_tiff(data: bytes) -> Any:
+    """Refuse, by what it is, a whole TIFF that Pillow can't open or would get wrong."""
+    from PIL import TiffImagePlugin, UnidentifiedImageError
+
+    tags: Any = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2] == ord("+") else 8])
+    (file := io.BytesIO(data)).seek(tags.next)
+    tags.load(file)
+    bands, bits = tags.get(_BAND_COUNT, 1), tags.get(_BITS, [1])[0]
+    is_planar = bands > 1 and tags.get(_PLANAR) == 2
+    numbers = {2: "int", 3: "float", 5: "complex int", 6: "complex"}
+    dtype = f"{numbers.get(tags.get(_NUMBER_KIND, [1])[0], 'uint')}{bits}"
+    depth = tags.get(_DEPTH, 1)
+    # Pillow logs an error for more bands, and takes the last layer of a volume.
+    with suppress(UnidentifiedImageError):
+        if (is_planar or bands <= _MOST_BANDS) and depth == 1:
+            if not _is_misread(image := _open(data, "TIFF"), dtype, is_planar):
+                return image
+    starts, sizes = (tags.get(tag, ()) for tag in (_TILES if _TILES[0] in tags else _STRIPS))
+    if not 0 < max(map(sum, zip(starts, sizes, strict=False)), default=0) <= len(data):
+        raise ValueError("its pixels are not all in the file")
+    traits = [f"{bands} band{'s' * (bands != 1)} of {dtype}"]
+    traits += ["in separate planes"] * is_planar + ["big-endian"] * data.startswith(b"MM")
+    traits += [f"in a volume of {depth} layers"] * (depth != 1)
+    if (compression := tags.get(_COMPRESSION, 1)) != 1:
+        traits.append(
+            f"compression {TiffImagePlugin.COMPRESSION_INFO.get(compression, compression)}"
+        )
+    raise BadSample(
+        f"expected a TIFF that Pillow decodes, such as gray or RGB, found {', '.join(traits)}. "
+        "Read such files with tifffile in Python, and pass the arrays to dataconv.convert"
+    )
+
+
+def _is_misread(image: Any, dtype: str, is_planar: bool) -> bool:
+    codec, _, _, (packing, *_) = image.tile[0]
+    if dtype == "int8":  # It takes them for unsigned.
+        return bool(np.asarray(image).max() > 127)
+    if codec == "libtiff" and packing in ("I;16BS", "I;32BS", "F;32BF"):  # It swaps bytes twice.
+        return True
+    if not is_planar:
+        return False
+    # It reads planes as bytes, and without libtiff fails at a plane that it has no band for.
+    if codec == "libtiff":
+        return dtype != "uint8" and len(image.getbands()) > 1
+    return dtype != "uint8" or image.tag_v2[_BAND_COUNT] > len(image.getbands())
+
+
+def _has_further_frames(image: Any) -> bool:
+    if image.format == "MPO":
+        further = image.mpinfo[_PICTURES][1:]
+        return any("Thumbnail" not in entry["Attribute"]["MPType"] for entry in further)
+    if image.format == "TIFF":
+        # A large stack of ImageJ's has one header for all its pages.
+        stack = re.search(r"(?s)^ImageJ=.*\nimages=(\d+)", str(image.tag_v2.get(_DESCRIPTION)))
+        if stack and stack[1] != "1":
+            return True
+    return getattr(image, "is_animated", False)
+
+
+def _has_further_bands(image: Any) -> bool:
+    if not hasattr(image, "tag_v2"):
+        return False
+    # Pillow takes a fourth band for alpha even where the file doesn't call it so.
+    alpha = sum(kind != 0 for kind in image.tag_v2.get(_EXTRA_BANDS, ()))
+    kept = len(image.getbands()) - (image.mode in ("LA", "La", "PA", "RGBA"))
+    return bool(image.tag_v2.get(_BAND_COUNT, 1) - alpha > kept)
+
+
 def _with_pillow(data: bytes, kind: str, remarks: set[str]) -> Array:
-    image = _open(data, kind)
-    if kind != "JPEG" and getattr(image, "is_animated", False):
+    image = _open_tiff(data) if kind == "TIFF" else _open(data, kind)
+    if _has_further_frames(image):
         remarks.add(FRAMES)
     deep = _deep_colour(image, data, kind)
     # Loading turns a TIFF upright, and then takes its orientation away.
@@ -196,9 +279,14 @@ def _deep_colour(image: Any, data: bytes, kind: str) -> Callable[[Array], Array]
 
 
 def pixels_of(image: Image, remarks: set[str]) -> Array:
+    if _has_further_bands(image):
+        remarks.add(BANDS)
     if image.mode in ("P", "PA"):
         palette = np.array(image.getpalette() or [0, 0, 0]).reshape(-1, 3)
+        indices = np.atleast_3d(np.asarray(image))[..., :1]
         image = image.convert("LA" if (palette == palette[:, :1]).all() else "RGBA")
+        if not np.array_equal(np.asarray(image)[..., :-1], indices):
+            remarks.add(PALETTE)
     elif image.mode == "1":
         image = image.convert("L")
     elif image.mode not in ("L", "LA", "RGB", "RGBA", "I", "F") and image.mode[:2] != "I;":
