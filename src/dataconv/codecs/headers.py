@@ -18,6 +18,7 @@ from dataconv.errors import BadSample, DataconvError
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
 _DTYPE_BY_CODE = dict(zip(_CODES.split(), DTYPES.values(), strict=True))
 _LONGEST_HEADER = 100_000_000
+_LONGEST_NPY_HEADER = 1 << 16
 _MALFORMED = ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError
 
 
@@ -48,7 +49,11 @@ def read_npy_header(file: IO[bytes]) -> ArrayHeader:
     try:
         is_old = npy.read_magic(file) == (1, 0)
         read = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read(file)
+        # NumPy reserves as many bytes as the header claims before it looks at their number.
+        length = int.from_bytes(prefix := file.read(2 if is_old else 4), "little")
+        if length > _LONGEST_NPY_HEADER:
+            raise ValueError(f"it claims {length:,} bytes")
+        shape, fortran_order, dtype = read(io.BytesIO(prefix + file.read(length)))
     except DataconvError:
         raise
     except Exception as error:  # NumPy lets its tokenizer's and evaluator's errors out.
@@ -69,7 +74,7 @@ def read_safetensors_header(file: IO[bytes]) -> dict[str, ArrayHeader]:
             start, end = map(operator.index, entry["data_offsets"])
             shape = tuple(map(int, entry["shape"]))
             arrays[name] = ArrayHeader(8 + length + start, _DTYPE_BY_CODE[entry["dtype"]], shape)
-            if start < 0 or end - start != arrays[name].size:
+            if not 0 <= start < 1 << 62 or end - start != arrays[name].size:
                 raise ValueError(f"the offsets of {name} don't fit its shape")
     except _MALFORMED as error:
         problem = f"its safetensors header is damaged, or has a rare dtype ({error})"

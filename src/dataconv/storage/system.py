@@ -53,13 +53,17 @@ def seconds_queued(process: int) -> float:
 
 
 def free_memory() -> int:
-    """The bytes that this process can still take without swapping, within a container's limit."""
+    """The bytes that this process can still take without swapping, within its limits."""
     import psutil
 
     free = int(psutil.virtual_memory().available)
     for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
+    if sys.platform == "linux":
+        most = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
+        if most != psutil.RLIM_INFINITY:
+            free = min(free, most - psutil.Process().memory_info().vms)
     return free
 
 

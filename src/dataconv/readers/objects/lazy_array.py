@@ -14,6 +14,7 @@ from dataconv.storage import system
 
 # Smaller arrays are read at once.
 LAZY_FROM = 16 << 20
+_DOUBTED_FROM = 1 << 30
 
 
 class Sealed:
@@ -30,6 +31,10 @@ class FileArray(Sealed):
         self.file, self.start, self.dtype, self.shape = file, start, dtype, shape
         self.ndim = len(shape)
         self.nbytes = math.prod(shape) * dtype.itemsize
+        # Others size their work by the shape before any row is read.
+        if self.nbytes > _DOUBTED_FROM:
+            file.seek(start)
+            _require_length(file, self.nbytes)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -55,7 +60,7 @@ def array_at(file: IO[bytes], start: int, dtype: DType, shape: tuple[int, ...]) 
 
 
 def read_array(file: IO[bytes], dtype: DType, shape: tuple[int, ...]) -> Array:
-    require_memory(size := math.prod(shape) * dtype.itemsize)
+    require_values(file, size := math.prod(shape) * dtype.itemsize)
     data = np.empty(size, np.uint8)
     fill(file, data)
     try:
@@ -68,11 +73,31 @@ def fill(file: IO[bytes], data: Array) -> None:
     done = 0
     while done < len(data):
         if not (more := file.read(min(len(data) - done, LAZY_FROM))):
-            raise BadSample(
-                f"it is cut off: expected {len(data):,} more bytes of values, found {done:,}"
-            )
+            raise _cut_off(len(data), done)
         data[done : done + len(more)] = np.frombuffer(more, np.uint8)
         done += len(more)
+
+
+def _cut_off(size: int, found: int, aside: str = "") -> BadSample:
+    return BadSample(
+        f"it is cut off or damaged: expected {size:,} more bytes of values{aside}, "
+        f"found {found:,}. Download or copy it again"
+    )
+
+
+def _require_length(file: IO[bytes], size: int, skip: int = 0, aside: str = "") -> None:
+    # It looks no further, since finding the end can take decompressing a large file.
+    if (found := len(file.read(LAZY_FROM))) < LAZY_FROM:
+        raise _cut_off(size, max(0, found - skip), aside) from None
+
+
+def require_values(file: IO[bytes], size: int, skip: int = 0) -> None:
+    """Require memory for bytes that begin `skip` ahead, and tell a false size from a large one."""
+    try:
+        require_memory(size)
+    except BadSample:
+        _require_length(file, size, skip, " (too many to fit in memory)")
+        raise
 
 
 def require_memory(size: float) -> None:

@@ -15,6 +15,7 @@ from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample
 from dataconv.readers.objects.lazy_array import array_at
 from dataconv.readers.objects.unpickle import (
+    HEAD,
     LEGACY_MAGIC,
     TENSORS,
     MemoryWatch,
@@ -23,6 +24,7 @@ from dataconv.readers.objects.unpickle import (
     load_pickle,
     load_zipped,
     trusting,
+    with_plain_line_ends,
 )
 from dataconv.readers.objects.values import to_value
 from dataconv.storage.archives import open_member, zip_members
@@ -33,7 +35,7 @@ NPY = re.compile(rb"\x93NUMPY")
 ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 SAFETENSORS = re.compile(rb'.{4}\0{4}\{["}]', re.DOTALL)
 IDX = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]")
-PICKLE = re.compile(rb"\x80[\x02-\x05]|\(+[dl]p\d+\n|\(*c[a-z_.]+\n\w+\n|\(*[\]}]q[\0\1]")
+PICKLE = re.compile(rb"\x80[\x02-\x05]|\(+[dl]p\d+\r?\n|\(*c[a-z_.]+\r?\n\w+\r?\n|\(*[\]}]q[\0\1]")
 _IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
@@ -58,10 +60,12 @@ def load_objects(file: IO[bytes], trust: bool) -> Iterator[Any]:
 
 def _load_pickles(file: IO[bytes], trust: bool) -> Iterator[Any]:
     watch = MemoryWatch(file)
-    buffered = io.BufferedReader(watch, 1 << 14)
+    buffered = with_plain_line_ends(io.BufferedReader(watch, HEAD))
     while buffered.peek(1):
         watch.in_object = 0
-        loaded = load_pickle(buffered, TENSORS, trust)
+        loaded = load_pickle(
+            buffered, TENSORS, trust, check=watch.in_all <= HEAD or buffered.raw is not watch
+        )
         if type(loaded) is int and loaded == LEGACY_MAGIC:
             try:
                 loaded = load_legacy(buffered)
