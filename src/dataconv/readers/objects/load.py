@@ -59,8 +59,13 @@ def load_objects(file: IO[bytes], trust: bool) -> Iterator[Any]:
 
 
 def _load_pickles(file: IO[bytes], trust: bool) -> Iterator[Any]:
-    watch = MemoryWatch(file)
-    buffered = with_plain_line_ends(io.BufferedReader(watch, HEAD))
+    watch, start = MemoryWatch(file), file.tell()
+    # A small file needs no watch, which saves the time that its check takes.
+    raw: Any = io.BytesIO(head := file.read(HEAD))
+    if len(head) == HEAD:
+        raw = watch
+        file.seek(start)
+    buffered = with_plain_line_ends(io.BufferedReader(raw, HEAD))
     while buffered.peek(1):
         watch.in_object = 0
         loaded = load_pickle(

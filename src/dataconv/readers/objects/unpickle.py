@@ -192,7 +192,7 @@ def _harmless() -> re.Pattern[bytes]:
     choices = [
         # Lists of numbers are the longest runs, and repeating is slower than spelling out.
         b"K." * 16,
-        b"G........" * 8,
+        b"G.{8}+" * 8,
         *(one_of(width) + b"." * width for width in (1, 8, 2, 4)),
         one_of(pickletools.TAKEN_FROM_ARGUMENT1) + short(b""),
         b"[TXB]" + short(rb"\0\0\0"),
