@@ -10,18 +10,24 @@ from typing import Any
 
 # Control characters, the marks that reorder text, and the bytes of names that aren't Unicode.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_OWN_BREAK = "\n  "
 
 
-def printable(text: object, keep: str = "") -> str:
-    """Text with the characters that a terminal would obey written as escapes, but for `keep`."""
-    return _UNPRINTABLE.sub(lambda c: c[0] if c[0] in keep else ascii(c[0])[1:-1], str(text))
+def printable(text: object) -> str:
+    """Text with the characters that a terminal would obey written as escapes."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def printable_message(text: str) -> str:
+    """A message's own further lines are indented. Any other line break is from a user's name."""
+    return _OWN_BREAK.join(map(printable, text.split(_OWN_BREAK)))
 
 
 class DataconvError(Exception):
     """A problem with the data or the disk. The message says what to do."""
 
     def __str__(self) -> str:
-        return printable(super().__str__(), keep="\n")
+        return printable_message(super().__str__())
 
 
 class UsageError(DataconvError, ValueError):
@@ -42,7 +48,7 @@ class BadSample(DataconvError):
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
-        problem = printable(self.problem, keep="\n")
+        problem = printable_message(self.problem)
         return f"{printable(place)}: {problem}" if place else problem
 
 

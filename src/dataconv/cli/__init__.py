@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dataconv import __version__
-from dataconv.errors import DataconvError, UsageError, import_extra, printable
+from dataconv.errors import DataconvError, UsageError, import_extra, printable_message
 
 _INTERRUPTED = 130
 
@@ -46,8 +46,8 @@ _debug_option = click.option(
 
 
 def _echo(text: str, err: bool = False) -> None:
-    """Print lines that may hold users' names, none of which may steer the terminal."""
-    click.echo(printable(text, keep="\n"), err=err)
+    """Print a message that may hold users' names, none of which may steer the terminal."""
+    click.echo(printable_message(text), err=err)
 
 
 class _NoteHandler(logging.Handler):
@@ -82,7 +82,7 @@ def _reporting(interrupted: str = "Interrupted.") -> Iterator[None]:
             raise
         message = str(error)
         if not isinstance(error, DataconvError | OSError):
-            message = f"{type(error).__name__}: {error}\nRun it again with --debug to see where."
+            message = f"{type(error).__name__}: {error}\n  Run it again with --debug to see where."
         _echo(f"Error: {message}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
@@ -195,7 +195,7 @@ def convert(sources: tuple[str, ...], out: str | None, **options: Any) -> None:
 
         start = time.perf_counter()
         report = convert_source(_expanded(sources), out, progress=True, **options)
-        _echo(summary.of_conversion(report, time.perf_counter() - start))
+        click.echo(summary.of_conversion(report, time.perf_counter() - start))
 
 
 def _expanded(sources: tuple[str, ...]) -> list[str]:
@@ -276,7 +276,8 @@ def verify(dataset: str) -> None:
             with tqdm(total=manifest.size, unit="B", unit_scale=True, delay=1, leave=False) as bar:
                 damage = find_damage(folder, manifest, bar.update)
             files = counted(len(manifest.files) + 1, "file")
-            _echo("\n".join(damage) or f"{folder} is intact: {files}, {show_size(manifest.size)}.")
+            for line in damage or [f"{folder} is intact: {files}, {show_size(manifest.size)}."]:
+                _echo(line)
             if damage:
                 _echo(f"Error: {folder} is damaged. {RESTORE}", err=True)
                 damaged = True
@@ -315,7 +316,7 @@ def bench(paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: fl
             raise UsageError(f"--plot: the folder {plot.parent} does not exist.")
         results = measure_paths(list(paths), seconds, lambda step: _echo(f"{step} ...", err=True))
         as_list = [asdict(result) for result in results]
-        _echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
+        click.echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
         if plot:
             draw(results, figures, plot)
 

@@ -68,7 +68,7 @@ def refuse_strangers(out: Location, is_replaced: Callable[[str], object]) -> Non
     manifests = _manifests_in(out)
     damaged = [name for name in names if name not in manifests]
     if not all(map(split_in, damaged)) or (manifests and not are_one_family(manifests)):
-        raise strangers_in(out, names, "not even --overwrite replaces them")
+        raise strangers_in(out, names, "they are never replaced together")
 
 
 def strangers_in(out: Location, names: list[str], consequence: str) -> DataconvError:

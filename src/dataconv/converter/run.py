@@ -383,6 +383,7 @@ class _Conversion:
         earlier = intact_datasets(workspace.out)
         recipes = {manifest.recipe for manifest in earlier.values()}
         if recipes != {recipe_of(self.options.given, files, stamp, earlier)}:
+            family.refuse_strangers(self.out, lambda name: False)
             raise _exists(workspace.out)
         return earlier
 

@@ -71,8 +71,9 @@ def _refuse_masks(source: Source) -> None:
     if masks and any(_IMAGE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
         raise DataconvError(
             f"{source.name}: {images[0]} beside {masks[0]} looks like images and their masks, "
-            f"not like two classes. Convert one of them with --include {shell_word(images[0])}, pair them in "
-            "a Dataset and convert that, or give --label-from folder if they are classes."
+            f"not like two classes. Convert one of them with --include {shell_word(images[0])}, "
+            "pair them in a Dataset and convert that, or give --label-from folder if they are "
+            "classes."
         )
     if source.files.mention("mask", "seg", "gt", "label", "trimap"):
         _refuse_masks_by_name(source)

@@ -269,8 +269,8 @@ def _account(
     """Name the rows from `start` on that give no sample. `cells` are their file names."""
     used = {row for rows in match.rows.values() for row in rows}
     absent = [cell for row, cell in enumerate(cells) if row >= start and row not in used]
-    reason = f"of {table.shown} for files missing from the source"
-    source.notes.leave_out(LeftOut("row", reason, absent))
+    advice = f"{table.shown} has rows for them."
+    source.notes.leave_out(LeftOut("file", "missing from the source", absent, advice))
     again = sorted(row for rows in match.rows.values() for row in rows[1:])
     names = [f"{cells[row]} (line {table.lines[row]})" for row in again]
     advice = "Each file is one sample. To draw some more often, weight them in training."

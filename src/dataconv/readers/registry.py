@@ -17,9 +17,10 @@ from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import Root, list_files, parse_roots
 from dataconv.readers.plugin import FileReader, PluginReader
 from dataconv.readers.python import PythonReader, is_paths, resolve_reference
-from dataconv.readers.side_files import is_given, is_label_file, is_side_file
+from dataconv.readers.side_files import is_given, is_label_file, is_side_file, names_most, text_of
 from dataconv.storage.files import Files, Mounts, suffix_of
 
+_MOST_TABLES = 5
 GROUP = "dataconv.readers"
 # A file goes to the first reader that claims it, and plugins are asked before these.
 _BUILT_IN = {
@@ -174,9 +175,7 @@ def _detect(
         )
     counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
     best, count = counts.most_common(1)[0]
-    # One table beside a few images lists or describes them.
-    beside = best == "images" and count > 1 and counts - Counter(images=count) == {"table": 1}
-    if count < 0.9 * counts.total() and not beside:
+    if count < 0.9 * counts.total() and not (best == "images" and _tell_of_images(claims)):
         kinds = "; ".join(
             f"{_describe(claimed)} for --from {n}" for n, (_, claimed) in claims.items()
         )
@@ -186,6 +185,16 @@ def _detect(
         )
     notes.guess(f"reading {_describe(claims[best][1])} as {best}", "--from")
     return best, *claims[best]
+
+
+def _tell_of_images(claims: dict[str, tuple[Reader[Any], Files]]) -> bool:
+    """Whether all else beside a few images is one table, or some tables that name them."""
+    images = claims["images"][1]
+    if len(images) < 2 or claims.keys() != {"images", "table"}:
+        return False
+    tables = claims["table"][1]
+    texts = (text_of(tables, path) for path in tables.spread(_MOST_TABLES))
+    return len(tables) == 1 or names_most(b"\n".join(texts), images)
 
 
 def _describe(files: Files) -> str:

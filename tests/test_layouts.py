@@ -1,0 +1,179 @@
+"""Folders as they are downloaded: read where they are plain, and asked about where they aren't."""
+
+import shlex
+
+import numpy as np
+import pytest
+from helpers import cli, noise, picture, read_all, said, write
+
+import dataconv
+from dataconv import DataconvError
+
+PNG = picture(noise(4, 4), "PNG")
+JPEG = picture(noise(8, 8), "JPEG")
+
+
+def images(*paths, **others):
+    files = {path: JPEG if path.endswith("jpg") else PNG for path in paths}
+    return write(files | others)
+
+
+def labels(path):
+    return read_all(path, "y")[0]
+
+
+def test_a_folder_that_holds_a_whole_split_is_no_class():
+    train = [f"train/{c}/images/{c}_{n}.png" for c in ("n1", "n2") for n in range(2)]
+    rest = [f"{split}/images/{split}_{n}.png" for split in ("val", "test") for n in range(3)]
+    table = "".join(f"val_{n}.png\t{c}\t0\t{n}\n" for n, c in enumerate(["n2", "n1", "n2"]))
+    report = dataconv.convert(images(*train, *rest, **{"val/notes.txt": table}), "out")
+    assert dataconv.open("out/val").classes == ["n1", "n2"] and labels("out/val") == [1, 0, 1]
+    assert len(dataconv.open("out/test")[0]) == 1 and "2 columns of" in said(report)
+
+
+def test_a_split_with_one_class_of_its_own_keeps_it():
+    dataconv.convert(images("train/good/a.png", "test/crack/b.png", "test/dent/c.png"), "out")
+    assert dataconv.open("out/train").classes == ["crack", "dent", "good"]
+
+
+def test_a_flat_split_whose_table_has_other_labels_stops_the_run():
+    val = [f"val/v{n}.png" for n in range(3)]
+    source = images("train/a/1.png", "train/b/2.png", *val, **{"val.csv": "v0,7\nv1,8\nv2,7\n"})
+    with pytest.raises(DataconvError, match=r"an entry for each in val\.csv.*--exclude val\.csv"):
+        dataconv.convert(source, "out")
+    assert dataconv.convert(source, "out", exclude="val.csv").count == 5
+
+
+@pytest.mark.parametrize("where", ["{}/_classes.csv", "{}.csv", "labels/{}_labels.csv"])
+@pytest.mark.parametrize("flags", [{}, {"label": 2}, {"label_file": "TRAIN"}])
+def test_each_split_has_its_own_table(where, flags):
+    truth = {"train": "abab" * 4, "valid": "ba", "test": "bb"}
+    tables = {
+        where.format(split): "file,size,label\n"
+        + "".join(f"{split[:2]}{n}.png,9,{label}\n" for n, label in enumerate(own))
+        for split, own in truth.items()
+    }
+    paths = [f"{s}/{s[:2]}{n}.png" for s, own in truth.items() for n in range(len(own))]
+    flags = {name: where.format("train") if v == "TRAIN" else v for name, v in flags.items()}
+    dataconv.convert(images(*paths, **tables), "out", **flags)
+    assert {s: "".join("ab"[y] for y in labels(f"out/{s}")) for s in truth} == truth
+
+
+def test_tables_keep_to_their_splits_where_files_have_the_same_names():
+    tables = {"train.csv": "id,label\n0,a\n1,b\n", "test.csv": "id,label\n0,b\n1,a\n"}
+    paths = [f"{split}/{n}.png" for split in ("train", "test") for n in range(2)]
+    dataconv.convert(images(*paths, **tables), "out")
+    assert (labels("out/train"), labels("out/test")) == ([0, 1], [1, 0])
+
+
+def test_the_test_table_of_a_competition_leaves_its_split_unlabelled():
+    tables = {
+        "train.csv": "id,age,target\na,50,0\nb,60,1\nc,70,1\n",
+        "test.csv": "id,age\nd,50\ne,60\n",
+        "sample_submission.csv": "id,target\nd,0\ne,0\n",
+    }
+    paths = [*(f"train/{name}.png" for name in "abc"), *(f"test/{name}.png" for name in "de")]
+    report = dataconv.convert(images(*paths, **tables), "out")
+    assert labels("out/train") == [0, 1, 1] and len(dataconv.open("out/test")[0]) == 1
+    assert "sample_submission.csv, test.csv" in said(report)
+
+
+def test_lists_of_paths_and_labels_give_the_splits():
+    lists = {"train_list.txt": "d\\x\\1.png 1\nd\\y\\2.png 0\n", "val_list.txt": "d\\x\\3.png 1\n"}
+    report = dataconv.convert(
+        images("d/x/1.png", "d/y/2.png", "d/x/3.png", "d/y/4.png", **lists), "out"
+    )
+    assert (labels("out/train"), labels("out/val")) == ([1, 0], [1])
+    assert "1 file in none of the lists: d/y/4.png" in said(report)
+    assert dataconv.convert("src", "whole", label_from="folder").count == 4
+
+
+NAMES = [f"shot{chr(97 + n)}" for n in range(10)]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {f"boxes/{name}.txt": "0 .5 .5 .1 .1\n" for name in NAMES},
+        {f"{name}.xml": "<annotation/>" for name in NAMES},
+        {"all.json": str([{"file_name": f"{name}.png"} for name in NAMES])},
+        {"truth.txt": "1\n0\n" * 5},
+        {"imagelabels.mat": b"MATLAB"},
+    ],
+)
+def test_samples_without_labels_stop_at_an_entry_for_each(beside):
+    source = images(*(f"{name}.png" for name in NAMES), **beside)
+    with pytest.raises(DataconvError, match="--label-from none"):
+        dataconv.convert(source, "out", reader="images")
+    assert dataconv.convert(source, "out", reader="images", label_from="none").count == 10
+
+
+@pytest.mark.parametrize("name", ["files.txt", "md5sums.txt"])
+def test_a_list_of_names_alone_is_no_labels(name):
+    listed = "".join(f"{'9f  ' * ('md5' in name)}{own}.png\n" for own in NAMES)
+    report = dataconv.convert(images(*(f"{own}.png" for own in NAMES), **{name: listed}), "out")
+    assert len(dataconv.open("out")[0]) == 1 and f"unlike the samples: {name}" in said(report)
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        ([f"{s}/{c}" for s in (81, 82, 83) for c in (0, 1)], ["0", "1"]),
+        ([f"{s}/{c}/raw" for s in ("ann", "bob") for c in ("sit", "walk")], ["sit", "walk"]),
+        (["a/abbey", "a/alley", "b/barn/inside"], ["abbey", "alley", "barn/inside"]),
+    ],
+)
+def test_two_levels_that_could_be_the_label_are_a_question(folders, classes):
+    images(*(f"{folder}/{n}.png" for n, folder in enumerate(folders)))
+    upper, lower = cli("convert", "src", "-o", "out").stderr.splitlines()[-2:]
+    assert cli("convert", "src", "-o", "out", *shlex.split(upper.split(": ")[1])).exit_code == 0
+    assert dataconv.open("out").classes == sorted({folder.split("/")[0] for folder in folders})
+    flags = [*shlex.split(lower.split(": ", 1)[1]), "--label-dtype", "str"]
+    assert cli("convert", "src", "-o", "lower", *flags).exit_code == 0
+    assert dataconv.open("lower").classes == classes
+
+
+def test_subjects_under_classes_are_no_rivals_and_subjects_alone_get_a_notice():
+    images(*(f"{c}/subject{n}/{c}.png" for c in ("sit", "walk") for n in (1, 2)))
+    assert dataconv.open(dataconv.convert("src", "out")).classes == ["sit", "walk"]
+    assert "look like subjects" in said(dataconv.convert("src/sit", "sit"))
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
+        ("HR/{}.png", "LR/{}.png"),
+        ("left/{}.jpg", "right/{}.png"),
+        ("benign/{}.png", "benign/{}_mask.png"),
+        ("{}_sat.jpg", "{}_mask.png"),
+    ],
+)
+def test_images_beside_their_partners_are_no_classes(patterns):
+    with pytest.raises(DataconvError, match=r"mask.*--label-from"):
+        dataconv.convert(images(*(p.format(name) for p in patterns for name in NAMES)), "out")
+
+
+@pytest.mark.parametrize("classes", [("Cat", "Dog"), ("with_mask", "without_mask")])
+def test_the_same_numbers_in_every_class_get_a_notice(classes):
+    report = dataconv.convert(images(*(f"{c}/{n}.png" for c in classes for n in range(3))), "out")
+    assert report.count == 6 and "have the same file names" in said(report)
+
+
+def test_folders_that_are_merged_into_one_split_are_named():
+    splits = ("train", "test_easy", "test_hard")
+    report = dataconv.convert(images(*(f"{s}/{c}/{c}.png" for s in splits for c in "ab")), "out")
+    assert "test_easy, test_hard are merged into the split test" in said(report)
+
+
+@pytest.mark.parametrize(("pattern", "differs"), [("{}.png", True), ("{:02}.png", False)])
+def test_labels_in_order_get_a_notice_where_sorted_has_another(pattern, differs):
+    np.save("y.npy", np.arange(12) % 2)
+    report = dataconv.convert(images(*map(pattern.format, range(12))), "out", label_file="y.npy")
+    assert ("sorted()" in said(report)) == differs
+
+
+def test_repeated_rows_of_a_label_table_are_named():
+    table = "file,label\na.png,x\nb.png,y\nb.png,y\n"
+    report = dataconv.convert(images("a.png", "b.png", **{"labels.csv": table}), "out")
+    assert report.count == 2 and "1 repeated row of" in said(report) and "line 4" in said(report)
