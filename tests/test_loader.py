@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,12 +16,13 @@ import torch
 from helpers import noise, picture, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader, Subset, random_split
+from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
 from dataconv.loading.order import Order, count_windows
 from dataconv.loading.protocol import Description
+from dataconv.tasks import run_in_order
 
 COUNT = 1000
 MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
@@ -134,6 +136,49 @@ def test_transforms_and_subclasses_are_honoured(memory):
     for own in (data, Doubled("out"), Windows("out")):
         assert same(Loader(own, 50, memory=memory), DataLoader(own, 50))
     assert numbers(Loader(data, 50, memory=memory, batch_transform=torch.abs)) == list(range(COUNT))
+
+
+def run_out(value):
+    return next(iter(()))
+
+
+class RunsOut(dataconv.ShardDataset):
+    def __getitem__(self, index):
+        return run_out(index) if index == 70 else super().__getitem__(index)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        partial(Loader, batch_size=8),
+        partial(Loader, batch_size=8, memory="5kB"),
+        partial(DataLoader, batch_size=8),
+        lambda data: DataLoader(Subset(data, range(100)), 8),
+    ],
+)
+def test_stop_iteration_in_a_datasets_code_is_an_error(loop):
+    culprits = {
+        "transform of x": numbered(count=100, transform=run_out),
+        "transform of y": dataconv.open("out", target_transform=run_out),
+        "__getitem__": RunsOut("out"),
+    }
+    for name, data in culprits.items():
+        with pytest.raises(RuntimeError, match=f"{name}: .* StopIteration") as caught:
+            list(loop(data))
+        assert isinstance(caught.value.__cause__, StopIteration)
+
+
+def test_stop_iteration_elsewhere_is_an_error():
+    data = numbered(count=10, transform=run_out)
+    loops = [
+        data,
+        DataLoader(ConcatDataset([data])),
+        Loader(dataconv.open("out"), batch_transform=run_out),
+        run_in_order(None, run_out, [1], 1),
+    ]
+    for loop in loops:
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(loop)
 
 
 @pytest.mark.parametrize("store", ["raw", "original"])

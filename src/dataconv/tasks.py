@@ -29,7 +29,9 @@ def run_in_order(
 ) -> Generator[R]:
     """Like `executor.map`, but takes tasks only as needed. With no executor they all run here."""
     if executor is None:
-        yield from map(function, tasks)
+        # `map` would take a StopIteration from the function for the end of the tasks.
+        for task in tasks:
+            yield function(task)
         return
     running: deque[Future[R]] = deque()
     try:
@@ -46,6 +48,17 @@ def run_in_order(
     finally:
         for future in running:
             future.cancel()
+
+
+def call_each(function: Callable[[T], R], values: Iterable[T], name: str) -> list[R]:
+    """The results of a user's function, whose StopIteration must not end the loop around it."""
+    try:
+        return [function(value) for value in values]
+    except StopIteration as error:
+        raise RuntimeError(
+            f"{name}: expected a result, but it raised StopIteration. Look in the traceback above "
+            "for a call of next() on an iterator that has run out."
+        ) from error
 
 
 def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:

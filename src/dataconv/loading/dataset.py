@@ -29,6 +29,7 @@ from dataconv.messages import counted, show_shape
 from dataconv.options import parse_image_size
 from dataconv.storage import system
 from dataconv.storage.locations import locate
+from dataconv.tasks import call_each
 from dataconv.transforms import torch_seeded
 
 LENGTH = "_length"
@@ -121,7 +122,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
         if _overrides_getitem(self):
-            return [self[index] for index in indices]
+            return call_each(self.__getitem__, indices, "__getitem__")
         stored = self._stored
         decoded = stored.decode(stored.opened, _as_rows(indices), self.dtype)
         if stored.needs_samples(self):
@@ -253,7 +254,7 @@ class _Decoder:
             values[self.input] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in images]
         for name, transform in (self.input, data.transform), (self.label, data.target_transform):
             if transform is not None and name in values:
-                values[name] = _transformed(transform, values[name])
+                values[name] = _transformed(transform, values[name], name)
         for name, origin in zip(self.fields, self.origins, strict=True):
             if name != origin:
                 axis = _length_axis(self.kinds[origin].field)
@@ -309,7 +310,8 @@ class LoadableDataset:
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
         data, decoder = self.data, self.decoder
         if _overrides_getitem(data):
-            return default_collate([data[row] for row in run.rows[run.indices].tolist()])
+            rows = run.rows[run.indices].tolist()
+            return default_collate(call_each(data.__getitem__, rows, "__getitem__"))
         decoded = decoder.decode(run.buffer, run.indices, data.dtype, random, at_once)
         if decoder.needs_samples(data):
             return collate_samples(decoder.samples(data, decoded))
@@ -320,9 +322,9 @@ def _overrides_getitem(data: ConvertedDataset) -> bool:
     return type(data).__getitem__ is not ConvertedDataset.__getitem__
 
 
-def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+def _transformed(transform: Callable[[Any], Any], values: list[Any], name: str) -> list[Any]:
     try:
-        return [transform(value) for value in values]
+        return call_each(transform, values, f"The transform of {name}")
     except TypeError as error:
         if "PIL" not in str(error) or not isinstance(values[0], torch.Tensor):
             raise

@@ -22,6 +22,7 @@ from dataconv.loading.feed import Feed
 from dataconv.loading.order import SCHEME, Order
 from dataconv.loading.protocol import Description, Loadable
 from dataconv.messages import parse_size
+from dataconv.tasks import call_each
 from dataconv.transforms import CURRENT, BatchContext
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
@@ -168,16 +169,18 @@ class Loader:
 
     def _transformed(self, batch: Any, about: Description, seed: tuple[int, ...]) -> Any:
         assert self.batch_transform is not None
+        place: str | int = about.input
+        parts = batch if isinstance(batch, dict) else {place: batch}
+        if isinstance(batch, tuple | list):
+            place, parts = about.fields.index(about.input), dict(enumerate(batch))
         token = CURRENT.set(BatchContext(seed, about.statistics))
         try:
-            if isinstance(batch, dict):
-                return batch | {about.input: self.batch_transform(batch[about.input])}
-            if not isinstance(batch, tuple | list):
-                return self.batch_transform(batch)
-            place = about.fields.index(about.input)
-            return (*batch[:place], self.batch_transform(batch[place]), *batch[place + 1 :])
+            (x,) = call_each(self.batch_transform, [parts[place]], "batch_transform")
         finally:
             CURRENT.reset(token)
+        if isinstance(batch, dict):
+            return batch | {place: x}
+        return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
 
     def _current_feed(self) -> Feed:
         if self._feed is None:
