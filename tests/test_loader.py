@@ -1,5 +1,6 @@
 import gc
 import json
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -20,6 +21,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
+from dataconv.loading.dataset import LoadableDataset
 from dataconv.loading.order import Order, count_windows
 from dataconv.loading.protocol import Description
 from dataconv.tasks import run_in_order
@@ -262,6 +264,45 @@ def test_leaving_early_leaves_nothing_behind(memory, ragged):
     list(loader)
     del loader
     assert set(threading.enumerate()) <= before
+
+
+def in_a_fork(check):
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has threads")
+@pytest.mark.parametrize("transform", [None, torch.neg])
+def test_a_fork_needs_none_of_the_parents_threads(transform):
+    data, is_forked = numbered(transform=transform), threading.Event()
+
+    class SlowDisk(LoadableDataset):
+        def read(self, names, rows, *others):
+            # The second epoch's first window, which is read as the first epoch ends.
+            if os.getpid() == parent and "x" in names and next(reads) == windows:
+                is_forked.wait(60)
+            return super().read(names, rows, *others)
+
+    loader, twin = (Loader(own, 10, True, memory="20kB") for own in (SlowDisk(data), data))
+    parent, reads, windows = os.getpid(), iter(range(COUNT)), loader.state_dict()["windows"]
+    assert same(loader, twin)
+    running = iter(Loader(data, 10, True, memory="20kB"))
+    next(running)
+
+    def check():
+        assert same(loader, twin)
+        with pytest.raises(DataconvError, match="before a fork"):
+            list(running)
+
+    try:
+        in_a_fork(check)
+        assert same(DataLoader(data, 50, num_workers=1), DataLoader(data, 50))
+    finally:
+        is_forked.set()
+    assert same(loader, twin) and len(list(running)) == 99
 
 
 @MEMORIES

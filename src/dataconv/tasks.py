@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import queue
 import threading
 import weakref
@@ -11,6 +12,8 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import closing, suppress
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
+
+from dataconv.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -83,6 +86,7 @@ class Job(Generic[T]):
 
     def __init__(self, work: Callable[[threading.Event], T]) -> None:
         self._future: Future[T] = Future()
+        self._process = os.getpid()
         stop = threading.Event()
         thread = threading.Thread(
             target=_run, args=(work, stop, self._future), name="dataconv-loader", daemon=True
@@ -90,7 +94,20 @@ class Job(Generic[T]):
         self._finalizer = weakref.finalize(self, _end, stop, thread)
         thread.start()
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork, which has the job but not its thread."""
+        return os.getpid() != self._process
+
+    def require_thread(self) -> None:
+        if self.is_inherited:
+            raise UsageError(
+                "Expected an iterator that was started in this process, found one from before a "
+                "fork, whose threads stayed in the parent. Start a new loop over the Loader here."
+            )
+
     def result(self, stop: threading.Event | None = None) -> T:
+        self.require_thread()
         while not wait([self._future], _PATIENCE_SECONDS).done:
             if stop is not None and stop.is_set():
                 raise Stopped
@@ -137,6 +154,7 @@ def run_ahead(make: Callable[[threading.Event], Generator[T]], depth: int) -> It
     job = Job(produce)
     try:
         while True:
+            job.require_thread()
             # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
             try:
                 item = items.get(timeout=1)

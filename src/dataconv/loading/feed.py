@@ -82,7 +82,11 @@ class Feed:
             skip -= plans.pop(0).count
         plans.append(order.plan(epoch + 1, rank)[0])
         started, self._next_epoch = self._next_epoch, None
-        job = started[1] if started and started[0] == plans[0] else None
+        job = (
+            started[1]
+            if started and started[0] == plans[0] and not started[1].is_inherited
+            else None
+        )
         del started
         job = job or self._reading(plans[0])
         rest: Run | None = None
