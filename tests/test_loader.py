@@ -212,6 +212,46 @@ def test_a_saved_state_continues_exactly(memory, taken):
     assert same(resumed, list(batches) or loader) and same(resumed, loader)
 
 
+def resumed_at(batch, **options):
+    """A Loader with a loaded state, and the batches of its first two epochs."""
+    loader = Loader(numbered(), 100, True, **options)
+    epochs = list(loader), list(loader)
+    loader.load_state_dict(loader.state_dict() | {"epoch": 0, "batch": batch})
+    return loader, *epochs
+
+
+@MEMORIES
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("batch", [0, 3])
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_peek_at_a_loaded_state_loses_nothing(memory, batch, sets_epoch):
+    loader, first, second = resumed_at(batch, memory=memory)
+    assert same([next(iter(loader))], [first[batch]])
+    if sets_epoch:
+        loader.set_epoch(0)
+    assert same(loader, first[batch:]) and same(loader, second)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("taken", [1, 2, 7])
+def test_leaving_a_resumed_epoch_early_goes_on_to_the_next(taken):
+    loader, _, second = resumed_at(3)
+    list(islice(loader, taken))
+    assert loader.state_dict()["batch"] == (3 + taken) % 10
+    if taken == 1:
+        loader.set_epoch(1)
+    assert same(loader, second)
+
+
+@pytest.mark.parametrize(("batch", "peeks"), [(3, 2), (9, 1)])
+def test_a_peek_that_ends_a_resumed_epoch_warns(batch, peeks):
+    loader, _, second = resumed_at(batch)
+    for _ in range(peeks):
+        next(iter(loader))
+    with pytest.warns(UserWarning, match=f"resumed at batch {batch} .* starts epoch 1"):
+        assert same(loader, second)
+
+
 def test_a_state_from_elsewhere_is_refused():
     data = numbered()
     state = Loader(data, 10, True).state_dict()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -94,6 +95,9 @@ class Loader:
         self._place = None if rank is None or world_size is None else (rank, world_size)
         # The epoch and batch where the next iteration starts, and those after the last batch.
         self._next = self._reached = (0, 0)
+        # A loaded state's epoch and batch, until an iteration asks for more than one batch.
+        self._loaded: tuple[int, int] | None = None
+        self._may_peek = False
         self._feed: Feed | None = None
         self._orders: dict[int, Order] = {}
         self._on_device: list[torch.Tensor] | None = None
@@ -115,6 +119,8 @@ class Loader:
         if epoch != self._next[0]:
             self._next = (int(epoch), 0)
         self._reached = self._next
+        if self._loaded and epoch != self._loaded[0]:
+            self._loaded = None
 
     def state_dict(self) -> dict[str, Any]:
         """Where the Loader is. Any rank's state serves for all of them."""
@@ -132,12 +138,14 @@ class Loader:
                     "start the epoch again with set_epoch."
                 )
         self._next = self._reached = int(state["epoch"]), int(state["batch"])
+        self._loaded, self._may_peek = self._next, True
 
     def __iter__(self) -> Iterator[Any]:
         order, rank = self._order()
-        (epoch, number), total = self._next, order.batches(rank)
-        self._reached, self._next = self._next, (epoch + 1, 0)
+        total = order.batches(rank)
+        epoch, number = self._start(total)
         if number >= total:
+            self._loaded = None
             return
         feed, seed = self._current_feed(), (order.seed, epoch, rank)
         feed.warn_of_poor_mixing(order)
@@ -152,7 +160,7 @@ class Loader:
             batches: Any = maker.batches_on_device(tensors, run.indices)
         else:
             batches = maker.batches(partial(feed.runs, order, epoch, rank, skip))
-        finished = False
+        finished, loaded = False, self._loaded
         try:
             for batch in batches:
                 if self.batch_transform is not None:
@@ -160,12 +168,32 @@ class Loader:
                 number += 1
                 self._reached = (epoch, number) if number < total else (epoch + 1, 0)
                 yield batch
+                if loaded and loaded is self._loaded:
+                    self._loaded, self._next = None, (epoch + 1, 0)
             finished = True
         finally:
             batch = None
             batches.close()
             if not finished:
                 feed.stop_reading()
+
+    def _start(self, total: int) -> tuple[int, int]:
+        """Where an iteration starts. A peek at a loaded state leaves the Loader there."""
+        epoch, number = self._reached = self._next
+        if self._loaded and self._loaded != self._next:
+            left, self._loaded = self._loaded, None
+            warnings.warn(
+                f"Epoch {left[0]} was resumed at batch {left[1]} and left after one batch, so this "
+                f"loop starts epoch {epoch} from its beginning. If that was only a peek, call "
+                "load_state_dict after it.",
+                stacklevel=3,
+            )
+        # Only once, or a loop of next(iter(loader)) would get the same batch for ever. Whoever
+        # takes an epoch's last batch may have counted its steps, and expects a new epoch.
+        if not (self._loaded and self._may_peek and number + 1 < total):
+            self._next = (epoch + 1, 0)
+        self._may_peek = False
+        return epoch, number
 
     def _transformed(self, batch: Any, about: Description, seed: tuple[int, ...]) -> Any:
         assert self.batch_transform is not None
