@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from dataclasses import fields
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -284,6 +285,51 @@ def test_a_rank_and_a_resumed_epoch_read_only_what_they_need():
     assert share_read(loader) < 0.25
     loader = Loader(data, 50, True)
     assert share_read(loader) > 0.99 and share_read(loader) < 0.01
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("rows", [range(600), [n * 7 % 500 for n in range(601)]])
+def test_a_window_of_long_samples_is_read_in_parts_and_keeps_its_order(to, shuffle, rows):
+    x = [np.full((900 if 200 <= n < 230 else 1, 2), n, np.float32) for n in range(600)]
+    data = Subset(dataconv.open(dataconv.convert(x, "out", to=to, ragged=True)), rows)
+    loader = Loader(data, 7, shuffle, memory="8kB", rank=1, world_size=2)
+    state = loader.state_dict()
+    order = Order(**{field.name: state[field.name] for field in fields(Order)})
+    stored = sorted(rows) if shuffle else rows
+    for epoch, batch in (0, 0), (1, 0), (0, 9), (0, 30):
+        positions = np.concatenate([p.positions()[p.indices()] for p in order.plan(epoch, 1)])
+        loader.load_state_dict(state | {"epoch": epoch, "batch": batch})
+        assert numbers(loader) == [stored[n] for n in positions[7 * batch :]]
+
+
+GROWTH = """
+import re, dataconv
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+
+for path, options, size in ("long", {}, 4), ("photos", {"crop": 224}, 16):
+    data = dataconv.open(path, **options)
+    # The first use of a library's code takes memory too.
+    next(iter(dataconv.Loader(data, 2, memory="1MB")))
+    for shuffle in False, True:
+        open("/proc/self/clear_refs", "w").write("5")
+        before = peak()
+        for batch in dataconv.Loader(data, size, shuffle, memory="30MB"):
+            pass
+        print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from Linux's /proc")
+def test_a_process_grows_by_no_more_than_memory():
+    long = (np.ones(50_000 if 1000 <= n < 1400 else 9, np.float32) for n in range(10_000))
+    dataconv.convert(long, "long", ragged=True, workers=1)
+    write(dict.fromkeys((f"{n}.jpg" for n in range(700)), picture(noise(400, 400), "JPEG")))
+    dataconv.convert("src", "photos", store="original", workers=1)
+    result = subprocess.run([sys.executable, "-c", GROWTH], capture_output=True, timeout=200)
+    grown = list(map(int, result.stdout.split()))
+    assert len(grown) == 4 and max(grown) < 33e6, (grown, result.stderr)
 
 
 @MEMORIES

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol, TypeAlias
@@ -16,6 +18,8 @@ from dataconv.dtypes import Array, DType
 RAW = "raw"
 UTF8 = "utf-8"
 IMAGE_FILE = "image"
+
+_LEAST_MAPPED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,24 @@ class Rows(Protocol):
 
     def views(self, name: str, rows: Array) -> tuple[list[Array], Array]:
         """Each sample's flat values, read-only and not copied, and the samples' shapes."""
+
+
+def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An empty array that takes memory only as it is filled, and gives it back when it is dropped.
+
+    malloc would keep a freed array of up to 32 MB, for each of the threads that have made one.
+    """
+    if (size := math.prod(shape) * dtype.itemsize) < _LEAST_MAPPED:
+        return np.empty(shape, dtype)
+    try:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError:
+        # NumPy's MemoryError says how much was asked for.
+        return np.empty(shape, dtype)
+    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+        with suppress(OSError):
+            memory.madvise(advice)
+    return np.ndarray(shape, dtype, memory)
 
 
 def offsets_of(sizes: Array | Sequence[int]) -> Array:
@@ -153,6 +175,13 @@ def sizes_of(column: Column) -> Array:
     if isinstance(column, Ragged):
         return np.diff(column.offsets)
     return np.full(len(column), math.prod(column.shape[1:]), np.int64)
+
+
+def bytes_before(column: Column, row: int) -> int:
+    """The bytes of the values of the first `row` samples."""
+    if isinstance(column, Ragged):
+        return int(column.offsets[row]) * column.dtype.itemsize
+    return column[:row].nbytes
 
 
 def length_of(batch: Batch) -> int:

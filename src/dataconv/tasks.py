@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import queue
 import threading
@@ -9,7 +10,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
@@ -81,6 +83,28 @@ class Stopped(Exception):
     """Nobody wants the result any more."""
 
 
+@dataclass(frozen=True)
+class Gate:
+    """Lets a reader fill `size` bytes, and the rest once it is `opened`. `stop` ends the read."""
+
+    stop: threading.Event = field(default_factory=threading.Event)
+    size: float = math.inf
+    opened: threading.Event = field(default_factory=threading.Event)
+
+    def holds_back(self, size: float) -> bool:
+        return size > self.size and not self.opened.is_set()
+
+    def wait(self) -> None:
+        _wait_for(self.opened.wait, self.stop)
+
+
+def _wait_for(is_ready: Callable[..., bool], stop: threading.Event) -> None:
+    while not stop.is_set():
+        if is_ready(timeout=_PATIENCE_SECONDS):
+            return
+    raise Stopped
+
+
 class Job(Generic[T]):
     """One call on a thread. Dropping the job, or Python's exit, stops it."""
 
@@ -134,22 +158,18 @@ def _end(stop: threading.Event, thread: threading.Thread) -> None:
 
 
 def run_ahead(make: Callable[[threading.Event], Generator[T]], depth: int) -> Iterator[T]:
-    """A generator's items, made on a thread up to `depth` before they are wanted."""
-    items: queue.Queue[Any] = queue.Queue(depth)
-
-    def put(item: object, stop: threading.Event) -> None:
-        while not stop.is_set():
-            with suppress(queue.Full):
-                return items.put(item, timeout=_PATIENCE_SECONDS)
-        raise Stopped
+    """A generator's items, made on a thread. At most `depth` wait or are being made."""
+    items: queue.Queue[Any] = queue.Queue()
+    places = threading.Semaphore(depth - 1)
 
     def produce(stop: threading.Event) -> None:
         try:
             with closing(make(stop)) as made:
                 for item in made:
-                    put(item, stop)
+                    items.put(item)
+                    _wait_for(places.acquire, stop)
         finally:
-            put(_END, stop)
+            items.put(_END)
 
     job = Job(produce)
     try:
@@ -162,6 +182,7 @@ def run_ahead(make: Callable[[threading.Event], Generator[T]], depth: int) -> It
                 continue
             if item is _END:
                 break
+            places.release()
             yield item
         job.result()
     finally:

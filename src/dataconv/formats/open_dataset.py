@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -31,7 +30,7 @@ from dataconv.manifest import (
     read_manifest,
 )
 from dataconv.storage.locations import Location, Url
-from dataconv.tasks import Stopped, run_in_order
+from dataconv.tasks import Gate, Stopped, run_in_order
 
 # A table of addresses makes a batch a fifth faster, for 8 bytes a sample in each process.
 _MOST_TABULATED = 1_000_000
@@ -39,6 +38,8 @@ _MOST_TABULATED = 1_000_000
 # Reading through a smaller gap costs a hard disk less than a seek.
 _GAP_BYTES = 1_000_000
 _LARGEST_READ = 12_000_000
+# Reads are planned for this many rows at a time, so that planning takes little memory.
+_ROWS_PLANNED = 1 << 16
 
 
 # Fields that lie this close are fetched in one read.
@@ -101,9 +102,7 @@ class OpenDataset:
         batches = [own.read(self._access.read) for own in self._ranges(names, start, stop)]
         return {name: concatenate([batch[name] for batch in batches]) for name in names}
 
-    def read_rows(
-        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
-    ) -> Batch:
+    def read_rows(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
         """Read the samples at sorted `rows`, with about `spare_bytes` of reads under way."""
         batch = {name: self._allocate(name, rows) for name in names}
         if not names or not len(rows):
@@ -120,8 +119,17 @@ class OpenDataset:
         largest = min(_LARGEST_READ, spare_bytes // at_once)
 
         def reads() -> Iterator[tuple[int, int]]:
-            for first, last in _reads(rows, self.bytes_on_disk(names), largest):
-                self._announce(names, int(rows[first]), int(rows[last - 1]) + 1)
+            planned, announced = list(self._reads(names, rows, largest)), 0
+            for number, (first, last) in enumerate(planned):
+                waits = gate.holds_back(sum(columns.bytes_before(c, last) for c in batch.values()))
+                # While the gate is shut, the rest goes into the system's cache.
+                until = len(planned) if waits else max(announced, number + 1)
+                for start, end in planned[announced:until]:
+                    if not gate.stop.is_set():
+                        self._announce(names, int(rows[start]), int(rows[end - 1]) + 1)
+                announced = until
+                if waits:
+                    gate.wait()
                 yield first, last
 
         with (
@@ -129,7 +137,7 @@ class OpenDataset:
             closing(run_in_order(threads, read, reads(), at_once)) as results,
         ):
             for (first, last), found in results:
-                if stop.is_set():
+                if gate.stop.is_set():
                     raise Stopped
                 for name, target in batch.items():
                     if isinstance(target, Ragged):
@@ -138,6 +146,21 @@ class OpenDataset:
                     else:
                         target[first:last] = found[name]
         return batch
+
+    def _reads(self, names: Sequence[str], rows: Array, largest: int) -> Iterator[tuple[int, int]]:
+        """Yield each read's (start, stop) in `rows`, splitting at gaps and at `largest` bytes."""
+        fields = self.manifest.fields
+        passed = names if all(map(self.is_separate, names)) else fields
+        ragged = [self._field(name).offsets for name in passed if not fields[name].dense]
+        even = max(0, self.bytes_on_disk(names) - sum(own[-1] for own in ragged) / len(self))
+        for first in range(0, len(rows), _ROWS_PLANNED):
+            some = rows[first : first + _ROWS_PLANNED]
+            starts, ends = (sum((own[at] for own in ragged), at * even) for at in (some, some + 1))
+            is_gap = np.r_[True, starts[1:] - ends[:-1] > min(_GAP_BYTES, largest // 8)]
+            origins = np.maximum.accumulate(starts * is_gap)
+            is_full = np.diff(((ends - origins) / max(1, largest)).astype(np.int64), prepend=0) > 0
+            cuts = first + np.flatnonzero(is_gap | is_full)
+            yield from pairwise([*cuts.tolist(), first + len(some)])
 
     def _announce(self, names: Sequence[str], start: int, stop: int) -> None:
         """Say which run is read next, so that the disk need not wait for the request."""
@@ -160,18 +183,26 @@ class OpenDataset:
         field = self.manifest.fields[name]
         if field.dense:
             return field.sample_bytes
-        sizes: Array = self._field(name).sizes + 8 * (1 + len(field.shape))
-        return sizes if rows is None else sizes[rows]
+        sizes: Array = self._field(name).sizes
+        sizes = sizes if rows is None else sizes[rows]
+        return sizes + 8 * (1 + len(field.shape))
+
+    def largest_shape(self, name: str) -> tuple[int, ...]:
+        """The shape that holds any of a field's samples."""
+        field = self.manifest.fields[name]
+        if None not in field.shape:
+            return field.fixed_shape
+        return tuple(self._field(name).shapes.max(axis=0).tolist())
 
     def _allocate(self, name: str, rows: Array) -> Column:
         """A column for these samples that has everything but their values."""
         field = self.manifest.fields[name]
         dtype = field.stored_dtype
         if field.dense:
-            return np.empty((len(rows), *field.fixed_shape), dtype)
+            return columns.allocate((len(rows), *field.fixed_shape), dtype)
         offsets = offsets_of(self._field(name).sizes[rows] // dtype.itemsize)
         shapes = self._field(name).shapes[rows]
-        return Ragged(np.empty(offsets[-1], dtype), offsets, shapes, field.encoding)
+        return Ragged(columns.allocate((int(offsets[-1]),), dtype), offsets, shapes, field.encoding)
 
     def is_separate(self, name: str) -> bool:
         """Whether a field can be read without reading through the others."""
@@ -212,6 +243,11 @@ class FieldIndex:
             self.shapes = np.empty((shard_starts[-1], 0), np.int64)
             if field.shape:
                 self.shapes = np.concatenate([p.shapes for p in places if p.shapes is not None])
+
+    @cached_property
+    def offsets(self) -> Array:
+        """The bytes of a ragged field before each row, and after the last."""
+        return offsets_of(self.sizes)
 
     @cached_property
     def _addresses(self) -> Callable[[Array], Array]:
@@ -371,13 +407,3 @@ def _size_of(path: Location) -> int | None:
     if isinstance(path, Url):
         return stamp[0] if (stamp := path.stamp()) else None
     return path.stat().st_size if path.exists() else None
-
-
-def _reads(rows: Array, row_bytes: float, largest: int) -> Iterator[tuple[int, int]]:
-    """Yield the (start, stop) in `rows` of each read, splitting at gaps and at `largest` bytes."""
-    gaps = np.flatnonzero(np.diff(rows) > 1 + min(_GAP_BYTES, largest // 8) / row_bytes) + 1
-    for first, last in pairwise([0, *gaps.tolist(), len(rows)]):
-        low, high = rows[first], rows[last - 1] + 1
-        count = min(high - low, int((high - low) * row_bytes // max(1, largest)) + 1)
-        cuts = first + rows[first:last].searchsorted(np.linspace(low, high, count + 1))
-        yield from pairwise(np.unique(cuts).tolist())

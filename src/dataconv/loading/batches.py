@@ -16,16 +16,10 @@ import torch
 from dataconv import columns
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
+from dataconv.loading.budget import DEVICE_GROUP_BYTES, GROUP_BYTES, Flight
 from dataconv.loading.collate import to_tensor
 from dataconv.loading.protocol import Buffer, Description, Loadable, Run
 from dataconv.tasks import run_ahead, run_in_order
-
-# Small batches are gathered many at a time, into about as much as the processor's cache holds.
-_GROUP_BYTES = 1 << 19
-_DEVICE_GROUP_BYTES = 1 << 23
-_BATCHES_AHEAD = 2
-# While one batch of images holds the GIL, the other keeps the processors busy.
-_AT_ONCE = 2
 
 RunMaker = Callable[[threading.Event], Generator[Run]]
 
@@ -38,33 +32,34 @@ class BatchMaker:
     about: Description
     batch_size: int
     sample_bytes: int
+    flight: Flight
     device: torch.device
     seed: tuple[int, ...]
     first: int
 
     def batches(self, runs: RunMaker) -> Iterator[Any]:
         on_cpu, batch_bytes = self.device.type == "cpu", self.batch_size * self.sample_bytes
-        count = 1
-        if self.about.is_plain:
-            count = max(1, (_GROUP_BYTES if on_cpu else _DEVICE_GROUP_BYTES) // batch_bytes)
+        count, ahead = self.flight.count, self.flight.ahead
+        # Of the batches ahead, these are with the decoding threads, and the others in the queue.
+        started = ahead // 2 + 1 if self.about.is_parallel else 1
         transfer = DeviceTransfer(self.device)
 
         def groups(stop: threading.Event) -> Generator[tuple[Any, Any]]:
             number, step = self.first, count * self.batch_size
-            threads = ThreadPoolExecutor(_AT_ONCE, "dataconv-decode")
+            threads = ThreadPoolExecutor(self.flight.at_once, "dataconv-decode")
             with closing(runs(stop)) as made, threads:
                 for run in made:
                     starts = range(0, len(run.indices), step)
                     jobs = enumerate((slice(start, start + step) for start in starts), number)
-                    used = threads if self.about.is_parallel else None
-                    with closing(run_in_order(used, partial(self._make, run), jobs, 4)) as done:
+                    used, make = threads if started > 1 else None, partial(self._make, run)
+                    with closing(run_in_order(used, make, jobs, started)) as done:
                         yield from map(transfer.send, done)
                     number += len(starts)
-                    del run, done
+                    del run, make, done
 
         # Handing a batch from thread to thread would cost more than gathering a small one.
-        is_light = on_cpu and self.about.is_plain and batch_bytes <= 4 * _GROUP_BYTES
-        source = groups(threading.Event()) if is_light else run_ahead(groups, _BATCHES_AHEAD)
+        is_light = on_cpu and self.about.is_plain and batch_bytes <= 4 * GROUP_BYTES
+        source = groups(threading.Event()) if is_light else run_ahead(groups, ahead + 1 - started)
         try:
             for sent in source:
                 group = transfer.receive(*sent)
@@ -76,8 +71,8 @@ class BatchMaker:
     def _make(self, run: Run, job: tuple[int, slice]) -> Any:
         number, places = job
         random = np.random.default_rng((*self.seed, number, 0)) if self.about.is_random else None
-        at_once = _AT_ONCE if self.about.is_parallel else 1
-        return self.data.batch(Run(run.buffer, run.indices[places], run.rows), random, at_once)
+        own = Run(run.buffer, run.indices[places], run.rows)
+        return self.data.batch(own, random, self.flight.at_once)
 
     def _split(self, group: tuple[torch.Tensor, ...]) -> Iterator[tuple[torch.Tensor, ...]]:
         # Unlike those of split, these views can be changed in place without upsetting autograd.
@@ -89,7 +84,7 @@ class BatchMaker:
 
     def batches_on_device(self, tensors: list[torch.Tensor], indices: Array) -> Iterator[Any]:
         """Batches from the tensors that `upload` gave."""
-        count = max(1, _DEVICE_GROUP_BYTES // (self.batch_size * self.sample_bytes))
+        count = max(1, DEVICE_GROUP_BYTES // (self.batch_size * self.sample_bytes))
         dtypes = [self.about.dtypes.get(name) for name in self.about.fields]
         for rows in torch.from_numpy(indices).to(self.device).split(count * self.batch_size):  # type: ignore[no-untyped-call]
             gathered = (tensor.index_select(0, rows) for tensor in tensors)

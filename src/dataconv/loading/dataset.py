@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 import struct
-import threading
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -16,7 +16,7 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from dataconv.codecs.image import height_and_width, to_pil
 from dataconv.codecs.image_batch import Crop
-from dataconv.columns import Batch, Rows
+from dataconv.columns import IMAGE_FILE, Batch, Rows
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import Field, kind_of
@@ -29,7 +29,7 @@ from dataconv.messages import counted, show_shape
 from dataconv.options import parse_image_size
 from dataconv.storage import system
 from dataconv.storage.locations import locate
-from dataconv.tasks import call_each
+from dataconv.tasks import Gate, call_each
 from dataconv.transforms import torch_seeded
 
 LENGTH = "_length"
@@ -199,7 +199,7 @@ class _Decoder:
     """Makes samples of a dataset's rows. Settings that users may change come from the Dataset."""
 
     def __init__(self, opened: OpenDataset, fields: tuple[str, ...], crop: Crop, pil: bool) -> None:
-        self.opened, self.fields, self.pil = opened, fields, pil
+        self.opened, self.fields, self.crop, self.pil = opened, fields, crop, pil
         self.input, self.label = opened.manifest.input, opened.manifest.label
         stored, whole = opened.manifest.fields, Crop(fast_decode=crop.fast_decode)
         # The stored field behind each of a sample's: itself, or the one whose length it is.
@@ -275,6 +275,7 @@ class LoadableDataset:
     def __init__(self, data: ConvertedDataset) -> None:
         self.data, self.decoder, self.opened = data, data._stored, data._stored.opened
         self.checksum = zlib.crc32("".join(f.checksum for f in self.opened.manifest.files).encode())
+        self.largest = {name: self.opened.largest_shape(name) for name in self.decoder.kinds}
 
     def __len__(self) -> int:
         return len(self.data)
@@ -283,6 +284,7 @@ class LoadableDataset:
         data, decoder = self.data, self.decoder
         runs_user_code = decoder.has_transforms(data) or _overrides_getitem(data)
         is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
+        sample, working, scratch = self._bytes_of_a_sample()
         return Description(
             name=str(self.opened.folder),
             checksum=self.checksum,
@@ -295,17 +297,38 @@ class LoadableDataset:
             is_plain=is_plain and not runs_user_code,
             is_parallel=decoder.uses_threads and not runs_user_code,
             is_random=decoder.is_random,
+            sample_bytes=sample,
+            working_bytes=working,
+            scratch_bytes=scratch,
         )
+
+    def _bytes_of_a_sample(self) -> tuple[int, int, int]:
+        """In a batch, while that is being made, and in a decoding thread."""
+        data, decoder = self.data, self.decoder
+        sample = working = scratch = 0
+        for name, kind in decoder.kinds.items():
+            shape, size = self.largest[name], kind.field.stored_dtype.itemsize
+            if kind.field.encoding == IMAGE_FILE:
+                # Cutting a JPEG down to its crop copies it, and a thread decodes into RGBX.
+                working += 3 * int(self.opened.bytes_on_disk([name]))
+                scratch = max(scratch, 4 * math.prod(shape[1:]))
+            if name == decoder.input and decoder.crop.size:
+                shape = (shape[0], *decoder.crop.size)
+            if name == decoder.input and data.dtype:
+                working += math.prod(shape) * size
+                size = data.dtype.itemsize
+            sample += math.prod(shape) * size
+        if decoder.needs_samples(data) or _overrides_getitem(data):
+            working += sample
+        return sample, working, scratch
 
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
         # A subclass that changes the length has its own idea of which rows a sample needs.
         names = self.decoder.kinds if len(self.data) == len(self.opened) else ()
         return {name: self.opened.sizes(name, rows) for name in names}
 
-    def read(
-        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
-    ) -> Batch:
-        return self.opened.read_rows(names, rows, spare_bytes, stop)
+    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
+        return self.opened.read_rows(names, rows, spare_bytes, gate)
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
         data, decoder = self.data, self.decoder

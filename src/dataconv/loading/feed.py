@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import warnings
 from collections.abc import Generator
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, pairwise
 
 import numpy as np
 
 from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.dtypes import Array
-from dataconv.loading.order import Order, WindowPlan, count_windows
+from dataconv.loading.order import INDEX_BYTES, Order, WindowPlan, count_windows
 from dataconv.loading.protocol import Buffer, Loadable, Run
-from dataconv.tasks import Job
+from dataconv.tasks import Gate, Job
 
 _LEAST_SPARE = 1 << 16
+# Smaller reads than this leaves would slow the first epoch of a dataset that only just fits.
+_RESIDENT_SPARE = 3 << 20
 # The share of a window's samples that would have to change class for it to be a fair sample.
 _MOST_SKEW = 0.35
 _LABELS_JUDGED = 200_000
+
+
+@dataclass(frozen=True)
+class _Load:
+    """What is read into one buffer of `size` bytes: a window's turns from `start` to `stop`."""
+
+    plan: WindowPlan
+    start: int
+    stop: int
+    size: int
 
 
 class Feed:
@@ -39,18 +54,26 @@ class Feed:
         self._small = [] if self.fits else small
         self._small_columns: Batch | None = None
         self._spare = max(_LEAST_SPARE, memory // 12)
-        self._window_bytes = max(1, (memory - sum(totals[name] for name in self._small)) // 2)
-        self._sizes = 0 if self.fits else sum(sizes.values())
+        for_windows = memory - sum(totals[name] for name in self._small)
+        self._window_bytes = max(1, for_windows // 2)
+        if self.fits:
+            self._spare = min(self._spare, max(_RESIDENT_SPARE, memory - self.size))
+        self._usable = for_windows - self._spare
+        # What is left for batches, beside all samples or one window.
+        self.room = memory - self.size if self.fits else self._usable - self._window_bytes
         self._resident: tuple[Buffer, Array, Array | None] | None = None
         # The next epoch's first window, which is read while this epoch ends.
-        self._next_epoch: tuple[WindowPlan, Job[Run]] | None = None
+        self._next_epoch: tuple[_Load, Job[Run]] | None = None
         self._checked = False
 
     def count_windows(self, world_size: int) -> tuple[int, int]:
         """The windows of a rank and the blocks of a window; both 0 if all samples fit."""
         if self.fits:
             return 0, 0
-        return count_windows(self.count, self._sizes, self._window_bytes, world_size)
+        return count_windows(self.count, self._sizes(self.rows), self._window_bytes, world_size)
+
+    def _sizes(self, rows: Array | None) -> Array | int:
+        return sum(self.data.sizes(rows).values())
 
     @cached_property
     def _sorted_rows(self) -> Array:
@@ -59,17 +82,18 @@ class Feed:
     def resident(self, stop: threading.Event) -> tuple[Buffer, Array, Array | None]:
         """A buffer of all samples, their rows, and for a Subset each position's index in it."""
         if self._resident is None:
-            buffer = Buffer(self.data.read(self.names, self._sorted_rows, self._spare, stop))
+            buffer = Buffer(self.data.read(self.names, self._sorted_rows, self._spare, Gate(stop)))
             places = None if self.rows is None else self._sorted_rows.searchsorted(self.rows)
             self._resident = buffer, self._sorted_rows, places
         return self._resident
 
     def runs(
-        self, order: Order, epoch: int, rank: int, skip: int, stop: threading.Event
+        self, order: Order, epoch: int, rank: int, skip: int, in_flight: int, stop: threading.Event
     ) -> Generator[Run]:
         """Yield a rank's samples after the first `skip`. All runs but the last are whole batches.
 
-        A batch that spans two windows is copied into a run of its own.
+        A batch that spans two windows is copied into a run of its own. The next window is read
+        ahead as far as the current one and the `in_flight` bytes of batches leave room.
         """
         if self.fits:
             buffer, rows, places = self.resident(stop)
@@ -81,19 +105,21 @@ class Feed:
         while skip >= plans[0].count:
             skip -= plans.pop(0).count
         plans.append(order.plan(epoch + 1, rank)[0])
+        room = self._usable - in_flight
+        loads = chain.from_iterable(map(partial(self._loads, room), plans))
+        while skip >= (load := next(loads)).stop:
+            pass
+        skip -= load.start
         started, self._next_epoch = self._next_epoch, None
-        job = (
-            started[1]
-            if started and started[0] == plans[0] and not started[1].is_inherited
-            else None
-        )
+        job = started[1] if started and started[0] == load and not started[1].is_inherited else None
         del started
-        job = job or self._reading(plans[0])
+        opened = threading.Event()
+        job = job or self._reading(load, math.inf, opened)
         rest: Run | None = None
         try:
-            for following in plans[1:]:
-                current = job.result(stop)
-                job = self._reading(following)
+            for following in loads:
+                current, opened = job.result(stop), threading.Event()
+                job, load = self._reading(following, room - load.size, opened), following
                 indices, skip = current.indices[skip:][:wanted], 0
                 wanted -= len(indices)
                 if rest is not None:
@@ -109,11 +135,13 @@ class Feed:
                 if whole:
                     yield Run(current.buffer, indices[:whole], current.rows)
                 del current, indices
+                opened.set()
                 if not wanted:
                     break
-            if following is plans[-1]:
-                self._next_epoch, job = (following, job), None
+            if load.plan is plans[-1]:
+                self._next_epoch, job = (load, job), None
         finally:
+            opened.set()
             if job is not None:
                 job.cancel()
 
@@ -125,8 +153,25 @@ class Feed:
             return plan.positions()
         return (self._sorted_rows if plan.seed else self.rows)[plan.positions()]
 
-    def _reading(self, plan: WindowPlan) -> Job[Run]:
-        """Start reading a window on a thread."""
+    def _loads(self, room: int, plan: WindowPlan) -> list[_Load]:
+        """A window as one load, or as several if its samples are so long that it takes too much.
+
+        The windows fix the order, which must not change, but need not be in memory at once.
+        """
+        sizes = self._sizes(self._rows_of(plan)) + INDEX_BYTES
+        if isinstance(sizes, int):
+            return [_Load(plan, 0, plan.count, plan.count * sizes)]
+        # Each load of a shuffled window is a pass over its blocks, so a little more is let through.
+        if (size := int(sizes.sum())) <= max(room, self._window_bytes * 9 // 8):
+            return [_Load(plan, 0, plan.count, size)]
+        ends = columns.offsets_of(sizes[plan.indices()])
+        cuts = [0, *(1 + np.flatnonzero(np.diff(ends[1:] // self._window_bytes))).tolist()]
+        pairs = pairwise([*cuts, plan.count])
+        return [_Load(plan, start, stop, int(ends[stop] - ends[start])) for start, stop in pairs]
+
+    def _reading(self, load: _Load, room: float, opened: threading.Event) -> Job[Run]:
+        """Start reading on a thread: `room` bytes now, and the rest once `opened` is set."""
+        plan = load.plan
         # The thread must not hold `self`, or dropping the Loader would not stop it.
         data, rows, spare = self.data, self._rows_of(plan), self._spare
         names, kept = [name for name in self.names if name not in self._small], self._small_fields()
@@ -134,23 +179,26 @@ class Feed:
 
         def read(stop: threading.Event) -> Run:
             sorted_rows, indices = rows, plan.indices()
-            if (np.diff(rows) < 0).any():
+            if load.stop - load.start < plan.count:
+                wanted = rows[indices[load.start : load.stop]]
+                sorted_rows, indices = np.unique(wanted, return_inverse=True)
+            elif (np.diff(rows) < 0).any():
                 sorted_rows = np.sort(rows)
                 indices = sorted_rows.searchsorted(rows)[indices]
             batch = columns.take_batch(
                 kept, sorted_rows if all_rows is None else all_rows.searchsorted(sorted_rows)
             )
-            return Run(
-                Buffer(data.read(names, sorted_rows, spare, stop) | batch), indices, sorted_rows
-            )
+            gate = Gate(stop, room - INDEX_BYTES * len(indices), opened)
+            batch |= data.read(names, sorted_rows, spare, gate)
+            return Run(Buffer(batch), indices, sorted_rows)
 
         return Job(read)
 
     def _small_fields(self) -> Batch:
-        if self._small_columns is None:
+        if self._small_columns is None and self._small:
             rows = np.arange(self.count) if self.rows is None else self._sorted_rows
-            self._small_columns = self.data.read(self._small, rows, self._spare, threading.Event())
-        return self._small_columns
+            self._small_columns = self.data.read(self._small, rows, self._spare, Gate())
+        return self._small_columns or {}
 
     def warn_of_poor_mixing(self, order: Order) -> None:
         """Warn, once, if the first window's classes are far from those of the whole dataset."""
@@ -163,8 +211,10 @@ class Feed:
         if about.label in self._small:
             labels = columns.values_of(self._small_fields()[about.label])[::step]
         else:
-            rows = self._sorted_rows[::step]
-            found = self.data.read([about.label], rows, self._spare, threading.Event())
+            rows = (
+                np.arange(0, self.count, step) if self.rows is None else self._sorted_rows[::step]
+            )
+            found = self.data.read([about.label], rows, self._spare, Gate())
             labels = columns.values_of(found[about.label])
         seen = labels[order.plan(0, 0)[0].positions()[::step] // step]
         fair = labels[np.random.default_rng(0).integers(0, len(labels), len(seen))]

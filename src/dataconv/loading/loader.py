@@ -18,6 +18,7 @@ from torch.utils.data import Subset
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
 from dataconv.loading.batches import BatchMaker, checked_device
+from dataconv.loading.budget import plan_flight
 from dataconv.loading.dataset import ConvertedDataset, LoadableDataset
 from dataconv.loading.feed import Feed
 from dataconv.loading.order import SCHEME, Order
@@ -39,7 +40,7 @@ class Loader:
         seed: the order and the random transforms depend on it, the epoch and the rank alone.
         drop_last: leave out the last batch if it is not full.
         device: where the batches arrive, such as "cuda".
-        memory: the most that this process keeps of the dataset. A larger one is streamed.
+        memory: the most that samples and batches under way take. A larger dataset is streamed.
         batch_transform: a function of a batch's `x`, on the device. See `dataconv.transforms`.
         keep_on_device: keep a dataset on the GPU if it takes at most a tenth of the free memory.
         exact: for evaluation under torch.distributed: repeat no sample to give all ranks the
@@ -151,15 +152,16 @@ class Loader:
         feed.warn_of_poor_mixing(order)
         sample_bytes = max(1, feed.size // feed.count)
         about = self._data.describe()
+        flight = plan_flight(about, self.batch_size, self._device.type == "cpu", feed.room)
         maker = BatchMaker(
-            self._data, about, self.batch_size, sample_bytes, self._device, seed, number
+            self._data, about, self.batch_size, sample_bytes, flight, self._device, seed, number
         )
         skip = number * self.batch_size
         if (tensors := self._kept_on_device(maker)) is not None:
-            run = next(feed.runs(order, epoch, rank, skip, threading.Event()))
+            run = next(feed.runs(order, epoch, rank, skip, flight.size, threading.Event()))
             batches: Any = maker.batches_on_device(tensors, run.indices)
         else:
-            batches = maker.batches(partial(feed.runs, order, epoch, rank, skip))
+            batches = maker.batches(partial(feed.runs, order, epoch, rank, skip, flight.size))
         finished, loaded = False, self._loaded
         try:
             for batch in batches:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -13,6 +12,7 @@ import torch
 from dataconv import columns
 from dataconv.columns import Batch, Column, Ragged
 from dataconv.dtypes import Array
+from dataconv.tasks import Gate
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,11 @@ class Description:
     is_parallel: bool
     # Whether `batch` draws random numbers.
     is_random: bool
+    # The most bytes that a sample takes in a batch, and besides while its batch is being made.
+    sample_bytes: int = 0
+    working_bytes: int = 0
+    # The most bytes that each decoding thread takes.
+    scratch_bytes: int = 0
 
 
 @runtime_checkable
@@ -94,9 +99,7 @@ class Loadable(Protocol):
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
         """For each stored field that a batch needs, the bytes of each row, or one size for all."""
 
-    def read(
-        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
-    ) -> Batch:
+    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
         """Read stored fields of sorted rows, with about `spare_bytes` of reads under way."""
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
