@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import tab_folder
+from PIL import Image
 from torch.utils.data import (
     ConcatDataset,
     DataLoader,
@@ -136,3 +137,20 @@ def test_a_subclass_may_have_private_names_of_its_own():
     report = dataconv.convert([([1.5, 2], 0), ([3.5, 4], 1)], "out")
     data = Mine(report, target_transform=lambda y: y + 1)
     assert [y.item() for _, y in data] == [1, 2] and data._label == "mine"
+
+
+@pytest.mark.parametrize("widths", [(12, 12), (12, 15)])
+def test_a_crop_that_leaves_a_mask_behind_warns(to, widths, recwarn):
+    samples = [
+        {"x": Image.new("RGB", (n, 10)), "y": np.ones((10, n), "u1"), "boxes": np.ones((10, 4))}
+        for n in widths * 2
+    ]
+    dataconv.convert(samples, "out", to=to, ragged=True)
+    with pytest.warns(UserWarning, match="crop=8 changes only x, and leaves y behind") as caught:
+        data = dataconv.open("out", crop=8, fields=("x", "y", "boxes", "key"))
+        x, y, _, _ = next(iter(dataconv.Loader(data, 2)))
+    assert len(caught) == 1 and x.shape == (2, 3, 8, 8) and y.shape == (2, 10, widths[1])
+    dataconv.open("out")
+    dataconv.open("out", crop=8, fields=("x", "boxes", "y_length"))
+    dataconv.open("out", crop=8, target_transform=dataconv.transforms.CenterCrop(8))
+    assert not recwarn

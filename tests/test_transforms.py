@@ -84,3 +84,41 @@ def test_randomness_follows_the_seed_epoch_rank_and_batch():
 
     assert batches() == batches()
     assert len({*batches(), *batches(seed=1), *batches(epoch=1), *batches(rank=1)}) == 8
+
+
+def warned(recwarn, y, transform):
+    data = dataconv.open(dataconv.convert((IMAGES, y), "out"))
+    loader = Loader(data, 4, batch_transform=transform)
+    for _ in range(2):
+        assert torch.equal(torch.cat([own for _, own in loader]), y)
+    return [str(warning.message) for warning in recwarn if warning.filename == __file__]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        transforms.Pad(1),
+        transforms.CenterCrop(8),
+        transforms.RandomCrop((20, 25), padding=2),
+        transforms.RandomResizedCrop((20, 25)),
+        transforms.RandomHorizontalFlip(),
+    ],
+)
+@pytest.mark.parametrize("mask", [IMAGES[:, 0], IMAGES[:, :2], IMAGES[:, 0, ..., None]])
+def test_a_mask_that_stays_behind_gets_one_warning(recwarn, transform, mask):
+    (message,) = warned(recwarn, mask.float(), lambda x: transform(x).float())
+    assert f"{type(transform).__name__} in batch_transform changes only x, and leaves y" in message
+
+
+@pytest.mark.parametrize(
+    ("y", "transform"),
+    [
+        (IMAGES[:, 0], transforms.Normalize()),
+        (IMAGES[:, 0], transforms.CenterCrop((20, 25))),
+        (IMAGES[:, 0], transforms.RandomHorizontalFlip(0)),
+        (IMAGES[:, 0, 0], transforms.RandomHorizontalFlip()),
+        (IMAGES[:, 0, :8, :8], transforms.CenterCrop(8)),
+    ],
+)
+def test_no_warning_where_no_mask_stays_behind(recwarn, y, transform):
+    assert not warned(recwarn, y.float(), transform)

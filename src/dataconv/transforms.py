@@ -42,6 +42,8 @@ class BatchContext:
 
     seed: tuple[int, ...]
     statistics: dict[str, Any] | None
+    # The last of our transforms that has cut, padded or flipped the batch.
+    moved_by: str | None = None
 
     @cached_property
     def random(self) -> np.random.Generator:
@@ -116,6 +118,7 @@ class Pad:
 
     def __call__(self, x: Tensor) -> Tensor:
         left, top, right, bottom = np.resize(self.padding, 4).tolist()
+        _note_move(self, np.any(self.padding))
         return functional.pad(x, (left, right, top, bottom), value=self.fill)
 
 
@@ -127,6 +130,7 @@ class CenterCrop:
 
     def __call__(self, x: Tensor) -> Tensor:
         (height, width), (rows, cells) = _size(self.size), x.shape[-2:]
+        _note_move(self, (rows, cells) != (height, width))
         top, left = centre_corner((rows, cells), (height, width)).tolist()
         return functional.pad(
             x, (-left, left + width - cells, -top, top + height - rows)
@@ -145,6 +149,7 @@ class RandomCrop:
         height, width = size = _size(self.size)
         if (spare := np.subtract(x.shape[-2:], size)).min() < 0:
             raise UsageError(f"RandomCrop: expected images of at least {size}, found {x.shape}.")
+        _note_move(self, spare.any())
         top, left = _on(x, _random().integers(0, spare, (len(x), 2), endpoint=True).T.copy())
         crops = x.unfold(-2, height, 1).unfold(-2, width, 1).movedim((-4, -3), (1, 2))
         return crops[torch.arange(len(x), device=x.device), top, left].contiguous()
@@ -159,6 +164,7 @@ class RandomResizedCrop:
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 
     def __call__(self, x: Tensor) -> Tensor:
+        _note_move(self, True)
         random, whole = _random(), np.array(x.shape[:-3:-1])
         area = random.uniform(*self.scale, (_TRIES, len(x), 1)) * whole.prod()
         ratio = np.exp(random.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), area.shape))
@@ -181,8 +187,14 @@ class RandomHorizontalFlip:
     p: float = 0.5
 
     def __call__(self, x: Tensor) -> Tensor:
+        _note_move(self, self.p > 0)
         flipped = _on(x, _random().random((len(x), *[1] * (x.ndim - 1))) < self.p)
         return torch.where(flipped, x.flip(-1), x)
+
+
+def _note_move(transform: object, moves_pixels: object) -> None:
+    if moves_pixels and (context := CURRENT.get()):
+        context.moved_by = type(transform).__name__
 
 
 def _random() -> np.random.Generator:

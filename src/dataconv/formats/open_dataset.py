@@ -187,12 +187,12 @@ class OpenDataset:
         sizes = sizes if rows is None else sizes[rows]
         return sizes + 8 * (1 + len(field.shape))
 
-    def largest_shape(self, name: str) -> tuple[int, ...]:
-        """The shape that holds any of a field's samples."""
+    def shapes(self, name: str) -> Array:
+        """A row for each sample with its decoded shape; one row if all have the same."""
         field = self.manifest.fields[name]
-        if None not in field.shape:
-            return field.fixed_shape
-        return tuple(self._field(name).shapes.max(axis=0).tolist())
+        if None in field.shape:
+            return self._field(name).shapes
+        return np.array([field.shape], np.int64)
 
     def _allocate(self, name: str, rows: Array) -> Column:
         """A column for these samples that has everything but their values."""

@@ -23,6 +23,7 @@ from dataconv.fields import Field, kind_of
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.loading.collate import FinishedBatch, Sample, collate_samples, to_tensors
+from dataconv.loading.geometry import is_per_pixel, warn_of_left_behind
 from dataconv.loading.protocol import Description, Run
 from dataconv.manifest import Manifest, read_manifest
 from dataconv.messages import counted, show_shape
@@ -86,6 +87,8 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         size = height_and_width(parse_image_size(crop, "crop")) if crop else None
         # All else is in this one member, so that a subclass is free to choose its own names.
         self._stored = _Decoder(opened, names, Crop(size, random_crop, fast_decode), pil)
+        if masks := self._stored.left_by_crop(self):
+            warn_of_left_behind(f"{path}: crop={crop}", manifest.input, masks, stacklevel=2)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -213,6 +216,18 @@ class _Decoder:
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
         self.is_random = crop.is_random and self.input in self.kinds
 
+    def left_by_crop(self, data: ConvertedDataset) -> list[str]:
+        """A sample's other fields that have the height and width which its image loses."""
+        if not self.crop.size or self.input not in self.fields:
+            return []
+        others = [name for name in self.fields if name in self.kinds and name != self.input]
+        if data.target_transform is not None and not self.crop.is_random:
+            # It can take the same centre.
+            others = [name for name in others if name != self.label]
+        images = self.opened.shapes(self.input)
+        masks = [name for name in others if is_per_pixel(self.opened.shapes(name), images)]
+        return masks if masks and (images[:, 1:] != self.crop.size).any() else []
+
     def has_transforms(self, data: ConvertedDataset) -> bool:
         return data.transform is not None or data.target_transform is not None or self.pil
 
@@ -275,7 +290,7 @@ class LoadableDataset:
     def __init__(self, data: ConvertedDataset) -> None:
         self.data, self.decoder, self.opened = data, data._stored, data._stored.opened
         self.checksum = zlib.crc32("".join(f.checksum for f in self.opened.manifest.files).encode())
-        self.largest = {name: self.opened.largest_shape(name) for name in self.decoder.kinds}
+        self.largest = {n: self.opened.shapes(n).max(axis=0).tolist() for n in self.decoder.kinds}
 
     def __len__(self) -> int:
         return len(self.data)

@@ -21,6 +21,7 @@ from dataconv.loading.batches import BatchMaker, checked_device
 from dataconv.loading.budget import plan_flight
 from dataconv.loading.dataset import ConvertedDataset, LoadableDataset
 from dataconv.loading.feed import Feed
+from dataconv.loading.geometry import is_per_pixel, warn_of_left_behind
 from dataconv.loading.order import SCHEME, Order
 from dataconv.loading.protocol import Description, Loadable
 from dataconv.messages import parse_size
@@ -99,6 +100,7 @@ class Loader:
         # A loaded state's epoch and batch, until an iteration asks for more than one batch.
         self._loaded: tuple[int, int] | None = None
         self._may_peek = False
+        self._masks_checked = False
         self._feed: Feed | None = None
         self._orders: dict[int, Order] = {}
         self._on_device: list[torch.Tensor] | None = None
@@ -203,11 +205,16 @@ class Loader:
         parts = batch if isinstance(batch, dict) else {place: batch}
         if isinstance(batch, tuple | list):
             place, parts = about.fields.index(about.input), dict(enumerate(batch))
-        token = CURRENT.set(BatchContext(seed, about.statistics))
+        token = CURRENT.set(context := BatchContext(seed, about.statistics))
         try:
             (x,) = call_each(self.batch_transform, [parts[place]], "batch_transform")
         finally:
             CURRENT.reset(token)
+        if context.moved_by and not self._masks_checked:
+            self._masks_checked = True
+            if masks := _masks(parts, place, about.fields):
+                cause = f"{context.moved_by} in batch_transform"
+                warn_of_left_behind(cause, about.input, masks, stacklevel=3)
         if isinstance(batch, dict):
             return batch | {place: x}
         return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
@@ -275,6 +282,13 @@ def _refuse_options(unknown: dict[str, Never]) -> None:
     for name in unknown:
         advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
         raise TypeError(f"Loader has no argument {name}: {advice}.")
+
+
+def _masks(parts: dict[Any, Any], image: str | int, fields: tuple[str, ...]) -> list[str]:
+    """The names of a batch's other parts that have the height and width of its part `image`."""
+    shapes = {key: part.shape[1:] for key, part in parts.items() if torch.is_tensor(part)}
+    size, names = shapes.pop(image, ()), dict(enumerate(fields))
+    return [str(names.get(key, key)) for key, shape in shapes.items() if is_per_pixel(shape, size)]
 
 
 def _unwrapped(data: Any) -> tuple[Loadable, Array | None]:
