@@ -20,8 +20,10 @@ from dataconv.loading.protocol import Buffer, Loadable, Run
 from dataconv.tasks import Gate, Job
 
 _LEAST_SPARE = 1 << 16
-# Smaller reads than this leaves would slow the first epoch of a dataset that only just fits.
+# With less for its reads, the first epoch of a dataset that only just fits would be slow.
 _RESIDENT_SPARE = 3 << 20
+# Each window is read on new threads, and malloc keeps some of what the earlier ones freed.
+_KEPT_BY_MALLOC = 16 << 20
 # The share of a window's samples that would have to change class for it to be a fair sample.
 _MOST_SKEW = 0.35
 _LABELS_JUDGED = 200_000
@@ -58,7 +60,7 @@ class Feed:
         self._window_bytes = max(1, for_windows // 2)
         if self.fits:
             self._spare = min(self._spare, max(_RESIDENT_SPARE, memory - self.size))
-        self._usable = for_windows - self._spare
+        self._usable = for_windows - self._spare - min(self._spare, _KEPT_BY_MALLOC)
         # What is left for batches, beside all samples or one window.
         self.room = memory - self.size if self.fits else self._usable - self._window_bytes
         self._resident: tuple[Buffer, Array, Array | None] | None = None
