@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -38,8 +39,6 @@ _MOST_TABULATED = 1_000_000
 # Reading through a smaller gap costs a hard disk less than a seek.
 _GAP_BYTES = 1_000_000
 _LARGEST_READ = 12_000_000
-# Reads are planned for this many rows at a time, so that planning takes little memory.
-_ROWS_PLANNED = 1 << 16
 
 
 # Fields that lie this close are fetched in one read.
@@ -153,14 +152,19 @@ class OpenDataset:
         passed = names if all(map(self.is_separate, names)) else fields
         ragged = [self._field(name).offsets for name in passed if not fields[name].dense]
         even = max(0, self.bytes_on_disk(names) - sum(own[-1] for own in ragged) / len(self))
-        for first in range(0, len(rows), _ROWS_PLANNED):
-            some = rows[first : first + _ROWS_PLANNED]
-            starts, ends = (sum((own[at] for own in ragged), at * even) for at in (some, some + 1))
-            is_gap = np.r_[True, starts[1:] - ends[:-1] > min(_GAP_BYTES, largest // 8)]
-            origins = np.maximum.accumulate(starts * is_gap)
-            is_full = np.diff(((ends - origins) / max(1, largest)).astype(np.int64), prepend=0) > 0
-            cuts = first + np.flatnonzero(is_gap | is_full)
-            yield from pairwise([*cuts.tolist(), first + len(some)])
+
+        def bytes_before(row: Any) -> Any:
+            return sum((own[row] for own in ragged), row * even)
+
+        jumps = np.flatnonzero(np.diff(rows) > 1) + 1
+        skipped = bytes_before(rows[jumps]) - bytes_before(rows[jumps - 1] + 1)
+        gaps = jumps[skipped > min(_GAP_BYTES, largest // 8)]
+        for first, last in pairwise([0, *gaps.tolist(), len(rows)]):
+            while first < last:
+                end = bytes_before(rows[first]) + largest
+                stop = bisect(rows, end, first + 1, last, key=lambda row: bytes_before(row + 1))
+                yield first, stop
+                first = stop
 
     def _announce(self, names: Sequence[str], start: int, stop: int) -> None:
         """Say which run is read next, so that the disk need not wait for the request."""
