@@ -1,10 +1,13 @@
 import gc
 import json
+import multiprocessing
 import os
 import pickle
 import subprocess
 import sys
 import threading
+from dataclasses import fields
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,12 +18,14 @@ import torch
 from helpers import noise, picture, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader, Subset, random_split
+from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
+from dataconv.loading.dataset import LoadableDataset
 from dataconv.loading.order import Order, count_windows
 from dataconv.loading.protocol import Description
+from dataconv.tasks import run_in_order
 
 COUNT = 1000
 MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
@@ -136,6 +141,49 @@ def test_transforms_and_subclasses_are_honoured(memory):
     assert numbers(Loader(data, 50, memory=memory, batch_transform=torch.abs)) == list(range(COUNT))
 
 
+def run_out(value):
+    return next(iter(()))
+
+
+class RunsOut(dataconv.ShardDataset):
+    def __getitem__(self, index):
+        return run_out(index) if index == 70 else super().__getitem__(index)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        partial(Loader, batch_size=8),
+        partial(Loader, batch_size=8, memory="5kB"),
+        partial(DataLoader, batch_size=8),
+        lambda data: DataLoader(Subset(data, range(100)), 8),
+    ],
+)
+def test_stop_iteration_in_a_datasets_code_is_an_error(loop):
+    culprits = {
+        "transform of x": numbered(count=100, transform=run_out),
+        "transform of y": dataconv.open("out", target_transform=run_out),
+        "__getitem__": RunsOut("out"),
+    }
+    for name, data in culprits.items():
+        with pytest.raises(RuntimeError, match=f"{name}: .* StopIteration") as caught:
+            list(loop(data))
+        assert isinstance(caught.value.__cause__, StopIteration)
+
+
+def test_stop_iteration_elsewhere_is_an_error():
+    data = numbered(count=10, transform=run_out)
+    loops = [
+        data,
+        DataLoader(ConcatDataset([data])),
+        Loader(dataconv.open("out"), batch_transform=run_out),
+        run_in_order(None, run_out, [1], 1),
+    ]
+    for loop in loops:
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(loop)
+
+
 @pytest.mark.parametrize("store", ["raw", "original"])
 @pytest.mark.parametrize("memory", ["1GB", "200kB"])
 def test_images(to, store, memory):
@@ -163,6 +211,46 @@ def test_a_saved_state_continues_exactly(memory, taken):
     resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
     resumed.set_epoch(1 + taken // 21)
     assert same(resumed, list(batches) or loader) and same(resumed, loader)
+
+
+def resumed_at(batch, **options):
+    """A Loader with a loaded state, and the batches of its first two epochs."""
+    loader = Loader(numbered(), 100, True, **options)
+    epochs = list(loader), list(loader)
+    loader.load_state_dict(loader.state_dict() | {"epoch": 0, "batch": batch})
+    return loader, *epochs
+
+
+@MEMORIES
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("batch", [0, 3])
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_peek_at_a_loaded_state_loses_nothing(memory, batch, sets_epoch):
+    loader, first, second = resumed_at(batch, memory=memory)
+    assert same([next(iter(loader))], [first[batch]])
+    if sets_epoch:
+        loader.set_epoch(0)
+    assert same(loader, first[batch:]) and same(loader, second)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("taken", [1, 2, 7])
+def test_leaving_a_resumed_epoch_early_goes_on_to_the_next(taken):
+    loader, _, second = resumed_at(3)
+    list(islice(loader, taken))
+    assert loader.state_dict()["batch"] == (3 + taken) % 10
+    if taken == 1:
+        loader.set_epoch(1)
+    assert same(loader, second)
+
+
+@pytest.mark.parametrize(("batch", "peeks"), [(3, 2), (9, 1)])
+def test_a_peek_that_ends_a_resumed_epoch_warns(batch, peeks):
+    loader, _, second = resumed_at(batch)
+    for _ in range(peeks):
+        next(iter(loader))
+    with pytest.warns(UserWarning, match=f"resumed at batch {batch} .* starts epoch 1"):
+        assert same(loader, second)
 
 
 def test_a_state_from_elsewhere_is_refused():
@@ -199,6 +287,52 @@ def test_a_rank_and_a_resumed_epoch_read_only_what_they_need():
     assert share_read(loader) > 0.99 and share_read(loader) < 0.01
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("rows", [range(600), [n * 7 % 500 for n in range(601)]])
+def test_a_window_of_long_samples_is_read_in_parts_and_keeps_its_order(to, shuffle, rows):
+    x = [np.full((900 if 200 <= n < 230 else 1, 2), n, np.float32) for n in range(600)]
+    data = Subset(dataconv.open(dataconv.convert(x, "out", to=to, ragged=True)), rows)
+    loader = Loader(data, 7, shuffle, memory="8kB", rank=1, world_size=2)
+    state = loader.state_dict()
+    order = Order(**{field.name: state[field.name] for field in fields(Order)})
+    stored = sorted(rows) if shuffle else rows
+    for epoch, batch in (0, 0), (1, 0), (0, 9), (0, 30):
+        positions = np.concatenate([p.positions()[p.indices()] for p in order.plan(epoch, 1)])
+        loader.load_state_dict(state | {"epoch": epoch, "batch": batch})
+        assert numbers(loader) == [stored[n] for n in positions[7 * batch :]]
+
+
+GROWTH = """
+import re, dataconv
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+
+for path, options, size in ("long", {}, 4), ("photos", {"crop": 224}, 16):
+    data = dataconv.open(path, **options)
+    # The first use of a library's code takes memory too.
+    next(iter(dataconv.Loader(data, 2, memory="1MB")))
+    for shuffle in False, True:
+        open("/proc/self/clear_refs", "w").write("5")
+        before = peak()
+        for batch in dataconv.Loader(data, size, shuffle, memory="30MB"):
+            pass
+        print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from Linux's /proc")
+def test_a_process_grows_by_no_more_than_memory():
+    long = (np.ones(50_000 if 1000 <= n < 1400 else 9, np.float32) for n in range(10_000))
+    dataconv.convert(long, "long", ragged=True, workers=1)
+    write(dict.fromkeys((f"{n}.jpg" for n in range(700)), picture(noise(400, 400), "JPEG")))
+    dataconv.convert("src", "photos", store="original", workers=1)
+    result = subprocess.run([sys.executable, "-c", GROWTH], capture_output=True, timeout=200)
+    grown = list(map(int, result.stdout.split()))
+    # What the allocator keeps comes on top, and differs from run to run.
+    assert len(grown) == 4 and max(grown) < 40e6, (grown, result.stderr)
+
+
 @MEMORIES
 @pytest.mark.parametrize("ragged", [False, True])
 def test_leaving_early_leaves_nothing_behind(memory, ragged):
@@ -217,6 +351,45 @@ def test_leaving_early_leaves_nothing_behind(memory, ragged):
     list(loader)
     del loader
     assert set(threading.enumerate()) <= before
+
+
+def in_a_fork(check):
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has threads")
+@pytest.mark.parametrize("transform", [None, torch.neg])
+def test_a_fork_needs_none_of_the_parents_threads(transform):
+    data, is_forked = numbered(transform=transform), threading.Event()
+
+    class SlowDisk(LoadableDataset):
+        def read(self, names, rows, *others):
+            # The second epoch's first window, which is read as the first epoch ends.
+            if os.getpid() == parent and "x" in names and next(reads) == windows:
+                is_forked.wait(60)
+            return super().read(names, rows, *others)
+
+    loader, twin = (Loader(own, 10, True, memory="20kB") for own in (SlowDisk(data), data))
+    parent, reads, windows = os.getpid(), iter(range(COUNT)), loader.state_dict()["windows"]
+    assert same(loader, twin)
+    running = iter(Loader(data, 10, True, memory="20kB"))
+    next(running)
+
+    def check():
+        assert same(loader, twin)
+        with pytest.raises(DataconvError, match="before a fork"):
+            list(running)
+
+    try:
+        in_a_fork(check)
+        assert same(DataLoader(data, 50, num_workers=1), DataLoader(data, 50))
+    finally:
+        is_forked.set()
+    assert same(loader, twin) and len(list(running)) == 99
 
 
 @MEMORIES

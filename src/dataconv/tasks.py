@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import os
 import queue
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
+
+from dataconv.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,7 +34,9 @@ def run_in_order(
 ) -> Generator[R]:
     """Like `executor.map`, but takes tasks only as needed. With no executor they all run here."""
     if executor is None:
-        yield from map(function, tasks)
+        # `map` would take a StopIteration from the function for the end of the tasks.
+        for task in tasks:
+            yield function(task)
         return
     running: deque[Future[R]] = deque()
     try:
@@ -46,6 +53,17 @@ def run_in_order(
     finally:
         for future in running:
             future.cancel()
+
+
+def call_each(function: Callable[[T], R], values: Iterable[T], name: str) -> list[R]:
+    """The results of a user's function, whose StopIteration must not end the loop around it."""
+    try:
+        return [function(value) for value in values]
+    except StopIteration as error:
+        raise RuntimeError(
+            f"{name}: expected a result, but it raised StopIteration. Look in the traceback above "
+            "for a call of next() on an iterator that has run out."
+        ) from error
 
 
 def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
@@ -65,11 +83,34 @@ class Stopped(Exception):
     """Nobody wants the result any more."""
 
 
+@dataclass(frozen=True)
+class Gate:
+    """Lets a reader fill `size` bytes, and the rest once it is `opened`. `stop` ends the read."""
+
+    stop: threading.Event = field(default_factory=threading.Event)
+    size: float = math.inf
+    opened: threading.Event = field(default_factory=threading.Event)
+
+    def holds_back(self, size: float) -> bool:
+        return size > self.size and not self.opened.is_set()
+
+    def wait(self) -> None:
+        _wait_for(self.opened.wait, self.stop)
+
+
+def _wait_for(is_ready: Callable[..., bool], stop: threading.Event) -> None:
+    while not stop.is_set():
+        if is_ready(timeout=_PATIENCE_SECONDS):
+            return
+    raise Stopped
+
+
 class Job(Generic[T]):
     """One call on a thread. Dropping the job, or Python's exit, stops it."""
 
     def __init__(self, work: Callable[[threading.Event], T]) -> None:
         self._future: Future[T] = Future()
+        self._process = os.getpid()
         stop = threading.Event()
         thread = threading.Thread(
             target=_run, args=(work, stop, self._future), name="dataconv-loader", daemon=True
@@ -77,7 +118,20 @@ class Job(Generic[T]):
         self._finalizer = weakref.finalize(self, _end, stop, thread)
         thread.start()
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork, which has the job but not its thread."""
+        return os.getpid() != self._process
+
+    def require_thread(self) -> None:
+        if self.is_inherited:
+            raise UsageError(
+                "Expected an iterator that was started in this process, found one from before a "
+                "fork, whose threads stayed in the parent. Start a new loop over the Loader here."
+            )
+
     def result(self, stop: threading.Event | None = None) -> T:
+        self.require_thread()
         while not wait([self._future], _PATIENCE_SECONDS).done:
             if stop is not None and stop.is_set():
                 raise Stopped
@@ -104,26 +158,23 @@ def _end(stop: threading.Event, thread: threading.Thread) -> None:
 
 
 def run_ahead(make: Callable[[threading.Event], Generator[T]], depth: int) -> Iterator[T]:
-    """A generator's items, made on a thread up to `depth` before they are wanted."""
-    items: queue.Queue[Any] = queue.Queue(depth)
-
-    def put(item: object, stop: threading.Event) -> None:
-        while not stop.is_set():
-            with suppress(queue.Full):
-                return items.put(item, timeout=_PATIENCE_SECONDS)
-        raise Stopped
+    """A generator's items, made on a thread. At most `depth` wait or are being made."""
+    items: queue.Queue[Any] = queue.Queue()
+    places = threading.Semaphore(depth - 1)
 
     def produce(stop: threading.Event) -> None:
         try:
             with closing(make(stop)) as made:
                 for item in made:
-                    put(item, stop)
+                    items.put(item)
+                    _wait_for(places.acquire, stop)
         finally:
-            put(_END, stop)
+            items.put(_END)
 
     job = Job(produce)
     try:
         while True:
+            job.require_thread()
             # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
             try:
                 item = items.get(timeout=1)
@@ -131,6 +182,7 @@ def run_ahead(make: Callable[[threading.Event], Generator[T]], depth: int) -> It
                 continue
             if item is _END:
                 break
+            places.release()
             yield item
         job.result()
     finally:

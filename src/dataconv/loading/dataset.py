@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 import struct
-import threading
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -16,19 +16,21 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from dataconv.codecs.image import height_and_width, to_pil
 from dataconv.codecs.image_batch import Crop
-from dataconv.columns import Batch, Rows
+from dataconv.columns import IMAGE_FILE, Batch, Rows
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import Field, kind_of
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.loading.collate import FinishedBatch, Sample, collate_samples, to_tensors
+from dataconv.loading.geometry import is_per_pixel, warn_of_left_behind
 from dataconv.loading.protocol import Description, Run
 from dataconv.manifest import Manifest, read_manifest
 from dataconv.messages import counted, show_shape
 from dataconv.options import parse_image_size
 from dataconv.storage import system
 from dataconv.storage.locations import locate
+from dataconv.tasks import Gate, call_each
 from dataconv.transforms import torch_seeded
 
 LENGTH = "_length"
@@ -85,6 +87,8 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         size = height_and_width(parse_image_size(crop, "crop")) if crop else None
         # All else is in this one member, so that a subclass is free to choose its own names.
         self._stored = _Decoder(opened, names, Crop(size, random_crop, fast_decode), pil)
+        if masks := self._stored.left_by_crop(self):
+            warn_of_left_behind(f"{path}: crop={crop}", manifest.input, masks, stacklevel=2)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -121,7 +125,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
         if _overrides_getitem(self):
-            return [self[index] for index in indices]
+            return call_each(self.__getitem__, indices, "__getitem__")
         stored = self._stored
         decoded = stored.decode(stored.opened, _as_rows(indices), self.dtype)
         if stored.needs_samples(self):
@@ -198,7 +202,7 @@ class _Decoder:
     """Makes samples of a dataset's rows. Settings that users may change come from the Dataset."""
 
     def __init__(self, opened: OpenDataset, fields: tuple[str, ...], crop: Crop, pil: bool) -> None:
-        self.opened, self.fields, self.pil = opened, fields, pil
+        self.opened, self.fields, self.crop, self.pil = opened, fields, crop, pil
         self.input, self.label = opened.manifest.input, opened.manifest.label
         stored, whole = opened.manifest.fields, Crop(fast_decode=crop.fast_decode)
         # The stored field behind each of a sample's: itself, or the one whose length it is.
@@ -211,6 +215,18 @@ class _Decoder:
         self.stacks = not ragged and list(fields) == self.origins
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
         self.is_random = crop.is_random and self.input in self.kinds
+
+    def left_by_crop(self, data: ConvertedDataset) -> list[str]:
+        """A sample's other fields that have the height and width which its image loses."""
+        if not self.crop.size or self.input not in self.fields:
+            return []
+        others = [name for name in self.fields if name in self.kinds and name != self.input]
+        if data.target_transform is not None and not self.crop.is_random:
+            # It can take the same centre.
+            others = [name for name in others if name != self.label]
+        images = self.opened.shapes(self.input)
+        masks = [name for name in others if is_per_pixel(self.opened.shapes(name), images)]
+        return masks if masks and (images[:, 1:] != self.crop.size).any() else []
 
     def has_transforms(self, data: ConvertedDataset) -> bool:
         return data.transform is not None or data.target_transform is not None or self.pil
@@ -253,7 +269,7 @@ class _Decoder:
             values[self.input] = [to_pil(image.numpy().transpose(1, 2, 0)) for image in images]
         for name, transform in (self.input, data.transform), (self.label, data.target_transform):
             if transform is not None and name in values:
-                values[name] = _transformed(transform, values[name])
+                values[name] = _transformed(transform, values[name], name)
         for name, origin in zip(self.fields, self.origins, strict=True):
             if name != origin:
                 axis = _length_axis(self.kinds[origin].field)
@@ -274,6 +290,7 @@ class LoadableDataset:
     def __init__(self, data: ConvertedDataset) -> None:
         self.data, self.decoder, self.opened = data, data._stored, data._stored.opened
         self.checksum = zlib.crc32("".join(f.checksum for f in self.opened.manifest.files).encode())
+        self.largest = {n: self.opened.shapes(n).max(axis=0).tolist() for n in self.decoder.kinds}
 
     def __len__(self) -> int:
         return len(self.data)
@@ -282,6 +299,7 @@ class LoadableDataset:
         data, decoder = self.data, self.decoder
         runs_user_code = decoder.has_transforms(data) or _overrides_getitem(data)
         is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
+        sample, working, scratch = self._bytes_of_a_sample()
         return Description(
             name=str(self.opened.folder),
             checksum=self.checksum,
@@ -294,22 +312,44 @@ class LoadableDataset:
             is_plain=is_plain and not runs_user_code,
             is_parallel=decoder.uses_threads and not runs_user_code,
             is_random=decoder.is_random,
+            sample_bytes=sample,
+            working_bytes=working,
+            scratch_bytes=scratch,
         )
+
+    def _bytes_of_a_sample(self) -> tuple[int, int, int]:
+        """In a batch, while that is being made, and in a decoding thread."""
+        data, decoder = self.data, self.decoder
+        sample = working = scratch = 0
+        for name, kind in decoder.kinds.items():
+            shape, size = self.largest[name], kind.field.stored_dtype.itemsize
+            if kind.field.encoding == IMAGE_FILE:
+                # Cutting a JPEG down to its crop copies it, and a thread decodes into RGBX.
+                working += 3 * int(self.opened.bytes_on_disk([name]))
+                scratch = max(scratch, 4 * math.prod(shape[1:]))
+            if name == decoder.input and decoder.crop.size:
+                shape = (shape[0], *decoder.crop.size)
+            if name == decoder.input and data.dtype:
+                working += math.prod(shape) * size
+                size = data.dtype.itemsize
+            sample += math.prod(shape) * size
+        if decoder.needs_samples(data) or _overrides_getitem(data):
+            working += sample
+        return sample, working, scratch
 
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
         # A subclass that changes the length has its own idea of which rows a sample needs.
         names = self.decoder.kinds if len(self.data) == len(self.opened) else ()
         return {name: self.opened.sizes(name, rows) for name in names}
 
-    def read(
-        self, names: Sequence[str], rows: Array, spare_bytes: int, stop: threading.Event
-    ) -> Batch:
-        return self.opened.read_rows(names, rows, spare_bytes, stop)
+    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
+        return self.opened.read_rows(names, rows, spare_bytes, gate)
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
         data, decoder = self.data, self.decoder
         if _overrides_getitem(data):
-            return default_collate([data[row] for row in run.rows[run.indices].tolist()])
+            rows = run.rows[run.indices].tolist()
+            return default_collate(call_each(data.__getitem__, rows, "__getitem__"))
         decoded = decoder.decode(run.buffer, run.indices, data.dtype, random, at_once)
         if decoder.needs_samples(data):
             return collate_samples(decoder.samples(data, decoded))
@@ -320,9 +360,9 @@ def _overrides_getitem(data: ConvertedDataset) -> bool:
     return type(data).__getitem__ is not ConvertedDataset.__getitem__
 
 
-def _transformed(transform: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+def _transformed(transform: Callable[[Any], Any], values: list[Any], name: str) -> list[Any]:
     try:
-        return [transform(value) for value in values]
+        return call_each(transform, values, f"The transform of {name}")
     except TypeError as error:
         if "PIL" not in str(error) or not isinstance(values[0], torch.Tensor):
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -17,11 +18,14 @@ from torch.utils.data import Subset
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
 from dataconv.loading.batches import BatchMaker, checked_device
+from dataconv.loading.budget import plan_flight
 from dataconv.loading.dataset import ConvertedDataset, LoadableDataset
 from dataconv.loading.feed import Feed
+from dataconv.loading.geometry import is_per_pixel, warn_of_left_behind
 from dataconv.loading.order import SCHEME, Order
 from dataconv.loading.protocol import Description, Loadable
 from dataconv.messages import parse_size
+from dataconv.tasks import call_each
 from dataconv.transforms import CURRENT, BatchContext
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
@@ -37,7 +41,7 @@ class Loader:
         seed: the order and the random transforms depend on it, the epoch and the rank alone.
         drop_last: leave out the last batch if it is not full.
         device: where the batches arrive, such as "cuda".
-        memory: the most that this process keeps of the dataset. A larger one is streamed.
+        memory: the most that samples and batches under way take. A larger dataset is streamed.
         batch_transform: a function of a batch's `x`, on the device. See `dataconv.transforms`.
         keep_on_device: keep a dataset on the GPU if it takes at most a tenth of the free memory.
         exact: for evaluation under torch.distributed: repeat no sample to give all ranks the
@@ -93,6 +97,10 @@ class Loader:
         self._place = None if rank is None or world_size is None else (rank, world_size)
         # The epoch and batch where the next iteration starts, and those after the last batch.
         self._next = self._reached = (0, 0)
+        # A loaded state's epoch and batch, until an iteration asks for more than one batch.
+        self._loaded: tuple[int, int] | None = None
+        self._may_peek = False
+        self._masks_checked = False
         self._feed: Feed | None = None
         self._orders: dict[int, Order] = {}
         self._on_device: list[torch.Tensor] | None = None
@@ -114,6 +122,8 @@ class Loader:
         if epoch != self._next[0]:
             self._next = (int(epoch), 0)
         self._reached = self._next
+        if self._loaded and epoch != self._loaded[0]:
+            self._loaded = None
 
     def state_dict(self) -> dict[str, Any]:
         """Where the Loader is. Any rank's state serves for all of them."""
@@ -131,27 +141,30 @@ class Loader:
                     "start the epoch again with set_epoch."
                 )
         self._next = self._reached = int(state["epoch"]), int(state["batch"])
+        self._loaded, self._may_peek = self._next, True
 
     def __iter__(self) -> Iterator[Any]:
         order, rank = self._order()
-        (epoch, number), total = self._next, order.batches(rank)
-        self._reached, self._next = self._next, (epoch + 1, 0)
+        total = order.batches(rank)
+        epoch, number = self._start(total)
         if number >= total:
+            self._loaded = None
             return
         feed, seed = self._current_feed(), (order.seed, epoch, rank)
         feed.warn_of_poor_mixing(order)
         sample_bytes = max(1, feed.size // feed.count)
         about = self._data.describe()
+        flight = plan_flight(about, self.batch_size, self._device.type == "cpu", feed.room)
         maker = BatchMaker(
-            self._data, about, self.batch_size, sample_bytes, self._device, seed, number
+            self._data, about, self.batch_size, sample_bytes, flight, self._device, seed, number
         )
         skip = number * self.batch_size
         if (tensors := self._kept_on_device(maker)) is not None:
-            run = next(feed.runs(order, epoch, rank, skip, threading.Event()))
+            run = next(feed.runs(order, epoch, rank, skip, flight.size, threading.Event()))
             batches: Any = maker.batches_on_device(tensors, run.indices)
         else:
-            batches = maker.batches(partial(feed.runs, order, epoch, rank, skip))
-        finished = False
+            batches = maker.batches(partial(feed.runs, order, epoch, rank, skip, flight.size))
+        finished, loaded = False, self._loaded
         try:
             for batch in batches:
                 if self.batch_transform is not None:
@@ -159,6 +172,8 @@ class Loader:
                 number += 1
                 self._reached = (epoch, number) if number < total else (epoch + 1, 0)
                 yield batch
+                if loaded and loaded is self._loaded:
+                    self._loaded, self._next = None, (epoch + 1, 0)
             finished = True
         finally:
             batch = None
@@ -166,18 +181,43 @@ class Loader:
             if not finished:
                 feed.stop_reading()
 
+    def _start(self, total: int) -> tuple[int, int]:
+        """Where an iteration starts. A peek at a loaded state leaves the Loader there."""
+        epoch, number = self._reached = self._next
+        if self._loaded and self._loaded != self._next:
+            left, self._loaded = self._loaded, None
+            warnings.warn(
+                f"Epoch {left[0]} was resumed at batch {left[1]} and left after one batch, so this "
+                f"loop starts epoch {epoch} from its beginning. If that was only a peek, call "
+                "load_state_dict after it.",
+                stacklevel=3,
+            )
+        # Only once, or a loop of next(iter(loader)) would get the same batch for ever. Whoever
+        # takes an epoch's last batch may have counted its steps, and expects a new epoch.
+        if not (self._loaded and self._may_peek and number + 1 < total):
+            self._next = (epoch + 1, 0)
+        self._may_peek = False
+        return epoch, number
+
     def _transformed(self, batch: Any, about: Description, seed: tuple[int, ...]) -> Any:
         assert self.batch_transform is not None
-        token = CURRENT.set(BatchContext(seed, about.statistics))
+        place: str | int = about.input
+        parts = batch if isinstance(batch, dict) else {place: batch}
+        if isinstance(batch, tuple | list):
+            place, parts = about.fields.index(about.input), dict(enumerate(batch))
+        token = CURRENT.set(context := BatchContext(seed, about.statistics))
         try:
-            if isinstance(batch, dict):
-                return batch | {about.input: self.batch_transform(batch[about.input])}
-            if not isinstance(batch, tuple | list):
-                return self.batch_transform(batch)
-            place = about.fields.index(about.input)
-            return (*batch[:place], self.batch_transform(batch[place]), *batch[place + 1 :])
+            (x,) = call_each(self.batch_transform, [parts[place]], "batch_transform")
         finally:
             CURRENT.reset(token)
+        if context.moved_by and not self._masks_checked:
+            self._masks_checked = True
+            if masks := _masks(parts, place, about.fields):
+                cause = f"{context.moved_by} in batch_transform"
+                warn_of_left_behind(cause, about.input, masks, stacklevel=3)
+        if isinstance(batch, dict):
+            return batch | {place: x}
+        return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
 
     def _current_feed(self) -> Feed:
         if self._feed is None:
@@ -242,6 +282,13 @@ def _refuse_options(unknown: dict[str, Never]) -> None:
     for name in unknown:
         advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
         raise TypeError(f"Loader has no argument {name}: {advice}.")
+
+
+def _masks(parts: dict[Any, Any], image: str | int, fields: tuple[str, ...]) -> list[str]:
+    """The names of a batch's other parts that have the height and width of its part `image`."""
+    shapes = {key: part.shape[1:] for key, part in parts.items() if torch.is_tensor(part)}
+    size, names = shapes.pop(image, ()), dict(enumerate(fields))
+    return [str(names.get(key, key)) for key, shape in shapes.items() if is_per_pixel(shape, size)]
 
 
 def _unwrapped(data: Any) -> tuple[Loadable, Array | None]:
