@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -78,18 +79,17 @@ class Rows(Protocol):
 def allocate(shape: tuple[int, ...], dtype: DType) -> Array:
     """An empty array that takes memory only as it is filled, and gives it back when it is dropped.
 
-    malloc would keep a freed array of up to 32 MB, for each of the threads that have made one.
+    Linux's malloc would keep a freed array of up to 32 MB, for each thread that has made one.
     """
-    if (size := math.prod(shape) * dtype.itemsize) < _LEAST_MAPPED:
+    if (size := math.prod(shape) * dtype.itemsize) < _LEAST_MAPPED or sys.platform != "linux":
         return np.empty(shape, dtype)
     try:
         memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except OSError:
         # NumPy's MemoryError says how much was asked for.
         return np.empty(shape, dtype)
-    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
-        with suppress(OSError):
-            memory.madvise(advice)
+    with suppress(OSError, AttributeError):  # Not every kernel or build has huge pages.
+        memory.madvise(mmap.MADV_HUGEPAGE)
     return np.ndarray(shape, dtype, memory)
 
 

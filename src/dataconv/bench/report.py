@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dataconv.errors import printable
 from dataconv.messages import counted, show_seconds
 
 PAGE = 4096
@@ -63,7 +64,7 @@ def results_table(results: list[Result]) -> str:
         return [title, *(_figure(value(result)) for result in results)]
 
     rows = [
-        ["", *(result.path for result in results)],
+        ["", *(printable(result.path) for result in results)],
         ["behaves like", *(_DISK_KINDS[result.kind] for result in results)],
         ["reads were cold", *("yes" if result.cold else "not confirmed" for result in results)],
         row("sequential, MB/s", lambda r: r.sequential_mb_s),
@@ -86,12 +87,13 @@ def results_table(results: list[Result]) -> str:
     blocks = [_aligned(rows)]
     for result in results:
         if result.notes:
-            blocks.append(textwrap.fill(f"{result.path}: {' '.join(result.notes)}", 96))
+            blocks.append(textwrap.fill(printable(f"{result.path}: {' '.join(result.notes)}"), 96))
     return "\n\n".join(blocks + [_epochs(result) for result in results if result.epochs])
 
 
 def _epochs(result: Result) -> str:
-    rows = [[f"{result.path}: {counted(result.samples or 0, 'sample')}", "samples/s", "an epoch"]]
+    title = f"{printable(result.path)}: {counted(result.samples or 0, 'sample')}"
+    rows = [[title, "samples/s", "an epoch"]]
     if result.command:
         rows[0] += ["disk", "parsing"]
     for epoch in result.epochs:
@@ -120,7 +122,7 @@ def draw(results: list[Result], figures: Any, out: Path) -> None:
     place = 0
     for number, result in enumerate(results):
         colour = _COLOURS[number % len(_COLOURS)]
-        name = f"{result.path} ({_DISK_KINDS[result.kind]})".replace("$", r"\$")
+        name = f"{printable(result.path)} ({_DISK_KINDS[result.kind]})".replace("$", r"\$")
         for axes, points in (
             ("blocks", result.mb_s_by_block_size),
             ("readers", result.iops_by_readers),

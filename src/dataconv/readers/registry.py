@@ -189,12 +189,12 @@ def _detect(
 
 def _tell_of_images(claims: dict[str, tuple[Reader[Any], Files]]) -> bool:
     """Whether all else beside a few images is one table, or some tables that name them."""
-    images = claims["images"][1]
-    if len(images) < 2 or claims.keys() != {"images", "table"}:
+    rest = {name: files for name, (_, files) in claims.items()}
+    images, count = rest.pop("images"), sum(map(len, rest.values()))
+    if len(images) < 2 or not rest.keys() <= {"table", "text"} or count > _MOST_TABLES:
         return False
-    tables = claims["table"][1]
-    texts = (text_of(tables, path) for path in tables.spread(_MOST_TABLES))
-    return len(tables) == 1 or names_most(b"\n".join(texts), images)
+    texts = (text_of(files, path) for files in rest.values() for path in files.paths)
+    return (count == 1 and "table" in rest) or names_most(b"\n".join(texts), images)
 
 
 def _describe(files: Files) -> str:
