@@ -13,7 +13,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import RAW, UTF8, Batch
 from dataconv.converter.chunks import Chunk, ColumnSurvey, Survey, is_hidden
-from dataconv.converter.classes import Labelling
+from dataconv.converter.classes import Labelling, merged_names
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import (
     FieldSchema,
@@ -97,7 +97,7 @@ class Existing:
             mode = rules.treatment(name).images.mode
             if count_channels(survey[name], mode, Notes(quiet=True)) > old.fixed_shape[0]:
                 raise self._misfit("gray images", "colour", "Give --mode gray")
-        elif is_label:
+        elif is_label and old.encoding != UTF8:
             labelling = self._labelling(old.classes, survey[name], plan.classes, notes)
         named = named_columns(name, survey, old.columns, old.categories or {})
         categories = categories_of(named, plan)
@@ -117,9 +117,11 @@ class Existing:
     def _check_type(self, name: str, column: ColumnSurvey, rules: Rules) -> None:
         if (field := self.fields.get(name)) is None:
             raise self._misfit(f"the fields {', '.join(self.fields)}", f"also {name}")
-        if rules.is_label(name) and (
-            UTF8 in column.encodings or field.dtype == "float32" or column.whole
-        ):
+        # Such labels are checked value by value as they are cast.
+        is_cast = (
+            field.dtype == "float32" or column.whole or (field.dense and len(field.shape) == 1)
+        )
+        if rules.is_label(name) and field.encoding == RAW and (UTF8 in column.encodings or is_cast):
             return
         if column.encodings != {field.encoding}:
             raise self._misfit(f"{name} to be {field.encoding}", some(column.encodings))
@@ -137,11 +139,13 @@ class Existing:
             if are_names:
                 raise self._misfit("numbers as labels", "names", "Give --label-dtype int64")
             return Labelling(None)
-        if survey.distinct is None:
+        if survey.distinct is None or survey.fractions:
             raise self._misfit(f"classes such as {some(classes)}", "other numbers")
         if known and not are_names and 0 <= min(values) <= max(values) < len(known):
             names = {value: known[value] for value in values}
-        elif are_names or all(name.lstrip("-").isdigit() for name in classes):
+        elif are_names:
+            names = merged_names(survey, classes, notes)
+        elif all(name.lstrip("-").isdigit() for name in classes):
             names = {value: str(value) for value in values}
         elif 0 <= min(values) <= max(values) < len(classes):
             return Labelling(None, classes)

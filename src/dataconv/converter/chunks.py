@@ -6,6 +6,7 @@ The files are .npz, so a damaged one fails its own checksum.
 from __future__ import annotations
 
 import io
+import math
 import zipfile
 from collections import Counter
 from collections.abc import Container
@@ -16,13 +17,15 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.columns import UTF8, Batch, Column, Ragged
-from dataconv.dtypes import DType, computable
+from dataconv.dtypes import Array, DType, computable, is_whole
+from dataconv.fields import KEY
 from dataconv.readers.base import NAMES
 from dataconv.storage.locations import Location, Url, write_whole
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 MOST_CLASSES = 1_000_000
+_EXAMPLES = 1000
 
 Shape = tuple[int, ...]
 
@@ -64,40 +67,110 @@ def load_batch(path: Location) -> Batch:
 
 @dataclass
 class ColumnSurvey:
-    """What a column holds over many chunks.
-
-    For a label, `distinct` has its values while they are few, and are names or `whole` numbers.
-    """
+    """What a column holds over many chunks. All after `largest` is noted only of labels."""
 
     dtypes: set[DType] = field(default_factory=set)
     encodings: set[str] = field(default_factory=set)
     shapes: Counter[Shape] = field(default_factory=Counter)
-    whole: bool = True
+    # The number of samples in each split.
+    counts: Counter[str] = field(default_factory=Counter)
+    # The size, key and shape of the sample that has the most values.
+    largest: tuple[int, str, Shape] = (0, "", ())
+    # The names or whole numbers, while they are few and each label is one value.
     distinct: set[Any] | None = field(default_factory=set)
+    by_split: dict[str, set[Any]] = field(default_factory=dict)
+    # The first names, which stay when there are too many for `distinct`.
+    examples: list[str] = field(default_factory=list)
+    # Whether each label is one whole number.
+    whole: bool = True
+    # How many single numbers aren't whole, and the key and value of the first.
+    fractions: int = 0
+    first_fraction: tuple[str, float] | None = None
+    low: float = math.inf
+    high: float = -math.inf
+    # The most that float32 would change a value by, and that value.
+    rounding: tuple[float, float] = (0, 0)
+    # Whether the numbers were written as text, so that their dtype is the parser's.
+    is_parsed: bool = False
 
     @classmethod
-    def of(cls, column: Column, is_label: bool) -> ColumnSurvey:
+    def of(cls, batch: Batch, name: str, split: str, is_label: bool) -> ColumnSurvey:
+        column = batch[name]
         survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
-        survey.whole, survey.distinct = False, None
+        survey.counts[split], survey.whole, survey.distinct = len(column), False, None
+        shape, row = max(survey.shapes, key=math.prod), 0
+        if isinstance(column, Ragged) and shape:
+            row = int((column.shapes == shape).all(axis=1).argmax())
+        survey.largest = math.prod(shape), _key(batch, row), shape
         if is_label and UTF8 in survey.encodings:
-            survey.distinct = set(columns.strings_of(column))
-        elif is_label and all(shape in ((), (1,)) for shape in survey.shapes):
-            values = np.unique(computable(columns.values_of(column)))
+            names = columns.strings_of(column)
+            survey.distinct, survey.examples = set(names), names[:_EXAMPLES]
+        elif is_label and all(len(shape) <= 1 for shape in survey.shapes):
+            values = computable(columns.values_of(column)).ravel()
+            if survey.shapes.keys() <= {(), (1,)}:
+                survey._note_numbers(values, batch)
+            survey._note_range(values)
+        if survey.distinct is not None:
+            survey.by_split[split] = survey.distinct
+        return survey
+
+    def _note_numbers(self, values: Array, batch: Batch) -> None:
+        if values.dtype.kind != "u":
             with np.errstate(invalid="ignore"):
                 numbers = values.astype(np.int64)
-            if (numbers == values).all():
-                survey.whole, survey.distinct = True, set(numbers.tolist())
-        return survey
+            if len(rows := np.flatnonzero(numbers != values)):
+                self.fractions = len(rows)
+                self.first_fraction = _key(batch, int(rows[0])), float(values[rows[0]])
+                numbers = np.delete(numbers, rows)
+            values = numbers
+        self.whole, self.distinct = not self.fractions, set(np.unique(values).tolist())
+
+    def _note_range(self, values: Array) -> None:
+        if not values.size:
+            return
+        low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+        if not (math.isfinite(low) and math.isfinite(high)):
+            return self._note_range(values[np.isfinite(values)])
+        self.low, self.high = low, high
+        if values.dtype == np.float64 or (values.dtype.kind != "f" and max(high, -low) > 2**24):
+            with np.errstate(over="ignore"):
+                errors = np.abs(values.astype(np.float32).astype(np.float64) - values)
+            self.rounding = float(errors.max()), values[errors.argmax()].item()
 
     def add(self, other: ColumnSurvey) -> None:
         self.dtypes |= other.dtypes
         self.encodings |= other.encodings
         self.shapes += other.shapes
+        self.counts += other.counts
+        self.largest = max(self.largest, other.largest, key=lambda own: own[0])
+        self.examples += other.examples[: _EXAMPLES - len(self.examples)]
         self.whole &= other.whole
+        self.fractions += other.fractions
+        self.first_fraction = self.first_fraction or other.first_fraction
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.rounding = max(self.rounding, other.rounding)
         if self.distinct is not None and other.distinct is not None:
             self.distinct |= other.distinct
+            for split, own in other.by_split.items():
+                self.by_split.setdefault(split, set()).update(own)
         if other.distinct is None or len(self.distinct or ()) > MOST_CLASSES:
-            self.distinct = None
+            self.distinct, self.by_split = None, {}
+
+    @property
+    def has_floats(self) -> bool:
+        """Whether the source itself holds the numbers as floats."""
+        return not self.is_parsed and not all(map(is_whole, self.dtypes))
+
+    @property
+    def unlabelled_splits(self) -> list[str]:
+        """The splits that have only the label -1, which none of the others has."""
+        marked = {s: own for s, own in self.by_split.items() if -1 in own or "-1" in own}
+        is_mark = len(marked) < len(self.by_split) and all(len(o) == 1 for o in marked.values())
+        return list(marked) if is_mark and not self.fractions else []
+
+
+def _key(batch: Batch, row: int) -> str:
+    return columns.strings_of(columns.take(batch[KEY], slice(row, row + 1)))[0]
 
 
 @dataclass(frozen=True)
@@ -128,11 +201,11 @@ def survey_chunk(
 ) -> tuple[Chunk, Survey]:
     """Describe a saved batch. Of `labels` and of columns of names, the values are noted too."""
     stored = {name: column for name, column in batch.items() if not is_hidden(name)}
-    survey = {name: ColumnSurvey.of(column, name in labels) for name, column in stored.items()}
+    survey = {name: ColumnSurvey.of(batch, name, split, name in labels) for name in stored}
     shapes = {
         name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()
     }
-    survey |= {n: ColumnSurvey.of(c, True) for n, c in batch.items() if n.startswith(NAMES)}
+    survey |= {n: ColumnSurvey.of(batch, n, split, True) for n in batch if n.startswith(NAMES)}
     sizes = {name: column.nbytes for name, column in stored.items()}
     return Chunk(path, split, columns.length_of(batch), sizes, shapes), survey
 

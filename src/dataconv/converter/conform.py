@@ -29,10 +29,10 @@ from dataconv.codecs.image import (
     resized_size,
 )
 from dataconv.columns import IMAGE_FILE, RAW, Batch, Ragged
-from dataconv.converter.chunks import sums_column
+from dataconv.converter.chunks import is_hidden, sums_column
 from dataconv.converter.rules import Treatment
 from dataconv.dtypes import DTYPES, Array, DType, cast, computable, dtype_name
-from dataconv.errors import BadSample, UsageError
+from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import KEY
 from dataconv.messages import show_shape
 from dataconv.options import ArrayOptions, ImageOptions
@@ -140,6 +140,7 @@ def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Fou
             "Give --shape, as in 1,28,28."
         )
     keys = columns.strings_of(batch[KEY])
+    planes = _planes(batch, name)
     done: list[_Stored] = []
     size = 0
     for row, item in enumerate(
@@ -150,6 +151,8 @@ def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Fou
             data = item.tobytes() if column.encoding == IMAGE_FILE else None
             pixels = item.transpose(1, 2, 0) if data is None else decode_image(data, remarks)
             edited = _edit(pixels, options, remarks)
+            for other, shapes in planes.items():
+                _check_plane(other, shapes[row], pixels, edited, keys[row], remarks)
             stored = _encode(
                 edited, data if edited is pixels else None, data, options, store, remarks
             )
@@ -168,6 +171,33 @@ def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Fou
         size += edited.nbytes if stored is None else len(stored)
     if done:
         yield _with_images(batch, name, done)
+
+
+def _planes(batch: Batch, name: str) -> dict[str, list[list[int]]]:
+    """The samples' shapes in each other field that has the axes to be a mask."""
+    shapes = {n: columns.shapes_of(c) for n, c in batch.items() if n != name and not is_hidden(n)}
+    return {other: own.tolist() for other, own in shapes.items() if own.shape[1] > 1}
+
+
+def _check_plane(
+    name: str, shape: list[int], before: Array, after: Array, key: str, remarks: set[str]
+) -> None:
+    """Stop if an image's geometry changes, and that of a field of its size doesn't."""
+    size, sizes = list(before.shape[:2]), (shape[-2:], shape[:2])
+    if size not in sizes and size[::-1] not in sizes:
+        return
+    if before.shape[:2] != after.shape[:2]:
+        raise DataconvError(
+            f"Sample {key}: {name} has the shape {show_shape(shape)}, as a mask of its image of "
+            f"{size[0]} x {size[1]} would. --resize and --crop change only the image, so the two "
+            f"would no longer match. Leave those flags out and change both as you train, or leave "
+            f"{name} out with --drop."
+        )
+    if size not in sizes:
+        remarks.add(
+            f"images whose height and width are swapped in {name}: {{}}. If it is a mask, turn it "
+            "too: an image file is turned upright by its EXIF tag"
+        )
 
 
 def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:

@@ -134,11 +134,11 @@ def _decide_field(
         shape = (count_channels(column, treatment.images.mode, notes), *shape[1:])
     elif treatment.is_label:
         options = rules.class_options(name)
-        labelling = Labelling(None, plan.classes)
+        labelling = Labelling(dtype, plan.classes, keeps_shape=True)
         if plan.stored is None or options != ClassOptions():
             labelling = decide_labels(column, shape, plan.classes, options, notes)
         dtype = labelling.dtype
-        if encoding == UTF8 or shape == (1,):
+        if labelling.numbers is not None or (shape == (1,) and not labelling.keeps_shape):
             encoding, shape = RAW, ()
     dtype = dtype or _common_dtype(name, column, notes)
     named = named_columns(name, survey, plan.columns, {})
@@ -263,7 +263,7 @@ def _give_hints(fields: dict[str, Field], survey: Survey, rules: Rules, notes: N
 def shape_for(name: str, shapes: Counter[Shape], rules: Rules) -> ShapePattern:
     """The shape that a field's samples must have, from how many have each."""
     if old := rules.existing.get(name):
-        if rules.is_label(name) and not old.shape and shapes.keys() <= {(), (1,)}:
+        if rules.is_label(name) and {old.shape, *shapes} <= {(), (1,)}:
             return next(iter(shapes))
         return (None, *old.shape[1:]) if old.is_image else old.shape
     treatment, ragged = rules.treatment(name), rules.may_be_ragged(name)

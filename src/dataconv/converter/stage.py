@@ -23,6 +23,7 @@ from dataconv import __version__
 from dataconv.columns import Batch, length_of
 from dataconv.converter import prefetch
 from dataconv.converter.append import Existing
+from dataconv.converter.checks import check_result
 from dataconv.converter.chunks import (
     UNREADABLE,
     Chunk,
@@ -36,6 +37,7 @@ from dataconv.converter.chunks import (
 from dataconv.converter.conform import conform
 from dataconv.converter.rules import Rules, Treatment
 from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
+from dataconv.converter.targets import labels_are_parsed
 from dataconv.errors import BadSample, DataconvError, Unreadable
 from dataconv.messages import LeftOut, counted, merged
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
@@ -315,10 +317,15 @@ class Staging:
         if not self.chunks:
             self._require_samples(next(iter(self.skipped), ""))
         self._give_notices()
+        if label := self.survey.get(self.rules.label):
+            label.is_parsed = labels_are_parsed(self.reader, self.source, self.plan)
         if self.existing is None:
-            return decide_schema(self.survey, shapes, self.rules, self.source.notes)
-        self.existing.check_splits({chunk.split for chunk in self.chunks})
-        return self.existing.schema(self.survey, self.rules, self.source.notes)
+            schema = decide_schema(self.survey, shapes, self.rules, self.source.notes)
+        else:
+            self.existing.check_splits({chunk.split for chunk in self.chunks})
+            schema = self.existing.schema(self.survey, self.rules, self.source.notes)
+        check_result(self.survey, schema, self.rules, self.source.notes, is_whole)
+        return schema
 
     def _give_notices(self) -> None:
         notes, used = self.source.notes, {name_of(path) for path in self.plan.side_files}
