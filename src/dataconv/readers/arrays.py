@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.fields import LABEL
-from dataconv.messages import counted
+from dataconv.messages import LeftOut, counted
 from dataconv.options import ReadOptions
 from dataconv.readers.base import Part, Plan, Reader, Source
 from dataconv.readers.delimited.cells import Label
@@ -48,7 +48,8 @@ class ObjectReader(RecordFileReader):
         files, class_names = _without_class_lists(source)
         with_data = replace(source, files=files)
         if _hold_many(with_data):
-            return _plan_batches(with_data, class_names)
+            plan = _plan_batches(with_data, class_names)
+            return replace(plan, side_files=(*plan.side_files, *source.files.without(files).paths))
         samples = partial(_objects_in, trust=source.options.trust)
         return self.plan_records(source, RecordParser(samples, type(self).__name__))
 
@@ -89,7 +90,9 @@ def _without_class_lists(source: Source) -> tuple[Files, dict[str, list[str]]]:
             thing = next(_objects_in(file, options.trust))
             if not structure.holds_many(thing, options.selection):
                 lists.add(path)
-                names |= structure.class_names(members_of(thing))
+                names |= structure.class_names(members := members_of(thing))
+                rest = [name for name in members if name not in names]
+                source.notes.leave_out(LeftOut("member", f"of {path} beside class names", rest))
     return files.where(lambda path: path not in lists) or files, names
 
 
@@ -184,7 +187,10 @@ class _BatchFiles:
         """The parts of files that are the arrays of one set."""
         files = self.source.files
         with ExitStack() as stack, naming_file(self.source.name):
-            arrays = {_array_name(path): self._load(stack, path) for path in files.paths}
+            arrays: dict[str, Any] = {}
+            for path in files.paths:
+                name = _array_name(path)
+                arrays[path if name in arrays else name] = self._load(stack, path)
             yield from self.extractor.parts(files, self._of_object(arrays, files.paths[0], ""), 1)
 
     def _load(self, stack: ExitStack, path: str) -> Any:

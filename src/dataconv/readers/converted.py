@@ -13,8 +13,8 @@ from dataconv.columns import RAW
 from dataconv.errors import DataconvError
 from dataconv.fields import KEY, LABEL, Field, input_of, label_of
 from dataconv.formats.open_dataset import OpenDataset, find_damage
-from dataconv.manifest import MANIFEST
-from dataconv.messages import some
+from dataconv.manifest import MANIFEST, SKIPPED
+from dataconv.messages import LeftOut, some
 from dataconv.options import ReadOptions
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
@@ -52,9 +52,10 @@ class ConvertedReader(Reader[None]):
             )
         stored = _common_fields(datasets.values())
         main, label, names = input_of(stored), label_of(stored) or LABEL, list(stored)
-        for place in select(source.options.selection.drop, names, "--drop", source.name):
-            if names[place] not in (main, KEY):
-                del stored[names[place]]
+        places = select(source.options.selection.drop, names, "--drop", source.name)
+        dropped = [names[place] for place in places if names[place] not in (main, KEY)]
+        source.notes.leave_out(LeftOut("field", "named by --drop", dropped))
+        stored = {name: field for name, field in stored.items() if name not in dropped}
         fields = {
             name: FieldPlan(
                 store=("raw" if own.encoding == RAW else "original") if own.is_image else None,
@@ -68,7 +69,12 @@ class ConvertedReader(Reader[None]):
         if stored[main].is_image:
             first = next(iter(datasets.values()))
             fields[main] = replace(fields[main], store=_choose_store(source, first, main))
-        return Plan(None, _parts(files, datasets, list(fields)), fields, main, label)
+        side_files = tuple(
+            path.removesuffix(MANIFEST) + name
+            for path, dataset in datasets.items()
+            for name in (SKIPPED, *(entry.path for entry in dataset.manifest.files))
+        )
+        return Plan(None, _parts(files, datasets, list(fields)), fields, main, label, side_files)
 
     def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         path, rows = part.files.paths[0], part.detail

@@ -9,24 +9,31 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dataconv.errors import DataconvError, UsageError, naming_file
+import numpy as np
+
+from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.fields import LABEL
-from dataconv.messages import Notes
+from dataconv.messages import LeftOut, Notes
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.objects import structure
-from dataconv.readers.objects.extract import Extractor, count_of, is_indexed, records_of
-from dataconv.readers.objects.records import batches_of, keyed, members_of
+from dataconv.readers.objects.extract import Extractor, Step, count_of, is_indexed, records_of
+from dataconv.readers.objects.records import batches_of, is_single, keyed, members_of
 from dataconv.readers.objects.structure import Samples
-from dataconv.readers.objects.values import is_instance
+from dataconv.readers.objects.values import ArrayLike, is_array, is_instance
+from dataconv.readers.splits import split_in
 from dataconv.storage import system
 
 _REFERENCE = re.compile(r"((?:\w\w+|[^\W\d])(?:\.\w+)*|.+\.py):(\w+)")
 _TIMED = 4
+# A container with more items holds samples, rather than the arrays of a set.
+_MOST_ARRAYS, _MOST_COLUMNS = 256, 12
 _MOST_IN_A_PART = 256
 # Workers take some seconds to import torch, and each holds a copy of the Dataset.
 _WORTH_WORKERS_SECONDS = 20
@@ -67,16 +74,24 @@ def resolve_reference(source: Any) -> Any:
 class PythonReader(Reader[None]):
     """It reads in this process. Only a slow Dataset is copied to the workers."""
 
-    understands = frozenset({"label", "label_from", "features", "drop"})
+    understands = frozenset({"label", "label_from", "features", "drop", "each"})
 
     def inspect(self, source: Source) -> Plan[None]:
-        if is_instance(source.thing, "torch.utils.data", "DataLoader"):
-            raise UsageError("Expected samples, found a DataLoader of batches. Give its .dataset.")
+        selection = source.options.selection
+        are_batches = selection.each == "batch"
+        if is_instance(source.thing, "torch.utils.data", "DataLoader") and not are_batches:
+            raise UsageError(
+                "Expected samples, found a DataLoader of batches. Give its .dataset, or "
+                'each="batch".'
+            )
+        thing = _with_arrays(source.thing, source.notes)
         with naming_file(source.name):
-            found = structure.find_samples(source.thing, source.options.selection, source.notes)
+            found = _batches_by_split(thing) if are_batches else {}
+            parts = _parts_of_batches if found else _parts
+            found = found or structure.find_samples(thing, selection, source.notes)
         classes = next(filter(None, (_classes_of(own.rows) for own in found.values())), None)
         fields = {LABEL: FieldPlan(classes=classes)}
-        return Plan(None, _parts(source, found, fields), fields)
+        return Plan(None, parts(source, found, fields), fields)
 
     def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         copy, numbers, roles = part.detail
@@ -87,7 +102,8 @@ class PythonReader(Reader[None]):
 def _parts(
     source: Source, found: dict[str, Samples], fields: Mapping[str, FieldPlan]
 ) -> Iterator[Part]:
-    extractor = Extractor(source.options, source.notes, fields=fields)
+    is_open = source.options.selection.each is None
+    extractor = Extractor(source.options, source.notes, fields=fields, may_get_batches=is_open)
     total = sum(map(count_of, found.values())) or 1
     with naming_file(source.name):
         for split, samples in found.items():
@@ -96,6 +112,79 @@ def _parts(
             else:
                 steps = ((split, *step) for step in extractor.of_samples(samples, ""))
                 yield from extractor.parts(source.files, steps, count_of(samples) / total)
+
+
+def _with_arrays(thing: Any, notes: Notes, depth: int = 0) -> Any:
+    """The source with other libraries' arrays wrapped, and h5py's groups as dicts."""
+    if is_instance(thing, "h5py", "HLObject"):
+        names = [f"{thing.name.rstrip('/')}/{name}" for name in thing.attrs]
+        notes.leave_out(LeftOut("attribute", "of the HDF5 file", names))
+        if getattr(thing, "shape", None) == ():
+            return thing[()]
+    if depth < 4 and isinstance(thing, Mapping) and len(thing) <= _MOST_ARRAYS:
+        return {name: _with_arrays(value, notes, depth + 1) for name, value in thing.items()}
+    if depth < 4 and type(thing) in (tuple, list) and len(thing) <= _MOST_COLUMNS:
+        if not all(map(is_single, thing)):
+            return type(thing)(_with_arrays(item, notes, depth + 1) for item in thing)
+    is_known = is_array(thing) or structure.is_frame(thing) or structure.is_sequence(thing)
+    if not is_known and hasattr(thing, "dtype") and getattr(thing, "shape", None):
+        # A Dataset may have a shape and a dtype too, but doesn't give rows for a slice.
+        with suppress(Exception):
+            if (first := np.asarray(thing[:1])).shape == (1, *thing.shape[1:]):
+                return ArrayLike(thing, first.dtype)
+    return thing
+
+
+def _batches_by_split(thing: Any) -> dict[str, Samples]:
+    """Each split's batches as its `rows`. It is empty if the source itself is one batch."""
+
+    def are_batches(items: Any) -> bool:
+        if isinstance(items, tuple):
+            return all(isinstance(item, tuple | Mapping) for item in items)
+        return isinstance(items, list) or structure.is_dataset(items)
+
+    splits = thing if isinstance(thing, Mapping) else {"": thing}
+    if not all(map(are_batches, splits.values())):
+        return {}
+    if isinstance(thing, Mapping) and not all(
+        re.fullmatch(r"[A-Za-z][\w-]*", str(name))
+        and (split_in(name) or structure.is_dataset(items))
+        for name, items in thing.items()
+    ):
+        return {}
+    return {name if len(splits) > 1 else "": Samples(v, v) for name, v in splits.items()}
+
+
+def _lists_columns(batch: Any) -> bool:
+    """Whether a batch is the `[x, y]` that a DataLoader makes of `(x, y)`."""
+    if not isinstance(batch, list) or not any(map(is_array, batch)):
+        return False
+    return len(batch) <= 3 or len({getattr(item, "ndim", 0) for item in batch}) > 1
+
+
+def _parts_of_batches(
+    source: Source, found: dict[str, Samples], fields: Mapping[str, FieldPlan]
+) -> Iterator[Part]:
+    extractor = Extractor(source.options, source.notes, fields=fields)
+
+    def steps(split: str, batches: Samples) -> Iterator[Step]:
+        first, total, lists_columns = 0, count_of(batches), False
+        for number, batch in enumerate(records_of(batches.rows)):
+            # The first decides, as a short last list of samples would look the same.
+            lists_columns = lists_columns if number else _lists_columns(batch)
+            with naming_file(", ".join(filter(None, [source.name, split, f"batch {number}"]))):
+                if isinstance(batch, BadSample):
+                    raise batch
+                samples = structure.samples_in_batch(
+                    tuple(batch) if lists_columns else batch, source.options.selection, source.notes
+                )
+                # A generator may fill the same arrays again for its next batch.
+                for item, _ in extractor.of_samples(samples, "", first):
+                    yield split, deepcopy(item), (number + 1) / total if total else 0
+            first += count_of(samples)
+
+    for split, batches in found.items():
+        yield from extractor.parts(source.files, steps(split, batches), 1 / len(found))
 
 
 def _dataset_parts(
@@ -107,7 +196,7 @@ def _dataset_parts(
     start = time.perf_counter()
     examples += islice(records, _TIMED)
     seconds = (time.perf_counter() - start) / _TIMED * len(data)
-    roles = extractor.roles(examples, "a sample")
+    roles = extractor.roles_of_records(examples, "a sample")
     size = sum(getattr(value, "nbytes", 0) for value in members_of(examples[0]).values())
     step = max(1, min(max(_MOST_IN_A_PART, len(data) // 1000), 2 * PART_BYTES // (size + 64)))
     workers, copy = source.options.workers, None
@@ -125,7 +214,7 @@ def _dataset_parts(
 
 
 def _classes_of(data: Any) -> list[str] | None:
-    while is_instance(data, "torch.utils.data", "Subset"):
+    while any(is_instance(data, "torch.utils.data", name) for name in ("Subset", "DataLoader")):
         data = data.dataset
     classes = getattr(data, "classes", None)
     is_list = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)

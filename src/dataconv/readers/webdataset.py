@@ -19,7 +19,7 @@ from dataconv.codecs.image import IMAGE_ENDINGS, image_format
 from dataconv.codecs.text import decode_text
 from dataconv.errors import BadSample, naming_file
 from dataconv.fields import INPUT
-from dataconv.messages import quoted
+from dataconv.messages import LeftOut, quoted
 from dataconv.options import ReadOptions
 from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
@@ -58,7 +58,7 @@ class WebDatasetReader(Reader[_TarLayout]):
 
     def inspect(self, source: Source) -> Plan[_TarLayout]:
         files, path, options = source.files, source.files.paths[0], source.options
-        with naming_file(files.tree.show(path)), _listed(files, path) as (file, samples):
+        with naming_file(files.tree.show(path)), _listed(files, path) as (file, samples, _):
             seen = islice(samples.values(), IMAGES_SEEN)
             examples = [_record(file, members, options.trust) for members in seen]
             store = _choose_store(examples, source)
@@ -71,7 +71,8 @@ class WebDatasetReader(Reader[_TarLayout]):
 
     def read(self, plan: Plan[_TarLayout], part: Part) -> Iterator[Found]:
         key, trust = part.files.key(part.files.paths[0]), plan.layout.trust
-        with _listed(part.files, part.files.paths[0]) as (file, samples):
+        with _listed(part.files, part.files.paths[0]) as (file, samples, others):
+            yield LeftOut("tar member", "without an extension", [f"{key}:{n}" for n in others])
             records = (
                 (f"{key}:{name}", _record(file, own, trust)) for name, own in samples.items()
             )
@@ -92,7 +93,8 @@ def _record(file: IO[bytes], members: dict[str, Member], trust: bool) -> Any:
             data = open_member(file, member).read()
             if (plain := compression.without_compression(extension)) != extension:
                 data = compression.unpacked(io.BytesIO(data)).read()
-            record[plain] = _decoded(plain.rpartition(".")[2], data, trust)
+            name = extension if plain in record else plain
+            record[name] = _decoded(plain.rpartition(".")[2], data, trust)
         except BadSample as bad:
             return type(bad)(f"its .{extension}: {bad.problem}")
     return record
@@ -122,20 +124,43 @@ def _split_name(name: str) -> tuple[str, str]:
 
 
 @contextmanager
-def _listed(files: Files, path: str) -> Iterator[tuple[IO[bytes], dict[str, dict[str, Member]]]]:
-    """The tar, decompressed, and each sample's members by extension."""
+def _listed(
+    files: Files, path: str
+) -> Iterator[tuple[IO[bytes], dict[str, dict[str, Member]], list[str]]]:
+    """The tar, decompressed; each sample's members by extension; and the other members."""
     with files.tree.open(path) as file, tempfile.TemporaryFile() as copy:
         if (plain := compression.unpacked(file)) is not file:
             shutil.copyfileobj(plain, copy, 1 << 20)
             copy.seek(0)
             plain = copy
+        _require_tar(plain.read(tarfile.BLOCKSIZE))
+        plain.seek(0)
         samples: dict[str, dict[str, Member]] = {}
+        others = []
         for name, member in tar_members(plain):
             key, extension = _split_name(name)
-            if extension and not any(map(is_clutter, name.split("/"))):
-                if samples.setdefault(key, {}).setdefault(extension, member) != member:
-                    raise BadSample(f"it holds two members named {name}. Pack it again with one")
-        yield plain, samples
+            if any(map(is_clutter, name.split("/"))):
+                continue
+            if not extension:
+                others.append(name)
+            elif samples.setdefault(key, {}).setdefault(extension, member) != member:
+                raise BadSample(f"it holds two members named {name}. Pack it again with one")
+        yield plain, samples, others
+
+
+def _require_tar(head: bytes) -> None:
+    """Tell a file of another kind from a damaged tar. The oldest tars have only a checksum."""
+    if head[257:262] == b"ustar" or not head.strip(b"\0"):
+        return
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        kind = image_format(head)
+        found = f"a {kind} image" if kind else f"a file that begins with {head[:16]!r}"
+        raise BadSample(
+            f"expected a tar, found {found}. --from webdataset reads only tars: pack the samples "
+            "into one, or choose another reader"
+        ) from None
 
 
 def _has_grouped_members(files: Files, path: str) -> bool:

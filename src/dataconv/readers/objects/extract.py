@@ -15,18 +15,20 @@ from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
-from dataconv.messages import Notes
+from dataconv.messages import LeftOut, Notes
 from dataconv.options import ReadOptions
 from dataconv.readers.arrow_tables import is_flat, read_frame, survey_frame
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.records import (
+    ACCOUNTED,
     WHOLE,
     MemberRoles,
     batches_of,
     choose_roles,
     is_single,
     keyed,
+    may_be_label,
     member_names,
     members_of,
     stacked,
@@ -59,6 +61,8 @@ class Extractor:
     notes: Notes
     names: dict[str, list[str]] = field(default_factory=dict)
     fields: Mapping[str, FieldPlan] = field(default_factory=dict)
+    # Whether --each batch would take the source's items apart.
+    may_get_batches: bool = False
     _roles: dict[tuple[str, ...], MemberRoles] = field(default_factory=dict)
     _columns: dict[tuple[str, ...], ColumnRoles] = field(default_factory=dict)
 
@@ -71,15 +75,29 @@ class Extractor:
     def roles(self, examples: list[Any], where: str, whole: Any = None) -> MemberRoles:
         """The roles in the typical record among a few."""
         record = typical_record(examples)
-        if (members := member_names(record)) not in self._roles:
-            roles = choose_roles(record, self.options.selection, self.notes, where, whole)
+        # Members that are None count too, as each is to be accounted for.
+        if (members := (*member_names(record), "", *members_of(record))) not in self._roles:
+            roles = choose_roles(record, self.options.selection, self.notes, where, whole, True)
             self._roles[members] = roles
             if not self._known(INPUT).store:
                 self._learn(INPUT, store=roles.store(record, self.options, self.notes))
             if not self._known(LABEL).classes:
                 label = roles.fields.get(LABEL, ())
                 self._learn(LABEL, classes=structure.classes_for(self.names, label))
+        unused = [n for n, names in self.names.items() if names != self._known(LABEL).classes]
+        self.notes.leave_out(LeftOut("list", "of class names that the label doesn't use", unused))
         return self._roles[members]
+
+    def roles_of_records(self, records: list[Any], where: str, whole: Any = None) -> MemberRoles:
+        """Like `roles`, with a notice if the records look like batches."""
+        roles = self.roles(records, where, whole)
+        if self.may_get_batches and (size := _batch_size(records, roles)):
+            self.notes.notice(
+                f"Each item looks like a batch of {size:,} samples, and is stored as one sample. "
+                'Give each="batch" (--each batch) to store its samples, or each="sample" if it is '
+                "one."
+            )
+        return roles
 
     def of_samples(
         self, samples: Samples, key: str, first: int = 0
@@ -105,7 +123,8 @@ class Extractor:
             if not (more := list(islice(records, 1))):
                 break
             head += more
-        roles = self.roles(head, key or "a sample", whole if isinstance(whole, list) else None)
+        shown = whole if isinstance(whole, list) else None
+        roles = self.roles_of_records(head, key or "a sample", shown)
         yield from batches_of(keyed(chain(head, records), key, first), roles)
 
     def _of_columns(self, samples: Samples, key: str, first: int) -> Iterator[tuple[Found, float]]:
@@ -117,7 +136,7 @@ class Extractor:
         if list(lists) == [WHOLE] and getattr(lists[WHOLE], "ndim", 0) == 2 and cuts_columns:
             fields, sample_size = None, 8 * lists[WHOLE].shape[1]
         else:
-            example = {name: _first(column) for name, column in samples.columns.items()}
+            example = {name: _example(name, column) for name, column in samples.columns.items()}
             roles = self.roles([example], key or "the source", samples.whole)
             fields = roles.fields
             sample_size = sum(_size(example[name]) for own in fields.values() for name in own)
@@ -148,7 +167,11 @@ class Extractor:
             )
         )
         kept = [n for n in features or range(values.shape[1]) if n not in labels + dropped]
-        return {INPUT: values[:, kept], **({LABEL: values[:, labels]} if labels else {})}
+        rest = map(str, sorted(set(range(values.shape[1])) - {*kept, *labels}))
+        self.notes.leave_out(LeftOut("column", "by --features or --drop", list(rest)))
+        # As in a table, one column of labels is a vector.
+        y = values[:, labels[0]] if len(labels) == 1 else values[:, labels]
+        return {INPUT: values[:, kept], **({LABEL: y} if labels else {})}
 
     def _of_frame(self, frame: Any, key: str, first: int) -> Iterator[tuple[Found, float]]:
         table = _as_arrow(frame, self.notes)
@@ -235,9 +258,38 @@ def records_of(rows: Any, numbers: range | None = None) -> Iterator[Any]:
             yield BadSample(f"the Dataset raised {type(error).__name__}: {error}")
 
 
-def _first(column: Any) -> Any:
+def _batch_size(records: list[Any], roles: MemberRoles) -> int:
+    """How many samples each record holds, if it has a row of its input for each of its labels.
+
+    Sequences with a label for each step look the same, but seldom have one length.
+    """
+    sizes = []
+    for record in records if LABEL in roles.fields else ():
+        x, y = (members_of(record).get(roles.fields[name][0]) for name in (INPUT, LABEL))
+        rows, labels = (_outer_shape(own) for own in (x, y))
+        is_image = len(rows) == 3 and rows[0] in (1, 3)
+        if len(rows) < 2 or labels not in (rows[:1], (rows[0], 1)) or is_image:
+            return 0
+        sizes.append(rows[0])
+    return sizes[0] if sizes and sizes[0] > 1 and len(set(sizes[:-1])) <= 1 else 0
+
+
+def _outer_shape(thing: Any) -> tuple[int, ...]:
+    if isinstance(thing, list | tuple) and thing:
+        return (len(thing), *getattr(thing[0], "shape", () if is_single(thing[0]) else (0,)))
+    return tuple(thing.shape) if is_array(thing) else ()
+
+
+def _example(name: str, column: Any) -> Any:
+    """A column's first item. Of labels it is the first that isn't None, so that they are found."""
     if column is None:
-        return None
+        return ACCOUNTED
+    if (first := _first(column)) is None and may_be_label(name):
+        return next((item for item in column[:] if item is not None), None)
+    return first
+
+
+def _first(column: Any) -> Any:
     first = column[0]
     return np.asarray(first) if isinstance(first, np.void) else first
 
@@ -264,7 +316,8 @@ def _as_column(items: Any) -> Any:
     if all(issubclass(kind, str) for kind in kinds):
         return columns.from_strings(list(items))
     if kinds <= {int, float, bool} and (values := np.array(list(items))).dtype.kind != "O":
-        return values
+        # Whole numbers on both sides of int64's end come out as floats.
+        return None if values.dtype.kind == "f" and float not in kinds else values
     return None
 
 
@@ -274,7 +327,9 @@ def _as_arrow(frame: Any, notes: Notes) -> Any:
     if not is_instance(frame, "pandas", "DataFrame"):
         return frame if isinstance(frame, pa.Table) else frame.to_arrow()
     if any(frame.index.names) or frame.index.dtype.kind not in "iu":
-        notes.notice("The DataFrame's index is left out. To keep it, call reset_index() first.")
+        names = [as_text(name or "index") for name in frame.index.names]
+        advice = "To keep it, call reset_index() first."
+        notes.leave_out(LeftOut("column", "of the DataFrame's index", names, advice))
     arrays = []
     for _, column in frame.items():
         try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataconv.dtypes import BFLOAT16
 from dataconv.errors import BadSample
-from dataconv.messages import Notes, some
+from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, is_single, members_of, named_like
 from dataconv.readers.objects.values import as_text, describe, is_array, is_instance, outline
@@ -127,6 +127,27 @@ def find_samples(
     return {"": Samples(thing, rows=thing)}
 
 
+def samples_in_batch(batch: Any, options: Selection, notes: Notes) -> Samples:
+    """The samples in what the user says is a batch, which has no splits. Raises BadSample."""
+    if isinstance(batch, list | tuple) and batch and not has_columns(batch):
+        return Samples(batch, rows=batch)
+    if isinstance(batch, tuple) and batch:
+        names = getattr(batch, "_fields", None) or map(str, range(len(batch)))
+        batch = dict(zip(names, batch, strict=True))
+    if isinstance(batch, Mapping):
+        return _as_columns(members_of(batch), batch, options, notes)
+    return _nested({"": batch}, options, notes, 0)[""]
+
+
+def has_columns(batch: Sequence[Any]) -> bool:
+    """Whether a batch is like `(x, y)`, rather than a sequence of samples."""
+    are_records = all(
+        isinstance(item, Mapping) or (isinstance(item, tuple) and WHOLE not in members_of(item))
+        for item in batch
+    )
+    return isinstance(batch, tuple) and not are_records
+
+
 def _in_short_list(
     items: list[Any], thing: Any, options: Selection, notes: Notes, depth: int
 ) -> dict[str, Samples] | None:
@@ -188,7 +209,8 @@ def _in_dict(
     for name, value in items.items():
         split = "" if asked or is_single(value) else split_in(name) or ""
         short = without_split(name).strip("_-. /") if split else name
-        groups.setdefault(split, {})[short or WHOLE] = value
+        group = groups.setdefault(split, {})
+        group[name if (short or WHOLE) in group else short or WHOLE] = value
     if groups.keys() - {""}:
         return _by_split(groups, options, notes, depth)
     members = members_of(items)
@@ -212,10 +234,12 @@ def _by_split(
         notes.guess(f"{some(rest)} are for training", "--features, --label")
         groups = {"train": rest, **groups}
     elif left := [name for name in rest if name not in names]:
-        notes.notice(f"Left out what belongs to no split: {some(left)}")
+        notes.leave_out(LeftOut("member", "in no split", left))
     for split, group in list(groups.items()):
         if len(groups) > 1 and all(named_like([name], LABEL_WORDS) for name in group):
-            notes.notice(f"Left out the split {split}, which has labels but no samples.")
+            notes.leave_out(
+                LeftOut("split", "with labels but no samples", [f"{split} ({some(group)})"])
+            )
             del groups[split]
     found = _nested(groups, options, notes, depth)
     for samples in found.values():
@@ -262,7 +286,7 @@ def _as_columns(members: dict[str, Any], whole: Any, options: Selection, notes: 
                 whole, f"expected {name} to have {length:,} items too, not {found}"
             )
     if left := [name for name in members if name not in columns and name not in classes]:
-        notes.notice(f"Left out what has no item for each sample: {some(left)}")
+        notes.leave_out(LeftOut("member", "without an item for each sample", left))
     # The members keep their positions, for --label and the others.
     kept = {name: columns.get(name) for name in names}
     return Samples(whole, columns=kept, names=classes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dataconv.codecs.image import image_format, pixels_of
-from dataconv.dtypes import BFLOAT16, DTYPES, Array, dtype_name
+from dataconv.dtypes import BFLOAT16, DTYPES, Array, DType, dtype_name
 from dataconv.errors import BadSample
 from dataconv.messages import quoted, show_shape
 from dataconv.readers.objects.lazy_array import FileArray, require_memory
@@ -19,8 +20,41 @@ from dataconv.readers.objects.unpickle import LoadedArray
 DEEPEST = 32
 _STORABLE = frozenset(DTYPES.values())
 
+_AUDIO = re.compile(
+    rb"(RIFF|RIFX|RF64).{4}WAVE|fLaC[\0\x80]|OggS\0|ID3[\2-\4]\0|FORM.{4}AIF[FC]"
+    rb"|.{4}ftypM4A |NIST_1A\n",
+    re.DOTALL,
+)
+_MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xeb]")
+NO_AUDIO = (
+    "it holds an audio file, and audio is not decoded. Decode it to arrays in a Dataset, as with "
+    "soundfile, and convert that"
+)
+
 # Bytes are an image file.
 Value: TypeAlias = Array | str | bytes
+
+
+class ArrayLike:
+    """Another library's array, such as h5py's or zarr's, which is read a few rows at a time."""
+
+    def __init__(self, array: Any, dtype: DType) -> None:
+        self.array, self.dtype, self.shape = array, dtype, tuple(array.shape)
+        self.ndim = len(self.shape)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: int | slice) -> Any:
+        if isinstance(rows, slice):
+            return np.asarray(self.array[rows])
+        return self[rows % len(self) : rows % len(self) + 1][0]
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+        return self[:]
+
+
+_ARRAYS = (np.ndarray, FileArray, ArrayLike)
 
 
 def is_instance(thing: object, module: str, name: str) -> bool:
@@ -33,7 +67,27 @@ def is_pil_image(thing: object) -> bool:
 
 
 def is_array(thing: object) -> bool:
-    return isinstance(thing, np.ndarray | FileArray) or is_instance(thing, "torch", "Tensor")
+    return isinstance(thing, _ARRAYS) or is_instance(thing, "torch", "Tensor")
+
+
+def is_audio(thing: object) -> bool:
+    """Whether a thing is an audio file's bytes, bare or as Hugging Face holds them."""
+    data = thing.get("bytes") if isinstance(thing, Mapping) else thing
+    return isinstance(data, bytes) and (_AUDIO.match(data) is not None or _is_bare_mp3(data))
+
+
+def _is_bare_mp3(data: bytes) -> bool:
+    """Raw pixels may begin like a frame, so a second must follow where the first says it ends."""
+    if not _MP3_FRAME.match(data) or (rate := data[2] >> 2 & 3) == 3:
+        return False
+    version = data[1] >> 3 & 3
+    if version == 3:
+        samples, kilobits = 1152, (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
+    else:
+        samples, kilobits = 576, (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
+    hertz = (44100, 48000, 32000)[rate] >> {3: 0, 2: 1, 0: 2}[version]
+    end = samples * 125 * kilobits[(data[2] >> 4) - 1] // hertz + (data[2] >> 1 & 1)
+    return data[end : end + 2] == data[:2]
 
 
 def as_text(text: object) -> str:
@@ -46,7 +100,10 @@ def as_text(text: object) -> str:
 
 
 def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Value:
-    """Convert a member to an array (maybe a view), a string or image bytes. Raises BadSample."""
+    """Convert a member to an array (maybe a view), a string or image bytes. Raises BadSample.
+
+    Only a sample's input comes with `remarks`.
+    """
     if type(thing) is np.ndarray and thing.dtype in _STORABLE:
         return thing
     if type(thing) is float or (type(thing) is int and abs(thing) < 2**63):
@@ -58,9 +115,11 @@ def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Val
     if isinstance(thing, Mapping) and isinstance(thing.get("bytes"), bytes):
         thing = thing["bytes"]  # as Hugging Face's Parquet files hold images
     if isinstance(thing, bytes):
-        if image_format(thing) is None and b"\0" in thing:
-            return np.frombuffer(thing, np.uint8)
-        return thing if image_format(thing) else as_text(thing)
+        if image_format(thing):
+            return thing
+        if remarks is not None and is_audio(thing):
+            raise BadSample(NO_AUDIO)
+        return np.frombuffer(thing, np.uint8) if b"\0" in thing else as_text(thing)
     if is_pil_image(thing):
         # In a mask, the palette's numbers are the classes.
         if remarks is None and thing.mode == "P":
@@ -129,7 +188,16 @@ def _from_list(items: Any, depth: int) -> Value:
         )
         found = next((v for v in strangers if not isinstance(v, int) or abs(v) >= 2**63), first)
         raise BadSample(f"expected a list of numbers, found {describe(found)} in it")
+    if type(first) is int and array.dtype.kind == "f" and array.max() >= 2**63:
+        array = _as_unsigned(items, array)
     return storable(array)
+
+
+def _as_unsigned(items: Any, floats: Array) -> Array:
+    """NumPy makes floats of whole numbers, if some are past int64 and others aren't."""
+    exact = np.array(items, object)
+    is_unsigned = all(isinstance(value, int) and value >= 0 for value in exact.flat)
+    return exact.astype(np.uint64) if is_unsigned else floats
 
 
 def describe(thing: Any) -> str:
