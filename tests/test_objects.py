@@ -8,14 +8,16 @@ import pickle
 import struct
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from helpers import cli, converted, read_all, said, snapshot, write
+from helpers import cli, converted, noise, picture, read_all, said, snapshot, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -383,3 +385,145 @@ def test_a_file_named_like_cifars_class_list_keeps_its_samples():
     batch = {"data": np.ones((3, 2, 2)), "labels": [0, 1, 0]}
     write({name: pickle.dumps(batch) for name in ("batch_1", "batch_2.meta")})
     assert dataconv.convert("src", "out").count == 6
+
+
+def notices(source, **options):
+    return "\n".join(dataconv.convert(source, "out", overwrite=True, **options).notices)
+
+
+DETECTIONS = [(x, {"boxes": np.ones((2, 4)), "labels": np.array([y, 7])}) for x, y in PAIRS]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        DETECTIONS,
+        [(*record, n) for n, record in enumerate(DETECTIONS)],
+        [(x, [target]) for x, target in DETECTIONS],
+        [(x, {"age": y}) for x, y in PAIRS],
+    ],
+)
+def test_a_dict_as_the_target_stops_the_run(records):
+    for source in (records, pickled(records), iter(records)):
+        with pytest.raises(DataconvError, match=r"1 is a (list of )?dicts? of.*--drop 1"):
+            converted(source)
+    assert "named by --drop: 1" in notices(records, drop=1)
+
+
+@pytest.mark.parametrize("label", ["1.labels", "labels"])
+def test_members_of_a_dict_target_can_be_picked(label):
+    x, y, boxes = converted(DETECTIONS, "x", "y", "boxes", label=label)
+    assert (x, y, boxes) == (X.tolist(), [[n, 7] for n in Y], np.ones((10, 2, 4)).tolist())
+    assert converted(DETECTIONS, drop="1.boxes") == [x, y]
+    assert "1.boxes" in notices(DETECTIONS, label=label, drop=1)
+
+
+def test_a_dict_beside_a_label_is_left_out():
+    for records in ([(x, y, {"by": "me"}) for x, y in PAIRS], [(x, {"n": 1}, y) for x, y in PAIRS]):
+        assert "(dict of 1)" in notices(records) and read_all("out") == EXPECTED
+
+
+def test_a_label_that_the_first_samples_lack_is_not_lost():
+    labels = [None] * 9 + [1]
+    for source in (list(zip(X, labels, strict=True)), {"x": X, "y": labels}):
+        with pytest.raises(DataconvError, match="None"):
+            converted(source)
+    with pytest.raises(DataconvError, match="found x, label"):
+        converted([{"x": x} for x in X] + [{"x": X[0], "label": 1}])
+
+
+def test_members_beside_bytes_are_read():
+    image = picture(noise(4, 4), "PNG")
+    assert converted([{"bytes": image, "label": n} for n in (1, 0)], "y") == [[1, 0]]
+
+
+def test_what_is_not_stored_is_named():
+    np.save("m.npy", np.c_[X[:, 0], Y])
+    assert "2 columns by --features or --drop: 1, 2" in notices("m.npy", features=0, label=-1)
+    names = {"fine_label_names": list("abc"), "coarse_label_names": list("de")}
+    assert "coarse_label_names" in notices({"data": X, "fine_labels": Y, **names})
+    dataconv.convert({"x": X, "y": Y, "w": Y}, "first")
+    assert "named by --drop: w" in notices("first", drop="w") and not notices("first")
+
+
+def batches():
+    x, y = np.empty((4, 2, 3), np.float32), np.empty(4, np.int64)
+    for start in range(0, 10, 4):
+        count = min(4, 10 - start)
+        x[:count], y[:count] = X[start : start + 4], Y[start : start + 4]
+        yield x[:count], y[:count]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        batches,
+        lambda: ({"image": x, "label": y} for x, y in batches()),
+        lambda: [(X[:5], Y[:5]), (X[5:], Y[5:])],
+        lambda: [PAIRS[:8], PAIRS[8:]],
+        lambda: torch.utils.data.DataLoader(PAIRS, 3),
+        lambda: (X, Y),
+    ],
+)
+def test_batches_in_python(make):
+    assert converted(make(), "x", "y", "key", each="batch") == [*EXPECTED, list("0123456789")]
+
+
+def test_batches_by_split():
+    dataconv.convert({"train": batches(), "test": [(X, Y)]}, "out", each="batch")
+    assert read_all("out/train") == read_all("out/test") == EXPECTED
+
+
+def test_items_that_look_like_batches():
+    assert 'each="batch"' in notices((X, Y) for _ in range(5))
+    assert not notices(((X, Y) for _ in range(5)), each="sample")
+    assert "batch of" not in notices([(X[:n], Y[:n]) for n in range(4, 10)])
+
+
+def test_h5py(monkeypatch):
+    with h5py.File("d.h5", "w") as file:
+        file.update(signal=X, kind=Y, name=[b"p%d" % n for n in range(10)], rate=50)
+        file.attrs["unit"] = "mV"
+        # Only a read of the whole array goes through this.
+        monkeypatch.delattr(h5py.Dataset, "__array__")
+        assert converted((file["signal"], file["kind"])) == EXPECTED
+        text = notices(file, features="signal", label="kind")
+    assert "rate" in text and "/unit" in text
+    assert read_all("out", "x", "y", "name") == [*EXPECTED, [f"p{n}" for n in range(10)]]
+
+
+def tar_of(members):
+    with tarfile.open("a.tar", "w") as tar:
+        tar.add(write(members), "")
+    return "a.tar"
+
+
+MP3_FRAME = b"\xff\xfb\x90\x00" + bytes(413)
+
+
+@pytest.mark.parametrize(
+    "head", [b"RIFF\0\0\0\0WAVEfmt ", b"fLaC\0", b"OggS\0", b"ID3\4\0", MP3_FRAME * 2]
+)
+def test_audio_files_are_refused(head):
+    clip = head + bytes(20)
+    cells = [{"bytes": clip, "path": "a"}] * 2
+    pd.DataFrame({"audio": cells, "label": [0, 1]}).to_parquet("t.parquet")
+    tar = tar_of({"a.wav": clip, "a.txt": "yes", "b.wav": clip, "b.txt": "no"})
+    for source in ("t.parquet", tar, [(clip, 0)] * 4, [(bytes(25), 0)] * 9 + [(clip, 0)]):
+        with pytest.raises(DataconvError, match="audio is not decoded"):
+            converted(source, ragged=True)
+
+
+def test_raw_bytes_that_begin_like_mp3_are_kept():
+    assert converted([(MP3_FRAME, 0)] * 4, "x") == [[list(MP3_FRAME)] * 4]
+
+
+def test_tar_members_that_are_not_stored_are_named():
+    members = {f"{n}.{kind}": "1" for n in range(4) for kind in ("txt", "cls")}
+    text = notices(tar_of(members | {"3.json": '{"w": 2}', "INDEX": "-"}))
+    assert "json.w" in text and "a.tar:INDEX" in text
+
+
+def test_what_is_no_tar_is_not_called_damaged():
+    with pytest.raises(DataconvError, match=r"0\.jpg: expected a tar, found a JPEG image"):
+        converted(write({"0.jpg": picture(noise(8, 8), "JPEG")}), reader="webdataset")
