@@ -9,7 +9,6 @@ import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -130,10 +129,6 @@ class MemberRoles:
     # Members that would be the label, had they not been None.
     unset: tuple[str, ...] = ()
 
-    @cached_property
-    def _known(self) -> frozenset[str]:
-        return frozenset(self.members)
-
     def store(self, record: Any, options: ReadOptions, notes: Notes) -> str | None:
         """How the input is stored, if it is an image in this record."""
         value = _opened(members_of(record), self.dicts).get(self.fields[INPUT][0])
@@ -146,12 +141,12 @@ class MemberRoles:
     def values(self, record: Any, remarks: set[str], further: set[str]) -> dict[str, Value]:
         """A record's value for each field. Unknown members go to `further`. Raises BadSample."""
         members = _opened(members_of(record), self.dicts) if self.dicts else members_of(record)
-        if not self._known.issuperset(members):
-            new = members.keys() - self._known
+        if tuple(members) != self.members and (new := members.keys() - self.members):
             is_label = LABEL not in self.fields and named_like(new, LABEL_WORDS)
-            if is_label or any(name.isdigit() for name in new) or self._known.isdisjoint(members):
+            if is_label or any(name.isdigit() for name in new) or len(new) == len(members):
                 raise BadSample(f"expected {some(self.members, 8)} in it, found {some(members, 8)}")
-            further |= new
+            # What is within a known member was accounted for with it.
+            further.update(name for name in new if name.partition(".")[0] not in self.members)
         for name in self.unset:
             if members.get(name) is not None:
                 raise BadSample(
@@ -239,7 +234,7 @@ def choose_roles(
                 raise _dict_as_target(name, members[name], keys)
     audio = [name for name in values if is_audio(members[name])]
     if inputs := [name for name in audio if name in features or not features]:
-        raise BadSample(f"{inputs[0]}: {NO_AUDIO}")
+        raise BadSample(f"member {inputs[0]}: {NO_AUDIO}")
     if not features or (wants_label and len(labels) > 1):
         tree = "\n".join(outline(record if whole is None else whole))
         problem = (
