@@ -108,34 +108,37 @@ class ColumnSurvey:
         elif is_label and all(len(shape) <= 1 for shape in survey.shapes):
             values = computable(columns.values_of(column)).ravel()
             if survey.shapes.keys() <= {(), (1,)}:
-                survey._note_numbers(values, batch)
+                values = survey._note_numbers(values, batch)
             survey._note_range(values)
         if survey.distinct is not None:
             survey.by_split[split] = survey.distinct
         return survey
 
-    def _note_numbers(self, values: Array, batch: Batch) -> None:
+    def _note_numbers(self, values: Array, batch: Batch) -> Array:
+        """It returns the different values."""
+        different = numbers = np.unique(values)
         if values.dtype.kind != "u":
             with np.errstate(invalid="ignore"):
-                numbers = values.astype(np.int64)
-            if len(rows := np.flatnonzero(numbers != values)):
-                self.fractions = len(rows)
-                self.first_fraction = _key(batch, int(rows[0])), float(values[rows[0]])
-                numbers = np.delete(numbers, rows)
-            values = numbers
-        self.whole, self.distinct = not self.fractions, set(np.unique(values).tolist())
+                numbers = different.astype(np.int64)
+                if len(numbers := numbers[numbers == different]) < len(different):
+                    strays = values.astype(np.int64) != values
+                    self.fractions, row = int(np.count_nonzero(strays)), int(strays.argmax())
+                    self.first_fraction = _key(batch, row), float(values[row])
+        self.whole, self.distinct = not self.fractions, set(numbers.tolist())
+        return different
 
     def _note_range(self, values: Array) -> None:
         if not values.size:
             return
-        low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+        low, high = values.min().item(), values.max().item()
         if not (math.isfinite(low) and math.isfinite(high)):
             return self._note_range(values[np.isfinite(values)])
         self.low, self.high = low, high
         if values.dtype == np.float64 or (values.dtype.kind != "f" and max(high, -low) > 2**24):
             with np.errstate(over="ignore"):
-                errors = np.abs(values.astype(np.float32).astype(np.float64) - values)
-            self.rounding = float(errors.max()), values[errors.argmax()].item()
+                errors = values - values.astype(np.float32)
+            worst = np.abs(errors, out=errors).argmax()
+            self.rounding = float(errors[worst]), values[worst].item()
 
     def add(self, other: ColumnSurvey) -> None:
         self.dtypes |= other.dtypes

@@ -60,7 +60,7 @@ def members_of(record: Any, depth: int = 0) -> dict[str, Any]:
         return {"0": record[0], "1": record[1]}
     if isinstance(record, np.ndarray) and record.dtype.hasobject and record.ndim < 2:
         record = record.tolist()
-    if isinstance(record, Mapping) and not _is_file(record):
+    if isinstance(record, Mapping) and not ("bytes" in record and _is_file(record)):
         members: dict[str, Any] = {}
         for key, value in record.items():
             nested = isinstance(value, Mapping) and depth < 4 and len(value) * len(record) < 200
@@ -128,6 +128,8 @@ class MemberRoles:
     dicts: tuple[str, ...] = ()
     # Members that would be the label, had they not been None.
     unset: tuple[str, ...] = ()
+    # If so, as many members as ever can't hide a new one without lacking a needed one.
+    uses_all: bool = False
 
     def store(self, record: Any, options: ReadOptions, notes: Notes) -> str | None:
         """How the input is stored, if it is an image in this record."""
@@ -141,19 +143,8 @@ class MemberRoles:
     def values(self, record: Any, remarks: set[str], further: set[str]) -> dict[str, Value]:
         """A record's value for each field. Unknown members go to `further`. Raises BadSample."""
         members = _opened(members_of(record), self.dicts) if self.dicts else members_of(record)
-        if tuple(members) != self.members and (new := members.keys() - self.members):
-            is_label = LABEL not in self.fields and named_like(new, LABEL_WORDS)
-            if is_label or any(name.isdigit() for name in new) or len(new) == len(members):
-                raise BadSample(f"expected {some(self.members, 8)} in it, found {some(members, 8)}")
-            # What is within a known member was accounted for with it.
-            further.update(name for name in new if name.partition(".")[0] not in self.members)
-        for name in self.unset:
-            if members.get(name) is not None:
-                raise BadSample(
-                    f"expected None as {name} like the first samples, found "
-                    f"{describe(members[name])}. If that is the label, give --label "
-                    f"{shell_word(name)}, so that samples without one are the bad ones"
-                )
+        if not self.uses_all or len(members) != len(self.members):
+            self._check_others(members, further)
         values = {}
         for name, own in self.fields.items():
             try:
@@ -170,6 +161,21 @@ class MemberRoles:
                 value = decode_image(value, remarks).transpose(2, 0, 1)
             values[name] = value
         return values
+
+    def _check_others(self, members: dict[str, Any], further: set[str]) -> None:
+        if tuple(members) != self.members and (new := members.keys() - self.members):
+            is_label = LABEL not in self.fields and named_like(new, LABEL_WORDS)
+            if is_label or any(name.isdigit() for name in new) or len(new) == len(members):
+                raise BadSample(f"expected {some(self.members, 8)} in it, found {some(members, 8)}")
+            # What is within a known member was accounted for with it.
+            further.update(name for name in new if name.partition(".")[0] not in self.members)
+        for name in self.unset:
+            if members.get(name) is not None:
+                raise BadSample(
+                    f"expected None as {name} like the first samples, found "
+                    f"{describe(members[name])}. If that is the label, give --label "
+                    f"{shell_word(name)}, so that samples without one are the bad ones"
+                )
 
 
 def stacked(values: Sequence[Any], name: str) -> Any:
@@ -260,10 +266,11 @@ def choose_roles(
             f"{name} holds audio files, which are not decoded: their bytes are stored. To leave "
             f"it out, give --drop {shell_word(name)}."
         )
-    _account(members, {name for own in fields.values() for name in own}, dropped, notes)
+    used = {name for own in fields.values() for name in own}
+    _account(members, used, dropped, notes)
     empty = [name for name in values if members[name] is None and wants_label and not labels]
     unset = [name for name in empty if may_be_label(name)]
-    return MemberRoles(fields, tuple(names), dicts, tuple(unset))
+    return MemberRoles(fields, tuple(names), dicts, tuple(unset), len(used) == len(names))
 
 
 def may_be_label(name: str) -> bool:
