@@ -25,6 +25,7 @@ from dataconv.converter import prefetch
 from dataconv.converter.account import unread_files
 from dataconv.converter.append import Existing
 from dataconv.converter.changes import SourceWatch
+from dataconv.converter.checks import check_result
 from dataconv.converter.chunks import (
     UNREADABLE,
     Chunk,
@@ -38,6 +39,7 @@ from dataconv.converter.chunks import (
 from dataconv.converter.conform import conform
 from dataconv.converter.rules import Rules, Treatment
 from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
+from dataconv.converter.targets import labels_are_parsed
 from dataconv.errors import BadSample, DataconvError, Unreadable
 from dataconv.messages import LeftOut, counted, merged
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
@@ -322,10 +324,15 @@ class Staging:
         if not self.chunks:
             self._require_samples(next(iter(self.skipped), ""))
         self._give_notices()
+        if label := self.survey.get(self.rules.label):
+            label.is_parsed = labels_are_parsed(self.reader, self.source, self.plan)
         if self.existing is None:
-            return decide_schema(self.survey, shapes, self.rules, self.source.notes)
-        self.existing.check_splits({chunk.split for chunk in self.chunks})
-        return self.existing.schema(self.survey, self.rules, self.source.notes)
+            schema = decide_schema(self.survey, shapes, self.rules, self.source.notes)
+        else:
+            self.existing.check_splits({chunk.split for chunk in self.chunks})
+            schema = self.existing.schema(self.survey, self.rules, self.source.notes)
+        check_result(self.survey, schema, self.rules, self.source.notes, is_whole)
+        return schema
 
     def _give_notices(self) -> None:
         notes = self.source.notes
