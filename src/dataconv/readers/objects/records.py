@@ -248,7 +248,7 @@ def choose_roles(
         )
         others = [*labels, *reversed(names), "1"]
         raise BadSample(
-            f"{problem}. It holds:\n{tree}\nPick by name or position, as in --features "
+            f"{problem}. It holds:\n{tree}\n  Pick by name or position, as in --features "
             f"{shell_word([*features, *names, '0'][0])} --label {shell_word(others[0])}, or give "
             "--label-from none. --drop leaves a member out."
         )

@@ -296,7 +296,7 @@ def unknown_structure(thing: Any, expected: str) -> BadSample:
     """The error for a structure that is not understood, with a tree of it."""
     tree = "\n".join(outline(thing))
     return BadSample(
-        f"{expected}. It holds:\n{tree}\nPick from it by name or position with --features and "
+        f"{expected}. It holds:\n{tree}\n  Pick from it by name or position with --features and "
         "--label, or say what one file or dump is with --each sample or --each batch."
     )
 
