@@ -106,8 +106,8 @@ def test_kinds_of_columns():
     x = np.array(read_all("out")[0])
     assert x.shape == (20, 4) and x[:3, 1].tolist() == [0, 1, 1] and np.isnan(x[2, 3])
     for text in (
-        "column day, with dates",
-        "column note",
+        "with dates such as '2024-01-01': day",
+        "': note",
         "--drop id",
         "float32 rounds",
         "1 missing",

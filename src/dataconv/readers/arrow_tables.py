@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,22 +11,39 @@ from dataconv import columns
 from dataconv.dtypes import EXACT_IN_FLOAT64, Array
 from dataconv.errors import BadSample
 from dataconv.fields import KEY
-from dataconv.readers.base import PART_BYTES, Found, Tally
-from dataconv.readers.objects.records import MemberRoles, batches_of
-from dataconv.readers.table_columns import ColumnRoles, ColumnType, SampledColumn
-from dataconv.storage.files import Files, spread
+from dataconv.messages import shell_word
+from dataconv.readers.base import Found, Tally
+from dataconv.readers.sampled_column import ColumnType, SampledColumn
+from dataconv.readers.table_columns import ColumnRoles
+from dataconv.storage.files import spread
 
 _ROWS_SEEN = 2000
+_DIGITS_IN_FLOAT64 = 15
+# Extension types whose values are names, whatever they are stored as.
+_NAMES = ("arrow.uuid", "pandas.period", "pandas.interval")
 
-_ROWS_READ = 50_000
 
-
-def is_flat(schema: Any) -> bool:
+def is_flat(schema: Any, features: str | None = None) -> bool:
     """Whether every cell is one value, rather than a list, a record or a file."""
+    from pyarrow import types
+
+    for field in schema:
+        kind = getattr(field.type, "storage_type", field.type)
+        if getattr(field.type, "extension_name", None) in _NAMES:
+            continue
+        is_bytes = "binary" in str(kind)
+        if is_bytes and (types.is_fixed_size_binary(kind) or types.is_dictionary(kind)):
+            # Among other columns, these are hashes or names.
+            is_bytes = len(schema) <= 2 or field.name in (features or "").split(",")
+        if is_bytes or types.is_nested(kind) or is_list(kind):
+            return False
+    return True
+
+
+def is_list(kind: Any) -> bool:
     import pyarrow as pa
 
-    kinds = (pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary)
-    return not any(is_kind(field.type) for field in schema for is_kind in kinds)
+    return hasattr(kind, "value_field") and not pa.types.is_map(kind)
 
 
 def survey_frame(table: Any) -> list[SampledColumn]:
@@ -36,8 +51,8 @@ def survey_frame(table: Any) -> list[SampledColumn]:
 
     rows = np.array(spread(range(len(table)), _ROWS_SEEN), np.int64)
     seen = []
-    for name, column in zip(table.column_names, table.take(rows).columns, strict=True):
-        column = _plain(column).drop_null()
+    for name, whole in zip(table.column_names, table.columns, strict=True):
+        column = plain_column(whole).take(rows).drop_null()
         if _is_numeric(column.type):
             values = _numbers(column).astype(np.float64)
             seen.append(SampledColumn(name, ColumnType.NUMBER, values[~np.isnan(values)].tolist()))
@@ -48,27 +63,27 @@ def survey_frame(table: Any) -> list[SampledColumn]:
     return seen
 
 
-def read_frame(table: Any, roles: ColumnRoles, key: str, first_row: int) -> Iterator[Found]:
-    """Yield the rows of an Arrow table as a batch."""
-    texts = {place: _strings(_plain(table.column(place))) for place in roles.texts}
-    features = [_numbers(_plain(table.column(place))) for place in roles.numeric_features]
+def read_frame(
+    table: Any, roles: ColumnRoles, key: str, first_row: int, has_nulls: bool = False
+) -> Iterator[Found]:
+    """Yield the rows of an Arrow table as a batch. `has_nulls` is about its other rows."""
+    used = {place: plain_column(table.column(place)) for place in roles.features + roles.labels}
+    texts = {place: _strings(used[place]) for place in roles.texts}
+    features = [_numbers(used[place]) for place in roles.numeric_features]
     has_names = len(features) < len(roles.features)
     dtype = np.result_type(*(f.dtype for f in features), *[np.float32] * has_names)
     x = np.empty((len(table), len(features)), dtype)
-    for number, values in enumerate(features):
-        x[:, number] = values
-        if dtype.kind == "f" and values.dtype.kind in "iu" and values.itemsize == 8:
-            large = values[(values > EXACT_IN_FLOAT64) | (values < -EXACT_IN_FLOAT64)].tolist()
-            yield Tally(
-                "whole numbers, such as long ids, that float64 rounds: {}. Leave them out (--drop)",
-                sum(float(value) != value for value in large),
-            )
+    for number, place in enumerate(roles.numeric_features):
+        x[:, number] = features[number]
+        yield from rounding(roles.names[place], used[place], has_nulls or dtype.kind == "f")
     y, missing = None, np.zeros(len(table), bool)
     if roles.labels and roles.labels[0] in roles.texts:
         missing = np.array([not name for name in texts[roles.labels[0]]], bool)
     elif roles.labels:
-        y = np.stack([_numbers(_plain(table.column(place))) for place in roles.labels], axis=1)
+        y = np.stack([_numbers(used[place]) for place in roles.labels], axis=1)
         missing = ~np.isfinite(y[:, 0]) if y.shape[1] == 1 else missing
+        for place in roles.labels:
+            yield from rounding(roles.names[place], used[place], y.dtype.kind == "f")
     rows = first_row + np.arange(len(table))
     for row in rows[missing].tolist():
         yield BadSample("expected a label, found none", None, f"{key}:{row}")
@@ -76,10 +91,39 @@ def read_frame(table: Any, roles: ColumnRoles, key: str, first_row: int) -> Iter
     yield columns.take_batch(batch, np.flatnonzero(~missing)) if missing.any() else batch
 
 
-def _plain(column: Any) -> Any:
+def rounding(name: str, column: Any, as_floats: bool) -> Iterator[Tally]:
+    """What float64 does to a column's numbers: to decimals, and `as_floats` to whole ones."""
     import pyarrow as pa
 
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    advice = f"To leave the column out, give --drop {shell_word(name)}"
+    if pa.types.is_decimal(column.type) and column.type.precision > _DIGITS_IN_FLOAT64:
+        yield Tally(
+            f"column {name} has decimals of up to {column.type.precision} digits, which float64 "
+            f"rounds to about {_DIGITS_IN_FLOAT64}. {advice}"
+        )
+    elif as_floats and column.type in (pa.int64(), pa.uint64()):
+        values = np.asarray(column.drop_null() if column.null_count else column)
+        large = values[(values > EXACT_IN_FLOAT64) | (values < -EXACT_IN_FLOAT64)].tolist()
+        yield Tally(
+            f"whole numbers in column {name}, such as ids, that float64 rounds: {{}}. {advice}",
+            sum(float(value) != value for value in large),
+        )
+
+
+def plain_column(column: Any) -> Any:
+    """The same values, without a dictionary, a view or an extension type around them."""
+    import pyarrow as pa
+
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return plain_column(column.cast(kind.value_type))
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        plain = pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+        return pa.array(column.to_pylist(), plain)
+    if getattr(kind, "extension_name", None) in (None, *_NAMES):
+        return column
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return plain_column(whole.storage)
 
 
 def _is_numeric(kind: Any) -> bool:
@@ -102,80 +146,7 @@ def _numbers(column: Any) -> Array:
 
 
 def _strings(column: Any) -> list[str]:
-    return ["" if value is None else str(value).strip() for value in column.to_pylist()]
-
-
-@dataclass(frozen=True)
-class RowGroup:
-    number: int
-    first_row: int
-    roles: ColumnRoles | MemberRoles
-
-
-def survey_parquet(files: Files, path: str) -> list[SampledColumn] | dict[str, Any]:
-    """A sample of each column; or, where cells hold lists or files, the first row as a record."""
-    import pyarrow as pa
-
-    with _parquet(files, path) as parquet:
-        flat = is_flat(parquet.schema_arrow)
-        batch = next(parquet.iter_batches(_ROWS_READ if flat else 1), None)
-    if batch is None:
-        raise BadSample("expected rows, found none")
-    return survey_frame(pa.Table.from_batches([batch])) if flat else next(_records(batch))
-
-
-def row_groups(
-    one: Files, roles_for: Callable[[list[str]], ColumnRoles | MemberRoles]
-) -> Iterator[tuple[RowGroup, float]]:
-    """Yield one file's row groups, each with its share of the bytes.
-
-    `roles_for` gets the names of this file's columns.
-    """
-    with _parquet(one, one.paths[0]) as parquet:
-        names, metadata = parquet.schema_arrow.names, parquet.metadata
-    roles, first = roles_for(names), 0
-    for number in range(metadata.num_row_groups):
-        rows = metadata.row_group(number).num_rows
-        share = rows / max(1, metadata.num_rows)
-        yield RowGroup(number, first, roles), share * one.stamp(one.paths[0])[0]
-        first += rows
-
-
-@contextmanager
-def _parquet(files: Files, path: str) -> Iterator[Any]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        with files.tree.open(path) as file:
-            yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
-        raise BadSample(f"expected a whole Parquet file ({error})") from error
-
-
-def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
-    key, first = files.key(files.paths[0]), group.first_row
-    with _parquet(files, files.paths[0]) as parquet:
-        metadata = parquet.metadata.row_group(group.number)
-        row_bytes = max(
-            metadata.total_byte_size // max(1, metadata.num_rows), 8 * metadata.num_columns
-        )
-        count = max(1, 4 * PART_BYTES // row_bytes)
-        for batch in parquet.iter_batches(count, [group.number], use_threads=False):
-            if isinstance(group.roles, ColumnRoles):
-                yield from read_frame(batch, group.roles, key, first)
-            else:
-                records = ((f"{key}:{n}", row) for n, row in enumerate(_records(batch), first))
-                yield from batches_of(records, group.roles)
-            first += len(batch)
-
-
-def _records(batch: Any) -> Iterator[dict[str, Any]]:
-    """Rows as dicts. Lists of numbers keep their dtype, which Python's lists would lose."""
-    import pyarrow as pa
-
-    values = []
-    for column in batch.columns:
-        is_list = hasattr(column.type, "value_type") and not pa.types.is_dictionary(column.type)
-        values.append(column.to_numpy(zero_copy_only=False) if is_list else column.to_pylist())
-    return (dict(zip(batch.schema.names, row, strict=True)) for row in zip(*values, strict=True))
+    values = column.to_pylist()
+    if "binary" in str(column.type):
+        values = [(value and value.decode(errors="backslashreplace")) or "" for value in values]
+    return ["" if value is None else str(value).strip() for value in values]

@@ -4,63 +4,70 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from dataconv.codecs.text import decode_text
 from dataconv.dtypes import DTYPES, DType
 from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.fields import INPUT
-from dataconv.messages import Notes, counted, some
+from dataconv.messages import LeftOut, Notes, counted, shell_word, some
 from dataconv.options import ReadOptions, Selection
-from dataconv.readers.arrow_tables import RowGroup, read_row_group, row_groups, survey_parquet
+from dataconv.readers import parquet, table_files
+from dataconv.readers.arrow_records import survey_records
+from dataconv.readers.arrow_tables import survey_frame
 from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import Block, TableStream
-from dataconv.readers.delimited.cells import Label, is_number
-from dataconv.readers.delimited.dialect import Dialect, detect_delimiter, detect_dialect
+from dataconv.readers.delimited.cells import Label
+from dataconv.readers.delimited.dialect import Dialect, detect_dialect
 from dataconv.readers.delimited.rows import RowParser
 from dataconv.readers.known_datasets import may_have_label_first
 from dataconv.readers.label_table import labels_in_order, locate_label_file, partner_files
-from dataconv.readers.labels import without_label_tables
-from dataconv.readers.objects.records import MemberRoles, choose_roles
-from dataconv.readers.selection import LABEL_NAMES, plain
-from dataconv.readers.splits import find_splits, named_as_collections
-from dataconv.readers.table_columns import ColumnRoles, ColumnType, SampledColumn, choose_columns
+from dataconv.readers.objects.records import MemberRoles
+from dataconv.readers.partitions import Partitions
+from dataconv.readers.sampled_column import ColumnType, SampledColumn
+from dataconv.readers.selection import plain
+from dataconv.readers.splits import find_splits
+from dataconv.readers.table_columns import ColumnRoles, choose_columns
 from dataconv.readers.table_rows import BlockReader, labels_by_line, miscounted, with_outside_labels
 from dataconv.readers.text import TextReader
-from dataconv.readers.text_detect import detect_layout
 from dataconv.storage import compression
-from dataconv.storage.files import Files, name_of, stem_of
+from dataconv.storage.files import Files, name_of
 
-_PARQUET = (".parquet", ".parq", ".pq")
 _FILES_SEEN = 4
-_HEAD = 1 << 16
+# More different labels than this, if they seldom repeat, are amounts and not codes.
+_FEW_LABELS = 250
+
+
+@dataclass(frozen=True)
+class _Records:
+    """The members of Parquet rows that hold lists or files. `raw` are the columns of raw bytes."""
+
+    roles: MemberRoles
+    partitions: Partitions
+    raw: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class _Columns:
-    """The columns that a source's tables share. `empty` are those without a name or a value."""
+    """The columns that a source's tables share. `empty` are those without a name or a value.
+
+    `spellings` are some of a numeric label's, unless it has too many to compare.
+    """
 
     roles: ColumnRoles
+    partitions: Partitions
     headed: bool
     empty: tuple[int, ...]
+    spellings: tuple[str, ...]
+    is_label_given: bool
 
-    def roles_in(self, one: Files, names: Sequence[str] | None, width: int) -> ColumnRoles:
+    def roles_in(self, one: Files, names: Sequence[str], notes: Notes) -> ColumnRoles:
         """The roles in one file, whose columns may be in another order, or lack the label."""
         roles, shown = self.roles, one.tree.show(one.paths[0])
-        filled = [name for n, name in enumerate(roles.names) if n not in self.empty]
-        if names is None or not self.headed:
-            needed = len(roles.names) - sum(n >= len(filled) for n in self.empty)
-            if not needed <= width <= len(roles.names) + 1:
-                raise DataconvError(
-                    f"{shown}: expected {needed} columns like the other tables, found {width}. "
-                    "Convert it separately, or leave it out with --exclude."
-                )
-            return roles
         own = [plain(name) or str(place) for place, name in enumerate(names)]
+        filled = [name for n, name in enumerate(roles.names) if n not in self.empty]
         if own == [plain(name) for name in roles.names[: len(own)]] and len(own) >= len(filled):
             return roles
         places = {n: own.index(plain(c)) for n, c in enumerate(roles.names) if plain(c) in own}
@@ -68,38 +75,72 @@ class _Columns:
         further = [names[n] for n in range(len(own)) if n not in places.values() and names[n]]
         if lacking or further or len(set(own)) < len(own):
             found = f"no {some(lacking)}" if lacking else f"also {some(further or names)}"
+            advice = "Give the tables the same columns"
+            if lacking and not further:
+                flag = "--drop" if self.is_label_given else "--label"
+                advice = (
+                    "To leave that out everywhere"
+                    if self.is_label_given
+                    else "If that is the label"
+                )
+                advice += f", give {flag} {shell_word(','.join(lacking))}"
             raise DataconvError(
                 f"{shown}: expected the columns {some(filled, 8)} like the other tables, found "
-                f"{found}. Convert it separately, or leave it out with --exclude."
+                f"{found}. {advice}; or leave the file out with --exclude."
             )
-        labels = roles.labels if places.keys() >= set(roles.labels) else ()
-        return ColumnRoles(
-            tuple(names),
-            tuple(places[n] for n in roles.features),
-            tuple(places[n] for n in labels),
-            tuple(places[n] for n in roles.texts if n in roles.features or n in labels),
-            roles.input_is_text,
+        unnamed = [n for n in range(max(places.values())) if n not in places.values()]
+        notes.leave_out(
+            LeftOut("column", "with no name", [f"{n} of {one.paths[0]}" for n in unnamed])
         )
+        return roles.moved(tuple(names), places)
 
-    def reader_for(self, one: Files, dialect: Dialect, dtype: DType) -> BlockReader:
-        roles = self.roles_in(one, dialect.names, dialect.width)
+    def _roles_by_place(self, one: Files, width: int, added: Sequence[str]) -> ColumnRoles:
+        """The roles in a file without a header, whose folders add the columns `added`."""
+        roles, count = self.roles, len(self.roles.names) - len(self.partitions.types)
+        needed = count - sum(n >= count - len(self.empty) for n in self.empty)
+        kept = list(range(count))
+        if self.is_label_given and width == needed - sum(n < count for n in roles.labels):
+            kept = [n for n in kept if n not in roles.labels]
+        elif not needed <= width <= count + 1:
+            advice = "If it only lacks the label, name that with --label"
+            raise DataconvError(
+                f"{one.tree.show(one.paths[0])}: expected {needed} columns like the other tables, "
+                f"found {width}. {advice if width < needed else 'Give the tables the same columns'}"
+                "; or leave the file out with --exclude."
+            )
+        places = {place: n for n, place in enumerate(kept)}
+        places |= {roles.names.index(name, count): width + n for n, name in enumerate(added)}
+        names = [roles.names[n] for n in kept] + [""]
+        return roles.moved((*names[:width], *added), places)
+
+    def reader_for(self, one: Files, dialect: Dialect, dtype: DType, notes: Notes) -> BlockReader:
+        key, width = one.key(one.paths[0]), dialect.width
+        added = self.partitions.cells(key)
         if dialect.names is None or not self.headed:
-            spare = [n for n in range(dialect.width) if n in self.empty or n >= len(roles.names)]
+            roles = self._roles_by_place(one, width, list(added))
+            count = len(self.roles.names) - len(self.partitions.types)
+            spare = [n for n in range(width) if n in self.empty or n >= count]
         else:
-            spare = list(range(len(dialect.names), dialect.width))
+            padding = [""] * (width - len(dialect.names)) if added else []
+            roles = self.roles_in(one, [*dialect.names, *padding, *added], notes)
+            spare = list(range(len(dialect.names), width))
             spare = [n for n in spare if not any(row[n] for row in dialect.rows)]
         used = {*roles.features, *roles.labels}
+        labels = tuple(place for place in roles.labels if place < width)
         parser = RowParser(
             dialect.syntax,
-            dialect.width,
-            tuple(roles.numeric_features),
+            width,
+            tuple(place for place in roles.numeric_features if place < width),
             dtype,
-            labels=roles.labels,
-            texts=roles.texts,
+            labels=labels,
+            texts=tuple(place for place in roles.texts if place < width),
             spare=tuple(place for place in spare if place not in used),
             names=roles.names,
+            keeps_spellings=bool(labels and self.spellings),
         )
-        return BlockReader(one.key(one.paths[0]), replace(dialect, rows=[]), roles, parser)
+        cells = dict(enumerate(added.values(), width))
+        dialect = replace(dialect, rows=[])
+        return BlockReader(one.paths[0], key, dialect, roles, parser, cells, self.spellings)
 
 
 @dataclass(frozen=True)
@@ -118,18 +159,28 @@ class TableReader(Reader[None]):
     understands = (TextReader.understands - {"label_regex"}) | {"features", "drop"}
 
     def claim(self, files: Files, options: ReadOptions) -> Files:
-        if typed := files.ending_in(_PARQUET):
-            return typed
-        text = super().claim(files, options)
-        return text if text and _are_tables(text, options) else files.pick([])
+        # Asides are claimed, or the text reader would take them for samples.
+        asides = table_files.asides(files.ending_in(self.suffixes + parquet.SUFFIXES))
+        tables = (rest := files.without(asides)).ending_in(parquet.SUFFIXES)
+        if not tables:
+            tables = super().claim(rest, options)
+            if ends := table_files.with_split_endings(rest):
+                tables = rest.where({*tables.paths, *ends.paths}.__contains__)
+            if not tables or not table_files.are_tables(tables, options):
+                return files.pick([])
+        return files.where({*tables.paths, *asides.paths}.__contains__) if asides else tables
 
     def recognises(self, head: bytes) -> bool:
-        return head.startswith(b"PAR1") or _has_rows_of_numbers(head)
+        return head.startswith(b"PAR1") or table_files.has_rows_of_numbers(head)
 
     def inspect(self, source: Source) -> Plan[None]:
         options = source.options
         if options.labels.label_from not in (None, "none"):
             raise UsageError("A table's label is a column. Name it with --label.")
+        asides = table_files.asides(source.files)
+        reason = "named as a description or a submission"
+        source.notes.leave_out(LeftOut("file", reason, asides.paths))
+        source = replace(source, files=source.files.without(asides))
         _refuse_twins(source)
         partners = partner_files(source)
         files = source.files.where(lambda path: path not in partners.values())
@@ -138,9 +189,9 @@ class TableReader(Reader[None]):
         if is_parquet and has_label_file:
             raise UsageError("A Parquet file's label is a column. Name it with --label.")
         selection = options.selection.without_label() if has_label_file else options.selection
-        shared, field = _survey(source, files, is_parquet, selection)
         splits = find_splits(replace(source, files=files), many_in_a_file=True)
-        side_files, labels = tuple(partners.values()), None
+        shared, field = _survey(source, files, splits, is_parquet, selection)
+        side_files, labels = (*partners.values(), *asides.paths), None
         if given := options.labels.label_file:
             tree, label_file = locate_label_file(source, given)
             labels = iter(labels_in_order(source, tree, label_file))
@@ -150,8 +201,8 @@ class TableReader(Reader[None]):
 
     def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         files, detail = part.files, part.detail
-        if isinstance(detail, RowGroup):
-            yield from read_row_group(files, detail)
+        if isinstance(detail, parquet.RowGroup):
+            yield from parquet.read_row_group(files, detail)
             return
         if (data := detail.block.data) is None:
             with files.tree.open(files.paths[0]) as file:
@@ -165,30 +216,42 @@ class TableReader(Reader[None]):
 
 
 def _survey(
-    source: Source, files: Files, is_parquet: bool, selection: Selection
-) -> tuple[_Columns | MemberRoles, FieldPlan]:
+    source: Source, files: Files, splits: list[str], is_parquet: bool, selection: Selection
+) -> tuple[_Columns | _Records, FieldPlan]:
     """Decide the columns' roles from a few files. Parquet with lists or files has records."""
     surveys = {}
     for path in files.spread(_FILES_SEEN):
         with naming_file(files.tree.show(path)):
-            found = survey_parquet(files, path) if is_parquet else _survey_text(source, path)
-            if isinstance(found, dict):
-                members = choose_roles(found, selection, source.notes, path)
-                return members, FieldPlan(members.store(found, source.options, source.notes))
-        surveys[path] = found
+            if not is_parquet:
+                surveys[path] = _survey_text(source, path)
+                continue
+            rows, is_flat = parquet.first_rows(files, path, selection.features)
+            if not is_flat:
+                partitions = Partitions.of(files, splits, rows.schema.names)
+                rows = parquet.with_partition(rows, partitions.scalars(files.key(path)))
+                members, record, raw = survey_records(rows, selection, source.notes, path)
+                store = members.store(record, source.options, source.notes)
+                return _Records(members, partitions, raw), FieldPlan(store)
+            surveys[path] = survey_frame(rows)
     widest = max(surveys, key=lambda p: sum(c.type is not ColumnType.EMPTY for c in surveys[p]))
     seen = surveys[widest]
     # A file may hold one class alone, so the others' values count too.
     for other in surveys.values():
         if other is not seen and [c.name for c in other] == [c.name for c in seen]:
             seen = [_merged(a, b) for a, b in zip(seen, other, strict=True)]
+    headed = any(column.name is not None for column in seen)
+    partitions = Partitions.of(files, splits, [column.name or "" for column in seen])
+    seen = seen + partitions.sampled
     with naming_file(shown := files.tree.show(widest)):
         roles = choose_columns(seen, selection, source.notes, shown, may_have_label_first(widest))
-    headed = any(column.name is not None for column in seen)
     empty = tuple(n for n, column in enumerate(seen) if column.type is ColumnType.EMPTY)
-    return _Columns(roles, headed, empty), FieldPlan(
-        columns=roles.feature_names if headed else None
-    )
+    spellings: tuple[str, ...] = ()
+    if len(roles.labels) == 1 and roles.labels[0] not in roles.texts:
+        label = seen[roles.labels[0]]
+        if len(own := set(label.spellings)) <= max(_FEW_LABELS, len(label.values) // 2):
+            spellings = tuple(sorted(own))
+    shared = _Columns(roles, partitions, headed, empty, spellings, selection.label is not None)
+    return shared, FieldPlan(columns=roles.feature_names if headed else None)
 
 
 def _survey_text(source: Source, path: str) -> list[SampledColumn]:
@@ -210,7 +273,7 @@ def _survey_text(source: Source, path: str) -> list[SampledColumn]:
 def _merged(one: SampledColumn, other: SampledColumn) -> SampledColumn:
     values: Any = [*one.values, *other.values]
     if one.type is other.type:
-        return SampledColumn(one.name, one.type, values)
+        return SampledColumn(one.name, one.type, values, [*one.spellings, *other.spellings])
     return one if one.values else other
 
 
@@ -218,7 +281,7 @@ def _parts(
     source: Source,
     files: Files,
     splits: list[str],
-    shared: _Columns | MemberRoles,
+    shared: _Columns | _Records,
     is_parquet: bool,
     partners: dict[str, str],
     labels: Iterator[Label] | None,
@@ -232,7 +295,12 @@ def _parts(
         details = (
             _text_blocks(source, one, shared, labels)
             if isinstance(shared, _Columns) and not is_parquet
-            else row_groups(one, partial(_roles_in_parquet, shared, one))
+            else parquet.row_groups(
+                one,
+                partial(_roles_in_parquet, shared, one, source.notes),
+                shared.partitions.scalars(one.key(path)),
+                shared.raw if isinstance(shared, _Records) else (),
+            )
         )
         try:
             for detail, size in details:
@@ -246,9 +314,9 @@ def _parts(
 
 
 def _roles_in_parquet(
-    shared: _Columns | MemberRoles, one: Files, names: list[str]
+    shared: _Columns | _Records, one: Files, notes: Notes, names: list[str]
 ) -> ColumnRoles | MemberRoles:
-    return shared.roles_in(one, names, len(names)) if isinstance(shared, _Columns) else shared
+    return shared.roles_in(one, names, notes) if isinstance(shared, _Columns) else shared.roles
 
 
 def _text_blocks(
@@ -260,7 +328,8 @@ def _text_blocks(
         # What is guessed of the first files is said; many more would drown it.
         notes = source.notes if len(source.files) <= _FILES_SEEN else Notes(quiet=True)
         dialect = detect_dialect(file, options.text, notes)
-        reader = shared.reader_for(one, dialect, DTYPES[options.arrays.dtype or "float32"])
+        dtype = DTYPES[options.arrays.dtype or "float32"]
+        reader = shared.reader_for(one, dialect, dtype, source.notes)
         file.seek(0)
         stream, done = TableStream(file, options.text.encoding), 0
         for block, data in blocks.blocks_of(stream, dialect.syntax, dialect.first_line):
@@ -273,63 +342,13 @@ def _text_blocks(
 def _refuse_twins(source: Source) -> None:
     stems: dict[str, str] = {}
     for path in source.files.paths:
+        if table_files.ends_in_split(path):
+            continue
         stem = re.sub(r"\.[A-Za-z]+$", "", compression.without_compression(path))
-        # In data.train and data.test the ending is the split.
         if (twin := stems.setdefault(stem, path)) != path and path.lower().endswith(
-            (*TableReader.suffixes, *_PARQUET)
+            (*TableReader.suffixes, *parquet.SUFFIXES)
         ):
             raise DataconvError(
                 f"{source.name}: {twin} and {path} look like one table saved twice. "
-                f"Choose one, as with --include {name_of(twin)}."
+                f"Choose one, as with --include {shell_word(name_of(twin))}."
             )
-
-
-def _are_tables(files: Files, options: ReadOptions) -> bool:
-    """Whether text files have a sample in each row, rather than being one sample each."""
-    if options.reader is not None:
-        return options.reader == "table"
-    labels, selection = options.labels, options.selection
-    if labels.label_regex or labels.label_from not in (None, "none"):
-        return False
-    # A label file is a table whatever the samples are, and --label then names one of its columns.
-    count, files = len(files), without_label_tables(files)
-    has_label_file = labels.label_file or len(files) < count
-    if selection.features or selection.drop or (labels.label and not has_label_file):
-        return True
-    probes = files.spread(3)
-    if any(files.stamp(path)[0] > TextReader.largest_file for path in probes):
-        return True
-    heads = (_whole_lines(files.head(path, _HEAD), options.text.encoding) for path in probes)
-    try:
-        found = detect_layout(list(filter(None, heads)), options.text, labels, Notes(quiet=True))
-    except BadSample:
-        found = None
-    names = {plain(name) for name in (found and found.column_names) or ()}
-    if len(files) > 1 and found and found.layout.label:
-        return False
-    if found and found.layout.label == "named" and not names and found.layout.row_names:
-        return False
-    is_numbered = stem_of(key := files.key(probes[0])).isdigit() and ("/" in key or options.append)
-    if (len(files) == 1 and not is_numbered) or named_as_collections(files):
-        return True
-    # Beside a column x, the column y is an axis.
-    labelled = not names.isdisjoint(LABEL_NAMES[:3] if "x" in names else LABEL_NAMES)
-    return not labels.label_file and (labelled or (found is not None and found.has_text_columns))
-
-
-def _whole_lines(head: bytes, encoding: str | None = None) -> str:
-    """The text at the start of a file; empty if it isn't text."""
-    # The head may end within a character.
-    for data in (head, head[: head.rfind(b"\n") + 1]):
-        with suppress(BadSample):
-            text = decode_text(data, encoding)[0]
-            return text[: text.rfind("\n") + 1] or text if len(head) >= _HEAD else text
-    return ""
-
-
-def _has_rows_of_numbers(head: bytes) -> bool:
-    lines = [line for line in _whole_lines(head).split("\n") if line.strip()][:20]
-    syntax = detect_delimiter(lines)
-    rows = [syntax.split(line)[:50] for line in lines]
-    numeric = [row for row in rows if len(row) > 1 and 2 * sum(map(is_number, row)) >= len(row)]
-    return 2 * len(numeric) > len(rows)

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.columns import Batch
-from dataconv.dtypes import Array
+from dataconv.dtypes import Array, cast
 from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import KEY, LABEL
-from dataconv.messages import quoted
+from dataconv.messages import quoted, some
 from dataconv.readers.base import Found, Tally
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import INNER_BREAK, Block, Line
-from dataconv.readers.delimited.cells import COMMENT, NO_LABEL, TOTAL, Label, is_missing, trimmed
-from dataconv.readers.delimited.dialect import Dialect
+from dataconv.readers.delimited.cells import (
+    COMMENT,
+    NO_LABEL,
+    TOTAL,
+    Label,
+    Syntax,
+    is_missing,
+    is_word,
+    trimmed,
+)
+from dataconv.readers.delimited.dialect import PADDING, Dialect
+from dataconv.readers.delimited.left_out import ABOVE, COMMENTS, EMPTY, lines_left_out
 from dataconv.readers.delimited.rows import ROUNDED, ParsedRows, RowParser
+from dataconv.readers.delimited.spellings import merged_spellings
 from dataconv.readers.per_file import label_column
 from dataconv.readers.table_columns import ColumnRoles
 from dataconv.storage.files import Files
@@ -30,17 +42,28 @@ _GROUPS = 16
 
 @dataclass(frozen=True)
 class BlockReader:
-    """Reads the blocks of one file. `roles` has the columns' places in this file."""
+    """Reads the blocks of one file. `roles` has the columns' places in this file.
 
+    `partition` has the cells that the file's folders add to each row, by their places.
+    `spellings` are those of the label in a sample of the rows.
+    """
+
+    path: str
     key: str
     dialect: Dialect
     roles: ColumnRoles
     parser: RowParser
+    partition: dict[int, str]
+    spellings: tuple[str, ...]
 
-    def read(self, block: Block, data: bytes) -> Iterator[Found]:
+    def read(self, block: Block, data: bytes, damaged: Container[int] = ()) -> Iterator[Found]:
+        """`damaged` are the lines that were reported as bad, and blanked."""
         syntax = self.dialect.syntax
+        if block.line == self.dialect.first_line:
+            yield lines_left_out(ABOVE, self.path, self.dialect.titles)
+            yield lines_left_out(EMPTY, self.path, self.dialect.empty)
         is_plain = data.isascii() and 0 not in data and syntax.quote.encode() not in data
-        if is_plain and not block.is_last:
+        if is_plain and not block.is_last and not self.dialect.padded:
             if found := self._fast(data, block.line + np.arange(blocks.count_lines(data))):
                 yield from found
                 return
@@ -51,10 +74,13 @@ class BlockReader:
             return
         if is_legacy:
             yield Tally(f"a table is not UTF-8, and was read in {CODE_PAGE} (--encoding)")
-        text = blocks.joined_rows(text, syntax).rstrip("\n")
+        text = blocks.joined_rows(PADDING.sub("", text) if self.dialect.padded else text, syntax)
+        text = text.rstrip("\n") if block.is_last else text.removesuffix("\n")
         if block.is_last and (total := self._total_row(text)):
-            yield Tally(f"left out the last row of {self.key}, a total: {quoted(total.strip())}")
-            text = text[: text.rindex(total)].rstrip("\n")
+            text = text[: text.rindex(total)]
+            line = block.line + text.count("\n") + text.count(INNER_BREAK)
+            yield lines_left_out(f"with a total, {quoted(total.strip())}", self.path, [line])
+            text = text.rstrip("\n")
         if INNER_BREAK not in text:
             encoded = text.encode()
             if found := self._fast(
@@ -62,7 +88,13 @@ class BlockReader:
             ):
                 yield from found
                 return
-        rows = blocks.numbered_lines(text, block.line)
+        blank: list[Line] = []
+        rows = blocks.numbered_lines(text, block.line, blank)
+        end = math.inf if not block.is_last else rows[-1][0] if rows else 0
+        empty = [n for n, row in blank if n < end or row.strip(" ")]
+        yield lines_left_out(EMPTY, self.path, [n for n in empty if n not in damaged])
+        if INNER_BREAK in text:
+            yield from self._stray_quotes(rows)
         step = max(2000, -(-len(rows) // _GROUPS))
         for start in range(0, len(rows), step):
             numbers, texts = zip(*rows[start : start + step], strict=True)
@@ -71,16 +103,45 @@ class BlockReader:
 
     def _around_undecodable(self, bad: BadSample, block: Block, data: bytes) -> Iterator[Found]:
         """The rows that can be decoded, and an error for each of the others."""
-        lines = data.split(b"\n")
+        lines, damaged = data.split(b"\n"), set()
         for number, line in enumerate(lines):
             try:
                 decode_text(line, self.dialect.encoding)
             except BadSample as fault:
                 yield BadSample(fault.problem, block.line + number)
                 lines[number] = b""
+                damaged.add(block.line + number)
         if (cleaned := b"\n".join(lines)) == data:
             raise BadSample(bad.problem, block.line + (bad.line or 1) - 1)
-        yield from self.read(block, cleaned)
+        yield from self.read(block, cleaned, damaged)
+
+    def _stray_quotes(self, rows: list[Line]) -> Iterator[Tally]:
+        """Point out a quoted cell whose lines would each be a good row without the quotes."""
+        syntax, width, parser = self.dialect.syntax, self.dialect.width, self.parser
+        unquoted = replace(syntax, quote="\0")
+        numeric = {*parser.numbers, *parser.labels}.difference(parser.texts)
+        whole = [cells for _, row in rows[:200] if len(cells := syntax.split(row)) == width]
+        names = {n: {cells[n] for cells in whole} for n in parser.labels if n in parser.texts}
+
+        def is_row(line: str) -> bool:
+            cells = unquoted.split(line)
+            return (
+                len(cells) == width > 1
+                and not any(is_word(cells[n]) for n in numeric)
+                and (bool(numeric) or all(cells[n] in own for n, own in names.items()))
+            )
+
+        spans = []
+        for line, row in rows:
+            end = row.find(INNER_BREAK)
+            if end > 0 and row.count(syntax.delimiter, 0, end) >= width - 1:
+                if all(map(is_row, filter(str.strip, row.split(INNER_BREAK)))):
+                    spans.append(f"{line} to {line + row.count(INNER_BREAK)}")
+        if spans:
+            yield Tally(
+                f"in {self.path}, quotes join lines {some(spans, 10)} into one row, though each "
+                "line looks like a row of its own. If the quotes are stray, remove them"
+            )
 
     def _total_row(self, text: str) -> str | None:
         body = text.rstrip(" \t,;\n")
@@ -108,19 +169,39 @@ class BlockReader:
 
     def _by_cells(self, rows: list[Line]) -> Iterator[Found]:
         split = [(line, self.dialect.syntax.split(row)) for line, row in rows]
-        values = [(n, cells) for n, cells in split if tuple(trimmed(cells)) != self.dialect.names]
-        yield Tally("repeated header rows left out: {}", len(split) - len(values))
-        comments = {line for line, row in rows if COMMENT.match(row.lstrip())}
-        for parsed in self.parser.parse_cells(values):
-            if isinstance(parsed, BadSample):
-                yield Tally("comments left out: {}") if parsed.line in comments else parsed
-                continue
-            texts = {n: [self._cleaned(c, n) for c in cells] for n, cells in parsed.texts.items()}
-            yield from self._found(parsed, texts, np.array(parsed.lines))
+        headers = {n for n, cells in split if tuple(trimmed(cells)) == self.dialect.names}
+        yield lines_left_out("with the header again", self.path, sorted(headers))
+        marked = {line for line, row in rows if COMMENT.match(row.lstrip())}
+        comments = []
+        for parsed in self.parser.parse_cells(row for row in split if row[0] not in headers):
+            if not isinstance(parsed, BadSample):
+                texts = {n: [self._cleaned(c, n) for c in own] for n, own in parsed.texts.items()}
+                yield from self._found(parsed, texts, np.array(parsed.lines))
+            elif parsed.line and parsed.line in marked:
+                comments.append(parsed.line)
+            else:
+                yield parsed
+        yield lines_left_out(COMMENTS, self.path, comments)
 
     def _found(self, parsed: ParsedRows, texts: dict[int, list[str]], lines: Array) -> list[Found]:
-        batch = self.roles.batch(parsed.numbers, texts, parsed.labels)
-        return [Tally(ROUNDED, parsed.rounded), batch | {KEY: columns.row_keys(self.key, lines)}]
+        roles, x, y = self.roles, parsed.numbers, parsed.labels
+        if self.partition:
+            if not all(self.partition.get(place, True) for place in roles.labels):
+                return [BadSample("expected a label, found none", n) for n in lines.tolist()]
+            texts |= {n: [cell] * len(lines) for n, cell in self.partition.items()}
+            x = self._with_partition(x, roles.numeric_features)
+            if numeric := [place for place in roles.labels if place not in roles.texts]:
+                y = self._with_partition(np.empty((len(x), 0)) if y is None else y, numeric)
+        batch = roles.batch(x, texts, y) | {KEY: columns.row_keys(self.key, lines)}
+        merged = merged_spellings(parsed.spellings, self.spellings) if parsed.spellings else None
+        return [Tally(ROUNDED, parsed.rounded), batch, *([Tally(merged)] if merged else [])]
+
+    def _with_partition(self, values: Array, places: list[int]) -> Array:
+        for number, place in enumerate(places):
+            if place in self.partition:
+                cell = Syntax().numbers([self.partition[place]], values.dtype, [place])
+                values = np.insert(values, number, cast(cell, values.dtype)[0], axis=1)
+        return values
 
     def _cleaned(self, cell: str, place: int) -> str:
         """A cell of text as it is stored; empty if it stands for a missing value."""

@@ -13,10 +13,14 @@ from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.dtypes import DTYPES, Array, DType
 from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.fields import INPUT
+from dataconv.messages import LeftOut
 from dataconv.options import ReadOptions, TextOptions
 from dataconv.readers.base import LINE, FieldPlan, Found, Plan, Source, Tally
 from dataconv.readers.delimited.cells import COMMENT, Label, are_numbers, commonest, parse_label
+from dataconv.readers.delimited.left_out import ABOVE, COMMENTS, EMPTY, gaps_in, places_left_out
+from dataconv.readers.delimited.other_text import refuse_json, refuse_prose
 from dataconv.readers.delimited.rows import ROUNDED, ParsedRows
+from dataconv.readers.delimited.spellings import merged_spellings
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
 from dataconv.readers.text_detect import (
     DetectedLayout,
@@ -39,9 +43,6 @@ IN_CODE_PAGE = (
 )
 
 
-EMPTY_ROWS = "empty rows left out from between rows of values: {}"
-
-
 @dataclass(slots=True)
 class _Sample:
     path: str
@@ -50,17 +51,24 @@ class _Sample:
     head: Head
     values: Array | None = None
     last_line: int = 0
+    # Whether some lines below the head may hold no row.
+    has_gaps: bool = True
 
 
 @dataclass(frozen=True)
 class _TextFiles:
-    """How to read the files. `label_size` is the number of values in a label line that is used."""
+    """How to read the files. `label_size` is the number of values in a label line that is used.
+
+    `spellings` are the labels of some of the files.
+    """
 
     layout: TextLayout
     options: TextOptions
     dtype: DType
     label_size: int
     numeric_labels: bool
+    spellings: tuple[str, ...]
+    names: list[str] | None
 
     def read(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         samples = []
@@ -79,6 +87,7 @@ class _TextFiles:
             except BadSample as bad:
                 yield bad.within(path)
         yield from self._parse(samples)
+        yield from _lines_left_out([s for s in samples if s.values is not None], self.names)
 
         good = []
         labels: dict[tuple[str, ...], Label] = {}
@@ -93,6 +102,9 @@ class _TextFiles:
                 good.append((sample, self._squeezed(sample.values)))
             except BadSample as bad:
                 yield bad.within(sample.path)
+        if self.numeric_labels and self.label_size == 1:
+            if merged := merged_spellings((cells[0] for cells in labels), self.spellings):
+                yield Tally(merged)
         for _, group in groupby(good, key=lambda pair: pair[1].ndim):
             run, arrays = zip(*group, strict=True)
             x = columns.from_arrays(arrays)
@@ -127,6 +139,7 @@ class _TextFiles:
             bounds = pairwise(columns.offsets_of(rows).tolist())
             for sample, count, (start, stop) in zip(samples, lines.tolist(), bounds, strict=True):
                 sample.values, sample.last_line = values[start:stop], sample.head.lines + count
+                sample.has_gaps = count > stop - start
         elif len(samples) > 1:
             yield from self._parse(samples[: len(samples) // 2])
             yield from self._parse(samples[len(samples) // 2 :])
@@ -144,44 +157,57 @@ class _TextFiles:
         bodies = []
         for sample in samples:
             text = sample.text[len(sample.head.text) :]
-            text = (COMMENT.sub("", text) if "#" in text else text).rstrip("\n")
-            bodies.append((text if text.endswith(end) else text + end).encode())
+            text = text.rstrip("\n")
+            text = COMMENT.sub("", text) if "#" in text else text
+            bodies.append((text if text.endswith((end, "\n")) else text + end).encode())
         data = b"\n".join([*bodies, b""])
         line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         firsts = line_ends.searchsorted(columns.offsets_of([len(body) + 1 for body in bodies]))
         filled = columns.offsets_of(np.diff(line_ends, prepend=-1) > 1)
-        # In a single column a blank line may be a missing value, which deserves a notice.
-        return data, np.diff(firsts), np.diff(filled[firsts] if self.layout.width > 1 else firsts)
+        return data, np.diff(firsts), np.diff(filled[firsts])
 
     def _parse_by_cells(self, sample: _Sample) -> Iterator[Found]:
         try:
-            parsed, empty = self.layout.parse(sample.text, sample.head, self.dtype)
+            parsed = self.layout.parse(sample.text, sample.head, self.dtype)
             fault = None
         except BadSample as bad:
             fault = bad
         is_odd = fault or parsed.numbers.shape[1] != self.layout.width
         if is_odd and (own := self._own_dialect(sample)):
-            (parsed, empty), fault = own, None
+            parsed, fault = own, None
             yield Tally("files with another delimiter or decimal mark than the rest: {}")
         if fault:
             raise fault
-        yield Tally(EMPTY_ROWS, empty)
         yield Tally(ROUNDED, parsed.rounded)
         sample.values = parsed.numbers
 
-    def _own_dialect(self, sample: _Sample) -> tuple[ParsedRows, int] | None:
+    def _own_dialect(self, sample: _Sample) -> ParsedRows | None:
         """The rows of a file that was saved another way, if that makes it like the others."""
         try:
             layout = replace(self.layout, syntax=detect_sample_syntax([sample.text], self.options))
             head = layout.head(sample.text)
-            parsed, empty = layout.parse(sample.text, head, self.dtype)
+            parsed = layout.parse(sample.text, head, self.dtype)
         except BadSample:
             return None
         if layout == self.layout or parsed.numbers.shape[1] != layout.width:
             return None
         label = tuple(layout.syntax.spelled(cell) or cell for cell in head.label)
         sample.head = replace(head, label=label)
-        return parsed, empty
+        return parsed
+
+
+def _lines_left_out(samples: list[_Sample], names: list[str] | None) -> Iterator[LeftOut]:
+    """The lines that gave no values. A comment that gave the columns' `names` is a header."""
+    places: dict[str, list[tuple[str, int]]] = {ABOVE: [], COMMENTS: [], EMPTY: []}
+    for sample in samples:
+        if sample.head.left_out:
+            places[ABOVE] += [(sample.path, line) for line in sample.head.left_out]
+        if sample.has_gaps:
+            body = sample.text[len(sample.head.text) :].rstrip()
+            for reason, line, text in gaps_in(body, sample.head.lines + 1):
+                if not (names and all(name in text for name in names)):
+                    places[reason].append((sample.path, line))
+    return (places_left_out(reason, own) for reason, own in places.items())
 
 
 class TextReader(PerFileReader[_TextFiles]):
@@ -204,6 +230,8 @@ class TextReader(PerFileReader[_TextFiles]):
             DTYPES[options.arrays.dtype or "float32"],
             max(1, commonest(map(len, found.labels))) if has_own_labels else 0,
             are_numbers([cell for row in found.labels for cell in row], options.labels.label_dtype),
+            tuple(sorted({cell for row in found.labels for cell in row})),
+            found.column_names,
         )
         planned = {INPUT: FieldPlan(columns=found.column_names)}
         return plan_files(
@@ -220,7 +248,10 @@ class TextReader(PerFileReader[_TextFiles]):
                 faults.append(bad.within(files.tree.show(path)))
         if not texts:
             raise DataconvError(f"{faults[0]}. No other file that was tried can be read either.")
-        with naming_file(files.tree.show(next(iter(texts)))):
+        with naming_file(files.tree.show(first := next(iter(texts)))):
+            if options.text.delimiter is None and not options.text.skip_rows:
+                refuse_json(texts[first])
+            refuse_prose(list(texts.values()))
             return detect_layout(list(texts.values()), options.text, options.labels, source.notes)
 
     def read_files(self, layout: _TextFiles, files: Files, loaded: list[Loaded]) -> Iterator[Found]:

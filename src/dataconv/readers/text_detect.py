@@ -10,7 +10,7 @@ import numpy as np
 
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample
-from dataconv.messages import Notes, counted, quoted, some
+from dataconv.messages import LeftOut, Notes, counted, quoted, some
 from dataconv.options import DIGITS, LabelOptions, TextOptions
 from dataconv.readers.delimited.cells import (
     COMMENT,
@@ -117,6 +117,10 @@ def detect_layout(
     row_names = _count_row_names(
         outlines, syntax, titled, cells - trailing, options.row_names, notes
     )
+    if row_names:
+        left_out = LeftOut("column", "with the rows' names", ["0", "1"][:row_names])
+        # Where it was guessed, the guess has said it.
+        (notes.leave_out if options.row_names else notes.left_out.append)(left_out)
     if row_names and (total := next((r[0] for r in rows if TOTAL.fullmatch(r[0])), None)):
         notes.notice(f"A row named {total!r} is kept as values. Remove it if it sums up the rest.")
     if len(titled) > cells - trailing and shown:
@@ -301,7 +305,8 @@ def _count_row_names(
     rows = [row for outline in outlines for row in outline.rows]
     # A date and a time of day are two cells where spaces separate them.
     count = 1 + all(
-        len(row) > 2 and re.fullmatch(r"\d+:\d\d\S*", row[1]) is not None for row in rows
+        len(row) > 2 and re.fullmatch(r"\d+:\d\d\S*|\d\d?\.\d\d\.\d\d", row[1]) is not None
+        for row in rows
     )
     if asked is not None:
         return count * asked

@@ -45,13 +45,17 @@ def is_blank(line: str) -> bool:
 
 @dataclass(frozen=True)
 class Head:
-    """What stands above one file's rows. If it is `whole`, files that begin with it share it."""
+    """What stands above one file's rows. If it is `whole`, files that begin with it share it.
+
+    `left_out` are its lines that are neither blank, the label nor the header.
+    """
 
     text: str
     lines: int
     whole: bool
     label: tuple[str, ...]
     label_line: int
+    left_out: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -76,25 +80,28 @@ class TextLayout:
     def head(self, text: str) -> Head:
         """Read what stands above a file's rows. Raises BadSample."""
         label: list[str] = []
-        label_line = 0
+        label_line, left_out = 0, []
         wants_label, titles, wants_header = bool(self.label), self.titles, self.header
         start, number = 0, 1
         while start < len(text) and (wants_label or titles or wants_header or number <= self.skip):
             end = text.find("\n", start)
             end = len(text) if end < 0 else end
             line = text[start:end]
-            if number <= self.skip or is_blank(line):
+            if is_blank(line):
                 pass
+            elif number <= self.skip:
+                left_out.append(number)
             elif wants_label and self.label == "named" and NAMED_LABEL.fullmatch(line):
                 label, label_line, wants_label = label_cells(line, self.syntax), number, False
             elif COMMENT.match(line.lstrip()):
-                pass
+                left_out.append(number)
             elif wants_label and self.label == "first":
                 label, label_line, wants_label = label_cells(line, self.syntax), number, False
                 if len(label) > 1 and len(label) == self.width:
                     raise BadSample("expected a label line, found a row of values", number)
             elif titles and not is_data(line, self.syntax) and not self._has_names(line):
                 titles -= 1
+                left_out.append(number)
             elif wants_label:
                 raise BadSample(f"expected a line such as 'label 1', found {quoted(line)}", number)
             elif wants_header and (self.numeric_header or not is_data(line, self.syntax)):
@@ -104,9 +111,8 @@ class TextLayout:
                 break
             start, number = end + 1, number + 1
         whole = start <= len(text) and not (wants_label or titles or wants_header)
-        return Head(
-            text[:start], number - 1, whole and number > self.skip, tuple(label), label_line
-        )
+        whole = whole and number > self.skip
+        return Head(text[:start], number - 1, whole, tuple(label), label_line, tuple(left_out))
 
     def _has_names(self, line: str) -> bool:
         return self.names is not None and header_names(line, self.syntax) == self.names
@@ -131,17 +137,13 @@ class TextLayout:
             row_names=self.row_names,
         )
 
-    def parse(self, text: str, head: Head, dtype: DType) -> tuple[ParsedRows, int]:
-        """One file's rows, read cell by cell, and the number of empty rows between them."""
+    def parse(self, text: str, head: Head, dtype: DType) -> ParsedRows:
+        """One file's rows, read cell by cell."""
         rows: dict[int, list[str]] = {}
-        empty, pending = 0, 0
         for number, line in enumerate(text[len(head.text) :].split("\n"), head.lines + 1):
             line = COMMENT.sub("", line) if "#" in line else line
             if not is_blank(line):
                 rows[number] = self.syntax.split(line)
-                empty, pending = empty + pending, 0
-            elif rows and (line.strip(" ") or self.width == 1):
-                pending += 1
         if not rows:
             raise BadSample("expected rows of numbers, found the end of the file", head.lines + 1)
         self._drop_trailing(list(rows.values()))
@@ -152,7 +154,7 @@ class TextLayout:
             may_be_title = parsed.line == next(iter(rows)) and len(rows) > 1
             hint = ". If it is a title, give --skip-rows" if may_be_title else ""
             raise BadSample(parsed.problem + hint, parsed.line)
-        return parsed, empty
+        return parsed
 
     def _drop_trailing(self, rows: list[list[str]]) -> None:
         """Tell delimiters that end a row from empty cells that are missing values."""

@@ -155,12 +155,14 @@ def joined_rows(text: str, syntax: Syntax) -> str:
     )
 
 
-def numbered_lines(text: str, first: int) -> list[Line]:
-    """Split the result of `joined_rows` into (line number, row), without the blank rows."""
+def numbered_lines(text: str, first: int, empty: list[Line] | None = None) -> list[Line]:
+    """Split the result of `joined_rows` into (line number, row). Blank rows go to `empty`."""
     rows = []
     for row in text.split("\n"):
         if row.strip(" \t,;|\"'\xa0") and not row.isspace():
             rows.append((first, row))
+        elif empty is not None:
+            empty.append((first, row))
         first += 1 + row.count(INNER_BREAK)
     return rows
 

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 from typing import TypeAlias, TypeVar
@@ -27,6 +27,11 @@ INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 # A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
 COMMENT = re.compile(r"(?:^|(?<=\s))#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!).*", re.MULTILINE)
 TOTAL = re.compile(r"(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
+DATE = re.compile(
+    r"\d{4}-\d\d(-\d\d?)?([T ].*)?|\d{1,4}([-/.])\d\d?\3 ?\d{1,4}([T ,].*)?|\d\d?:\d\d(:\d\d\S*)?"
+    r"( ?[AP]M)?|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ,]+\d{2,4}( .*)?|[^\W\d]{3,9}\.? \d\d?,? \d{4}( .*)?"
+)
+NUMBER_LIST = re.compile(r"[\[(\s]*(?:[-+]?[.\d]+(?:[eE][-+]?\d+)?(?:[,;|\s\x01\[\]()]++|$)){3,}+")
 _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
@@ -111,13 +116,25 @@ class Syntax:
                 return int(exact)
         return value
 
+    def why_no_number(self, cell: str) -> str:
+        """The end of a message about a cell that is no number, where the cause is known."""
+        if replace(self, grouped=True).spelled(cell):
+            mark = "," if self.decimal == "." else "."
+            return f". If the {mark!r} separates thousands, give --decimal {self.decimal}"
+        if is_number(cell):
+            return f", but the decimal mark is {self.decimal!r} (--decimal)"
+        if DATE.fullmatch(cell):
+            return ", which is a date or a time"
+        return ", which is many numbers in one cell" if NUMBER_LIST.fullmatch(cell) else ""
+
     def numbers(self, cells: Sequence[str], dtype: DType, names: Sequence[object]) -> Array:
         """The cells as float64 values that fit `dtype`, or exactly as `dtype` if that is whole."""
         texts = [self.spelled(cell) for cell in cells]
 
         def refuse(place: int, expected: str) -> BadSample:
             found = quoted(cells[place]) if cells[place] else "an empty cell"
-            return BadSample(f"expected {expected} in column {names[place]}, found {found}")
+            why = "" if texts[place] else self.why_no_number(cells[place])
+            return BadSample(f"expected {expected} in column {names[place]}, found {found}{why}")
 
         for place, text in enumerate(texts):
             if text is None and not is_missing(cells[place]):
@@ -186,8 +203,8 @@ def parse_label(cells: Sequence[str], numeric: bool, syntax: Syntax) -> Label:
     value = syntax.number(text)
     if value is None:
         raise BadSample(
-            f"expected a number as the label, like the others, found {quoted(text)}. "
-            "If labels are names, give --label-dtype str"
+            f"expected a number as the label, like the others, found {quoted(text)}"
+            f"{syntax.why_no_number(text)}. If labels are names, give --label-dtype str"
         )
     if not math.isfinite(value):
         raise BadSample(f"expected a label, found {quoted(text) if text else 'none'}")

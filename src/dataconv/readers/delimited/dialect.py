@@ -18,12 +18,13 @@ import numpy as np
 
 from dataconv.codecs.text import decode_text
 from dataconv.errors import BadSample
-from dataconv.messages import Notes, counted, quoted, some
+from dataconv.messages import Notes, quoted, some
 from dataconv.options import DIGITS, SPACES, TextOptions
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import INNER_BREAK, Line, TableStream
 from dataconv.readers.delimited.cells import (
     COMMENT,
+    NUMBER_LIST,
     Syntax,
     commonest,
     is_missing,
@@ -31,10 +32,12 @@ from dataconv.readers.delimited.cells import (
     is_word,
     trimmed,
 )
+from dataconv.readers.delimited.other_text import refuse_json
 from dataconv.readers.selection import LABEL_NAMES, words_in
 from dataconv.storage.files import spread
 
 MOST_COLUMNS = 1_000_000
+PADDING = re.compile(",+$", re.MULTILINE)
 _HEAD = 1 << 20
 _CELLS_SEEN = 50_000
 _ROWS_SEEN = 2000
@@ -52,7 +55,8 @@ _COLUMNS_JUDGED = 300
 class Dialect:
     """How one table is written.
 
-    `width` counts empty cells at a row's end too; `rows` are a sample.
+    `width` counts empty cells at a row's end too; `rows` are a sample. `titles` and `empty` are
+    the lines above `first_line` that are left out. With `padded`, lines end in stray commas.
     """
 
     syntax: Syntax
@@ -61,6 +65,9 @@ class Dialect:
     width: int
     names: tuple[str, ...] | None
     rows: list[list[str]] = field(default_factory=list, compare=False)
+    titles: tuple[int, ...] = ()
+    empty: tuple[int, ...] = ()
+    padded: bool = False
 
 
 def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Dialect:
@@ -70,13 +77,21 @@ def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Diale
     delimiter, skip = options.delimiter, options.skip_rows
     if hint := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the delimiter
         delimiter, skip = delimiter or hint[1], max(1, skip)
+    skipped = blocks.numbered_lines("\n".join(text.split("\n", skip)[:skip]), 1)[bool(hint) :]
     text = "".join(text.split("\n", skip)[skip:])
+    if delimiter is None:
+        refuse_json(text)
     if not (lines := _without_comments(blocks.rows_of(text, Syntax(""), skip + 1))):
         raise BadSample("expected rows, found none", skip + 1)
     seen = spread(lines, max(3, min(40, 200_000 // len(lines[-1][1]))))
     syntax = detect_syntax([[row for _, row in seen]], delimiter, options.decimal)
 
-    lines = blocks.rows_of(text, syntax, skip + 1)
+    tail = _decoded(stream.tail(_HEAD // 2), stream.encoding)
+    if padded := syntax.delimiter == ";" and _are_padded([row for _, row in seen]):
+        notes.guess("the commas that end lines are a spreadsheet's padding", "--delimiter")
+        text, tail = PADDING.sub("", text), PADDING.sub("", tail)
+    blank: list[Line] = []
+    lines = blocks.numbered_lines(blocks.joined_rows(text, syntax), skip + 1, blank)
     plain = _without_comments(lines)
     width = commonest(len(syntax.split(row)) for _, row in spread(plain, 50)[::-1])
     if width > MOST_COLUMNS:
@@ -84,12 +99,12 @@ def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Diale
     count = min(_ROWS_SEEN, max(30, _CELLS_SEEN // width))
     rows = [syntax.split(row) for _, row in spread(plain[1:], count) or plain]
     rows = [row for row in rows if len(row) == width] or [syntax.split(plain[-1][1])]
-    top, names = _find_first_row(lines, syntax, rows, options.header, notes)
+    top, names, titles = _find_first_row(lines, syntax, rows, options, notes)
     body = [line for line in plain if line[0] >= lines[top][0]] if top < len(lines) else []
     if not body:
         raise BadSample("expected rows below the header, found none", lines[-1][0])
 
-    body += blocks.rows_of(_decoded(stream.tail(_HEAD // 2), stream.encoding), syntax, 0)
+    body += blocks.rows_of(tail, syntax, 0)
     width = max(width, len(names or ()))
     rows = [syntax.split(row) for _, row in spread(body, count)]
     rows = [(row + [""] * width)[:width] for row in rows if abs(len(row) - width) <= 1] or rows
@@ -97,7 +112,17 @@ def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Diale
     if delimiter is None and width > 1:
         notes.guess(str(syntax), "--delimiter, --decimal")
     rows = [row for row in rows if len(row) == width and tuple(trimmed(row)) != names]
-    return Dialect(syntax, stream.encoding, lines[top][0], width, names, rows)
+    first, above = lines[top][0], lines[top - 1][0] if top else 0
+    empty = tuple(n for n, row in blank if above < n < first and (row.strip(" ") or width == 1))
+    left_out = tuple(n for n, _ in skipped + titles)
+    return Dialect(syntax, stream.encoding, first, width, names, rows, left_out, empty, padded)
+
+
+def _are_padded(lines: list[str]) -> bool:
+    """Whether a spreadsheet split lines at their decimal commas, and filled up the short ones."""
+    ends = sum(re.search(r"[;\d],+$", line) is not None for line in lines)
+    has_decimals = any(re.search(r"\d,\d", line) for line in lines)
+    return has_decimals and (lines[0].endswith(",") or 4 * ends > len(lines))
 
 
 def _without_comments(lines: list[Line]) -> list[Line]:
@@ -105,15 +130,14 @@ def _without_comments(lines: list[Line]) -> list[Line]:
 
 
 def _find_first_row(
-    lines: list[Line], syntax: Syntax, rows: list[list[str]], asked: bool | None, notes: Notes
-) -> tuple[int, tuple[str, ...] | None]:
-    """The index of the first row of values, and the names above it. `asked` is --header."""
-    top, is_header = skip_titles(lines, syntax, rows), asked
+    lines: list[Line], syntax: Syntax, rows: list[list[str]], options: TextOptions, notes: Notes
+) -> tuple[int, tuple[str, ...] | None, list[Line]]:
+    """The index of the first row of values, the names above it, and the other lines above it."""
+    top, filled = skip_titles(lines, syntax, rows), max(len(trimmed(row)) for row in rows)
+    is_header = asked = options.header
     if top.titles:
-        count, example = counted(len(top.titles), "line"), quoted(top.titles[0])
-        notes.guess(f"leaving out {count} above the table, such as {example}", "--skip-rows")
+        notes.guess(f"the table begins below {quoted(top.titles[-1][1])}", "--skip-rows")
     if asked is None:
-        filled = max(len(trimmed(row)) for row in rows)
         below = [syntax.split(row) for _, row in spread(lines[top.first + 1 :], len(rows))]
         evidence = weigh_header(top.cells, [row for row in below if len(row) >= filled])
         if evidence in (Evidence.UNCLEAR, Evidence.HEADING):
@@ -128,8 +152,35 @@ def _find_first_row(
         elif not top.commented_header:
             notes.guess(f"the first row ({names}) is no header", "--header")
     if is_header:
-        return top.first + 1, tuple(cell.replace(INNER_BREAK, " ") for cell in trimmed(top.cells))
-    return top.first, None if asked is False else top.commented_header
+        if len(syntax.split(lines[top.first][1])) < len(top.cells) and not options.row_names:
+            _check_row_names(lines[top.first][0], rows, filled, notes)
+        header = tuple(cell.replace(INNER_BREAK, " ") for cell in trimmed(top.cells))
+        return top.first + 1, header, lines[: top.first]
+    if top.commented_header and asked is not False:
+        return top.first, top.commented_header, top.titles
+    if top.titles and syntax.delimiter != SPACES:
+        line, cells = top.titles[-1][0], trimmed(syntax.split(top.titles[-1][1]))
+        if 1 < len(cells) < filled and all(map(is_word, cells)):
+            notes.notice(
+                f"Line {line} ({some(cells)}) may be a header, but it has {len(cells)} names and "
+                f"the rows have {filled} cells, so it is not used. To use it, name every column."
+            )
+    return top.first, None, lines[: top.first]
+
+
+def _check_row_names(line: int, rows: list[list[str]], filled: int, notes: Notes) -> None:
+    """A header that is one name short is R's, if the first column can name the rows."""
+    firsts = [row[0] for row in rows]
+    has_fractions = any(is_number(cell) and not cell.lstrip("-").isdigit() for cell in firsts)
+    found = f"the header has {filled - 1} names and the rows have {filled} cells"
+    if has_fractions or 2 * len(set(firsts)) <= len(firsts):
+        raise BadSample(
+            f"expected a name for each column, but {found}: {some(rows[0], 6)}. Add the missing "
+            "name, or give --row-names if the first column names the rows. A number with a comma, "
+            "such as 2,201, counts as two cells unless it is in quotes",
+            line,
+        )
+    notes.guess(f"{found}, so the first column names the rows", "a name for each column")
 
 
 def _head(stream: TableStream) -> str:
@@ -192,6 +243,12 @@ def detect_delimiter(
         # Spaces in prose divide no cells where a delimiter does so evenly.
         even = {own: s for own, s in scores.items() if own.delimiter != SPACES and s[2] > 0.9}
         scores = even or scores
+    # Nor do those in a cell of many numbers, where the header shows the delimiter.
+    for own, score in scores.items():
+        if own.delimiter in ";,|" and score[2] == 1 and len(lines) > 1 and " " not in lines[0]:
+            names, cells = own.split(lines[0]), own.split(lines[-1])
+            if all(map(is_word, names)) and any(map(NUMBER_LIST.fullmatch, cells)):
+                return own
     # With one column, any delimiter that is not in the lines will do.
     return max(scores, key=scores.__getitem__, default=Syntax("\t", quote=quote))
 
@@ -258,6 +315,8 @@ def detect_decimal(
     only_point, only_comma = point - comma, comma - point
     if only_point or only_comma:
         decimal = "," if len(only_comma) > len(only_point) else "."
+        if decimal == "," and syntax.delimiter != ";":
+            _refuse_lists(rows, only_comma, syntax.delimiter == ",")
         # 1,234 among decimal points has a thousands mark only if 1,234.5 shows the habit.
         mark, proofs = (".", only_comma) if decimal == "," else (",", only_point)
         return replace(syntax, decimal=decimal, grouped=any(mark in cell for cell in proofs))
@@ -271,6 +330,26 @@ def detect_decimal(
             if (dotted := point.intersection(column)) and any(map(str.isdigit, column)):
                 raise _unclear_mark(min(dotted))
     return syntax
+
+
+def _refuse_lists(rows: Sequence[Sequence[str]], decimals: set[str], is_quoted: bool) -> None:
+    """Stop if every cell that speaks for decimal commas may as well list its column's classes."""
+    if not all(re.fullmatch(r"(0|[1-9]\d*),(?!\1$)(0|[1-9]\d*)", cell) for cell in decimals):
+        return
+    for column in map(set, zip_longest(*rows, fillvalue="")):
+        if not (pairs := column & decimals):
+            continue
+        parts = {part for cell in pairs for part in cell.split(",")}
+        are_halves = len(pairs) > 1 and all(cell.endswith(",5") for cell in pairs)
+        are_classes = len(parts & column) >= len(parts) * (0.5 if is_quoted else 1)
+        has_longer = any(re.fullmatch(r"\d+(,\d\d?){2,}", cell) for cell in column)
+        if not has_longer and (are_halves or not are_classes):
+            return
+    raise BadSample(
+        f"{min(decimals)!r} among whole numbers could be a list of labels, or a number with a "
+        "decimal comma. Give --decimal , for a number. Several labels need a column of 0 and 1 "
+        "for each class; --decimal . --label-dtype str makes each list a class of its own"
+    )
 
 
 def _refuse_one_column_of_decimals(rows: Sequence[Sequence[str]]) -> None:
@@ -366,7 +445,7 @@ def counts_from_zero(cells: list[str]) -> bool:
 class TableTop:
     """`first` is the index of the first line that is no title, and `cells` are its cells."""
 
-    titles: list[str]
+    titles: list[Line]
     commented_header: tuple[str, ...] | None
     first: int
     cells: list[str]
@@ -376,16 +455,19 @@ def skip_titles(lines: list[Line], syntax: Syntax, rows: list[list[str]]) -> Tab
     """Find where a table begins, by some of its `rows`. Raises BadSample."""
     columns = list(zip(*rows, strict=True))
     filled, numeric = max(len(trimmed(row)) for row in rows), _numeric_columns(columns)
-    titles, commented = [], None
+    titles: list[Line] = []
+    header: list[Line] = []
+    commented = None
     for top, (_, line) in enumerate(lines[:100]):
         cells = syntax.split(line.lstrip("# \t") if line.lstrip().startswith("# ") else line)
         used = [cell for cell in cells if cell]
         is_comment = COMMENT.match(line.lstrip()) and not re.match(r"\s*#[,;\t|]", line)
         if is_comment and (0 in numeric or len(cells) != len(columns) or " " in line[:2]):
             if len(trimmed(cells)) == filled and all(map(is_word, used)):
-                commented = (cells[0].lstrip("# "), *trimmed(cells)[1:])
+                titles += header
+                commented, header = (cells[0].lstrip("# "), *trimmed(cells)[1:]), [lines[top]]
             else:
-                titles.append(line)
+                titles.append(lines[top])
             continue
         below = syntax.split(lines[top + 1][1]) if top + 1 < len(lines) else []
         if len(cells) == filled - 1 and spans_columns(cells, filled) and all(map(is_word, cells)):
@@ -402,7 +484,7 @@ def skip_titles(lines: list[Line], syntax: Syntax, rows: list[list[str]]) -> Tab
             is_title = is_short_text and not _looks_like_values(cells, columns, numeric)
         if not is_title:
             return TableTop(titles, commented, top, cells)
-        titles.append(line)
+        titles.append(lines[top])
     raise BadSample("expected a table, found only text. If it begins later, give --skip-rows", 1)
 
 

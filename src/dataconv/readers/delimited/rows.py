@@ -6,8 +6,9 @@ What it refuses goes to `parse_cells`, which finds the line and the cause.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ ROUNDED = (
 
 
 _EXACT_IN_FLOAT32 = 2**24
+_SPLIT = re.compile(r"(?<![^,])-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?(?![^,])")
 
 
 _MISSING_SPELLINGS = sorted({spell(word) for word in MISSING for spell in (str, str.upper)})
@@ -43,6 +45,8 @@ class ParsedRows(NamedTuple):
     rounded: int
     # Only `parse_cells` knows them.
     lines: Sequence[int] = ()
+    # Each way in which a label is written, if the parser `keeps_spellings`.
+    spellings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class RowParser:
     # For messages: the names of a table's columns, and a sample's number of leading row names.
     names: tuple[str, ...] | None = None
     row_names: int = 0
+    # For one numeric label whose values repeat.
+    keeps_spellings: bool = False
 
     @property
     def _numeric_labels(self) -> list[int]:
@@ -85,7 +91,8 @@ class RowParser:
             return None
         if labels is not None and not (np.abs(labels) < EXACT_IN_FLOAT64).all():
             return None
-        return ParsedRows(narrowed[0], labels, texts, narrowed[1])
+        spellings = texts.pop(self.labels[0]) if self.keeps_spellings else ()
+        return ParsedRows(narrowed[0], labels, texts, narrowed[1], spellings=spellings)
 
     def _digits(self, data: bytes, numeric: list[int]) -> tuple[Array, dict[int, list[str]]] | None:
         codes = np.frombuffer(data, np.uint8)
@@ -95,25 +102,52 @@ class RowParser:
         digits = rows[:, :-1] - ord("0")
         if digits.max() > 9 or (rows[:, -1] != ord("\n")).any():
             return None
-        return digits if numeric == list(range(self.width)) else digits.take(numeric, axis=1), {}
+        values = digits if numeric == list(range(self.width)) else digits.take(numeric, axis=1)
+        return values, {self.labels[0]: []} if self.keeps_spellings else {}
 
     def _with_arrow(
         self, data: bytes, numeric: list[int]
     ) -> tuple[Array, dict[int, list[str]]] | None:
         """The numeric columns as float64, and the texts. Blank lines drop out."""
         import pyarrow as pa
-        from pyarrow import csv
 
-        delimiter = self.syntax.delimiter
-        if delimiter == SPACES:
-            data, delimiter = _tabs_for_spaces(data), "\t"
+        if self.syntax.delimiter == SPACES:
+            data = _tabs_for_spaces(data)
         types = {str(n): pa.float64() for n in numeric}
         types |= {str(n): pa.string() for n in self.texts + self.spare}
-        names = [str(n) for n in range(self.width)]
+        if self.keeps_spellings:
+            types[str(self.labels[0])] = pa.dictionary(pa.int32(), pa.string())
+        if (table := self._read_csv(data, self.width, types)) is None or not table.num_rows:
+            return None
+        if any(_text_size(chunk) for place in self.spare for chunk in table[str(place)].chunks):
+            return None
+        texts = {place: table[str(place)].to_pylist() for place in self.texts}
+        if self.keeps_spellings:
+            chunks = table[str(self.labels[0])].unify_dictionaries().chunks
+            spellings = chunks[0].dictionary.to_pylist()
+            lines = "\n".join(spellings).encode()
+            distinct = replace(self, syntax=replace(self.syntax, delimiter="\t"))._read_csv(
+                lines, 1, {"0": pa.float64()}
+            )
+            if distinct is None or distinct.num_rows != len(spellings):
+                return None
+            labels = _values(distinct, 1)[:, 0]
+            own = [_as_arrow(labels.take(_indices(chunk))) for chunk in chunks]
+            table = table.set_column(len(numeric) - 1, "label", pa.chunked_array(own))
+            texts[self.labels[0]] = list(map(str.strip, spellings))
+        return _values(table, len(numeric)), texts
+
+    def _read_csv(self, data: bytes, width: int, types: dict[str, Any]) -> Any:
+        """An Arrow table of the columns that `types` has by their places, or None."""
+        import pyarrow as pa
+        from pyarrow import csv
+
+        delimiter = "\t" if self.syntax.delimiter == SPACES else self.syntax.delimiter
+        names = [str(n) for n in range(width)]
         # Small blocks stay in the processor's cache, but each must hold a whole row.
-        block = max(1 << 18, 200 * self.width, 4 * data.find(b"\n"))
+        block = max(1 << 18, 200 * width, 4 * data.find(b"\n"))
         try:
-            table = csv.read_csv(
+            return csv.read_csv(
                 pa.py_buffer(data),
                 csv.ReadOptions(use_threads=False, block_size=block, column_names=names),
                 csv.ParseOptions(delimiter=delimiter, quote_char=self.syntax.quote),
@@ -126,17 +160,6 @@ class RowParser:
             )
         except pa.ArrowInvalid:
             return None
-        spare = (chunk for place in self.spare for chunk in table[str(place)].chunks)
-        if not table.num_rows or any(map(_text_size, spare)):
-            return None
-        values = np.empty((table.num_rows, 0))
-        if numeric:
-            # Arrow's other ways to NumPy import pandas.
-            batches = table.select(range(len(numeric))).to_batches()
-            values = np.concatenate(
-                [batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches if len(batch)]
-            )
-        return values, {place: table[str(place)].to_pylist() for place in self.texts}
 
     def parse_cells(
         self, rows: Iterable[tuple[int, list[str]]]
@@ -145,6 +168,7 @@ class RowParser:
         names = [self.names[place] if self.names else place + 1 for place in self.numbers]
         lines, numbers, labels = [], [], []
         texts: dict[int, list[str]] = {place: [] for place in self.texts}
+        spellings = set()
         for line, cells in rows:
             try:
                 self._check_width(cells)
@@ -155,13 +179,15 @@ class RowParser:
                 continue
             lines.append(line)
             numbers.append(values)
+            if self.keeps_spellings:
+                spellings.add(cells[self.labels[0]])
             for place, column in texts.items():
                 column.append(cells[place])
         if lines:
             wide = np.array(numbers)
             exact = np.array(labels).reshape(len(lines), -1) if self._numeric_labels else None
             rounded = _count_rounded(wide, self.dtype)
-            yield ParsedRows(cast(wide, self.dtype)[0], exact, texts, rounded, lines)
+            yield ParsedRows(cast(wide, self.dtype)[0], exact, texts, rounded, lines, [*spellings])
 
     def _check_width(self, cells: list[str]) -> None:
         width = self.width
@@ -177,15 +203,16 @@ class RowParser:
 
     def _wrong_width(self, cells: list[str], width: int) -> str:
         count = len(cells) if len(cells) < width else len(trimmed(cells))
+        split = count > width and self.syntax.delimiter == "," and _SPLIT.search(",".join(cells))
+        why = f". If {split[0]} is one number, remove its thousands separator" if split else ""
         if self.names:
-            return (
-                f"expected {counted(width, 'cell')}, found {count}: {quoted(', '.join(cells), 60)}"
-            )
+            found = f"{count}: {quoted(', '.join(cells), 60)}"
+            return f"expected {counted(width, 'cell')}, found {found}{why}"
         expected = counted(width - self.row_names, "value")
         expected += " after the row name" if self.row_names else ""
         word = next(filter(is_word, cells[self.row_names :]), None)
         among = f", among them {quoted(word)}" if word else ""
-        return f"expected {expected}, found {max(0, count - self.row_names)}{among}"
+        return f"expected {expected}, found {max(0, count - self.row_names)}{among}{why}"
 
     def _label(self, cells: list[str]) -> object:
         if not (labels := [cells[place] for place in self.labels]):
@@ -223,6 +250,24 @@ def _tabs_for_spaces(data: bytes) -> bytes:
     after_gap = np.concatenate([[True], blank[:-1] | (codes[:-1] == ord("\n"))])
     tabbed: bytes = codes[~(blank & after_gap)].tobytes()
     return tabbed.replace(b"\t\n", b"\n").rstrip(b"\t")
+
+
+def _values(table: Any, count: int) -> Array:
+    """The first columns of an Arrow table. Arrow's other ways to and from NumPy import pandas."""
+    if not count:
+        return np.empty((table.num_rows, 0))
+    batches = table.select(range(count)).to_batches()
+    return np.concatenate([b.to_tensor(null_to_nan=True).to_numpy() for b in batches if len(b)])
+
+
+def _as_arrow(values: Array) -> Any:
+    import pyarrow as pa
+
+    return pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
+
+
+def _indices(column: Any) -> Array:
+    return np.frombuffer(column.buffers()[1], np.int32, len(column), 4 * column.offset)
 
 
 def _text_size(column: Any) -> int:

@@ -1,0 +1,35 @@
+"""Labels that are spelled apart but read as one number, such as the codes 1 and 01."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+
+# A zero before the first digit, or after the last decimal that counts. 1.0 is only 1 as a float.
+_PADDED = re.compile(r"^(?:[-+]?0\d+(?:[.,]\d*)?|[-+]?\d*[.,]0*[1-9]\d*0)$", re.MULTILINE)
+_ZERO_FRACTION = re.compile(r"[.,]0*$")
+
+
+def merged_spellings(texts: Iterable[str], known: Collection[str] = ()) -> str | None:
+    """A notice, without its full stop, if two of these labels are the same number.
+
+    Where the texts are only some of a source's, `known` is a sample of them all.
+    """
+    spellings = {*texts, *known}
+    # Among labels that are never padded, a padded one has its twin in some other part.
+    is_odd = bool(known) and not _PADDED.search("\n".join(known))
+    twins: dict[str, str] = {}
+    for text in sorted(_PADDED.findall("\n".join(spellings))):
+        own = _ZERO_FRACTION.sub("", text)
+        bare = re.sub(r"^(?:\+|(-))?0*(?=\d)", r"\1", _unpadded(own))
+        is_met = is_odd or not spellings.isdisjoint((bare, f"{bare}.0"))
+        if (twin := twins.setdefault(bare, bare if is_met else own)) != own:
+            return (
+                f"The labels {twin!r} and {text!r} are read as one number. "
+                "If they are different codes, give --label-dtype str"
+            )
+    return None
+
+
+def _unpadded(number: str) -> str:
+    return number.rstrip("0") if "." in number or "," in number else number

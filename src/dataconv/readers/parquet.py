@@ -1,0 +1,106 @@
+"""Parquet files: a sample of their columns, and their row groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dataconv.errors import BadSample
+from dataconv.readers.arrow_records import read_records
+from dataconv.readers.arrow_tables import is_flat, read_frame
+from dataconv.readers.base import PART_BYTES, Found
+from dataconv.readers.objects.records import MemberRoles
+from dataconv.readers.table_columns import ColumnRoles
+from dataconv.storage.files import Files
+
+SUFFIXES = (".parquet", ".parq", ".pq")
+_ROWS_READ = 50_000
+_RECORDS_READ = 16
+
+# The value and the Arrow type of each column that a file's folders add.
+Scalars = Mapping[str, tuple[Any, str]]
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """`raw` are the columns of raw bytes. With `has_nulls`, the file's features become floats."""
+
+    number: int
+    first_row: int
+    roles: ColumnRoles | MemberRoles
+    partition: Scalars
+    raw: tuple[str, ...]
+    has_nulls: bool
+
+
+def first_rows(files: Files, path: str, features: str | None) -> tuple[Any, bool]:
+    """A file's first rows, and whether every cell is one value."""
+    with _parquet(files, path) as parquet:
+        flat = is_flat(parquet.schema_arrow, features)
+        batch = next(parquet.iter_batches(_ROWS_READ if flat else _RECORDS_READ), None)
+    if batch is None:
+        raise BadSample("expected rows, found none")
+    return batch, flat
+
+
+def with_partition(batch: Any, partition: Scalars) -> Any:
+    import pyarrow as pa
+
+    for name, (value, kind) in partition.items():
+        batch = batch.append_column(name, pa.repeat(pa.scalar(value, kind), len(batch)))
+    return batch
+
+
+def row_groups(
+    one: Files,
+    roles_for: Callable[[list[str]], ColumnRoles | MemberRoles],
+    partition: Scalars,
+    raw: tuple[str, ...],
+) -> Iterator[tuple[RowGroup, float]]:
+    """Yield one file's row groups, each with its share of the bytes.
+
+    `roles_for` gets the names of this file's columns.
+    """
+    with _parquet(one, one.paths[0]) as parquet:
+        names, metadata = parquet.schema_arrow.names, parquet.metadata
+    roles, first = roles_for([*names, *partition]), 0
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    features = roles.numeric_features if isinstance(roles, ColumnRoles) else []
+    long = [n for n in features if n < len(names) and metadata.schema[n].physical_type == "INT64"]
+    statistics = (group.column(place).statistics for group in groups for place in long)
+    has_nulls = len(groups) > 1 and any(own and own.null_count for own in statistics)
+    for number, group in enumerate(groups):
+        size = group.num_rows / max(1, metadata.num_rows) * one.stamp(one.paths[0])[0]
+        yield RowGroup(number, first, roles, partition, raw, has_nulls), size
+        first += group.num_rows
+
+
+@contextmanager
+def _parquet(files: Files, path: str) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        with files.tree.open(path) as file:
+            yield parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise BadSample(f"expected a whole Parquet file ({error})") from error
+
+
+def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
+    key, first = files.key(files.paths[0]), group.first_row
+    with _parquet(files, files.paths[0]) as parquet:
+        metadata = parquet.metadata.row_group(group.number)
+        row_bytes = max(
+            metadata.total_byte_size // max(1, metadata.num_rows), 8 * metadata.num_columns
+        )
+        count = max(1, 4 * PART_BYTES // row_bytes)
+        for batch in parquet.iter_batches(count, [group.number], use_threads=False):
+            rows = with_partition(batch, group.partition)
+            if isinstance(group.roles, ColumnRoles):
+                yield from read_frame(rows, group.roles, key, first, group.has_nulls)
+            else:
+                yield from read_records(rows, group.roles, group.raw, key, first)
+            first += len(batch)

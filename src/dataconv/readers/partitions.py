@@ -1,0 +1,83 @@
+"""Hive partitions: folders such as `label=0/year=2024/`, which add columns to their files."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from dataconv.errors import DataconvError
+from dataconv.messages import some
+from dataconv.readers.sampled_column import ColumnType, SampledColumn
+from dataconv.readers.selection import plain
+from dataconv.readers.splits import split_in
+from dataconv.storage.files import Files
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The columns that folders add. `types` has the Arrow type of each, by its name."""
+
+    types: dict[str, str]
+    sampled: list[SampledColumn]
+
+    @classmethod
+    def of(cls, files: Files, splits: list[str], own: list[str]) -> Partitions:
+        """`own` are the columns in the files, where some writers keep these too."""
+        taken = set(map(plain, own))
+        found = [_cells_in(files.key(path)) for path in files.paths]
+        types, sampled = {}, []
+        for name in dict.fromkeys(name for cells in found for name in cells):
+            values = [cells.get(name) for cells in found]
+            are_splits = all(split_in(v or "") == s for v, s in zip(values, splits, strict=True))
+            if plain(name) in taken or are_splits:
+                continue
+            # A test split may lack the label's folders, but a stray file may not.
+            parted = {split for split, v in zip(splits, values, strict=True) if v is not None}
+            rows = zip(files.paths, splits, values, strict=True)
+            if stray := [path for path, split, v in rows if v is None and split in parted]:
+                raise DataconvError(
+                    f"{files.tree.show(stray[0])}: expected it in a folder {name}=... like the "
+                    f"other tables, found {some(stray)} in none. Move it, or give --exclude."
+                )
+            present = list(filter(None, dict.fromkeys(values)))
+            types[name] = _type_of(present)
+            # Each value stands for many rows.
+            sampled.append(
+                SampledColumn.of_strings(name, present * 10)
+                if types[name] == "string"
+                else SampledColumn(name, ColumnType.NUMBER, list(map(float, present)) * 10)
+            )
+        return cls(types, sampled)
+
+    def cells(self, key: str) -> dict[str, str]:
+        """What one file's folders add to its rows. A missing value is empty."""
+        own = _cells_in(key)
+        return {name: own[name] for name in self.types if name in own}
+
+    def scalars(self, key: str) -> dict[str, tuple[Any, str]]:
+        """The same as values, each with its Arrow type."""
+        kinds = {"string": str, "float64": float}
+        return {
+            name: (kinds.get(self.types[name], int)(cell) if cell else None, self.types[name])
+            for name, cell in self.cells(key).items()
+        }
+
+
+def _cells_in(path: str) -> dict[str, str]:
+    folders = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {unquote(k): "" if v == _NULL else unquote(v) for k, mark, v in folders if k and mark}
+
+
+def _type_of(values: list[str]) -> str:
+    """Numbers, unless that would make one of two folders, such as 1 and 01."""
+    if not all(map(_NUMBER.fullmatch, values)) or len(set(map(float, values))) < len(values):
+        return "string"
+    if not all(value.lstrip("-").isdigit() for value in values):
+        return "float64"
+    # The narrow type leaves float32 features as they are.
+    return "int16" if all(abs(int(value)) < 2**15 for value in values) else "int64"
