@@ -64,6 +64,8 @@ def test_right_answers(corpus, to, answer):
     [
         ("ucr/GunPoint", "saved twice"),
         ("tables/abalone.csv", "--label"),
+        ("house-prices", "--label SalePrice"),
+        ("imdb", "prose"),
         ("pickle-multidump", "--features"),
         ("pickle-pandas/iris.pkl", "DataFrame.*--trust"),
         ("pt-dataloader", "DataLoader"),
@@ -86,6 +88,19 @@ def test_an_old_dataframe_loads_if_pandas_can_and_else_names_the_version_gap(cor
     else:
         assert converted(path, **options) == [frame.to_numpy().tolist()]
         assert frame.shape == (80, 10) and frame.to_numpy().sum() == 1225
+
+
+def test_tables_as_they_are_downloaded(corpus):
+    def counts(source, **options):
+        report = dataconv.convert(source, "out", overwrite=True, workers=1, **options)
+        return {split: manifest.count for split, manifest in report.manifests.items()}
+
+    named = {"train": corpus / "adult/adult.data", "test": corpus / "adult/adult.test"}
+    assert counts(corpus / "adult") == counts(named) == {"train": 32561, "test": 16281}
+    assert counts(corpus / "house-prices", label="SalePrice") == {"train": 1460, "test": 1459}
+    assert counts(corpus / "air-quality-semicolons", label_from="none") == {"": 9357}
+    (x,) = dataconv.open("out")[0]
+    assert (len(x), x[0]) == (13, np.float32(2.6))
 
 
 def test_gzipped_texts_in_a_tar(corpus):

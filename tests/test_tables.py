@@ -1,9 +1,12 @@
 import gzip
 import lzma
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import cli, converted, read_all, run, said, snapshot, write
 from hypothesis import given, settings
@@ -13,6 +16,7 @@ import dataconv
 from dataconv import DataconvError
 from dataconv.manifest import read_manifest
 from dataconv.readers.delimited import blocks
+from dataconv.readers.text import TextReader
 
 ROWS = [(1.5, -2.0, "cat"), (2.25, 30.0, "dog"), (3.0, 0.125, "cat"), (4.5, 7.0, "dog")] * 2
 X, Y = [list(row[:2]) for row in ROWS], [0, 1] * 4
@@ -278,3 +282,276 @@ def test_a_name_like_ucrs_settles_it_where_both_ends_could_be_classes():
     labels = [*range(1, 31), 1, 2]
     text = "".join(f"{label},0.25,{n % 3}\n" for n, label in enumerate(labels))
     assert converted(table(text, "walks_TRAIN.csv"))[1] == labels
+
+
+def notices(source, **options):
+    report = dataconv.convert(source, "out", overwrite=True, workers=1, **options)
+    return "\n".join(report.notices)
+
+
+def csv_of(head, row, count=30):
+    return table("".join(f"{line}\n" for line in filter(None, [head, *map(row, range(count))])))
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), "t.parquet", row_group_size=4)
+    return "t.parquet"
+
+
+CUBES = np.arange(48, dtype=np.float32).reshape(8, 2, 3)
+LISTS = CUBES.reshape(8, 6).tolist()
+BLOBS = [bytes([200, n, 7]) for n in range(8)]
+FLAT = pa.array(LISTS, pa.list_(pa.float32(), 6))
+NAMES = ["cat", "dog"] * 4
+
+
+def tensors(**options):
+    kind = pa.fixed_shape_tensor(pa.float32(), (2, 3), **options)
+    return pa.ExtensionArray.from_storage(kind, FLAT)
+
+
+PARQUET_INPUTS = {
+    "tensors": (tensors(), CUBES.tolist()),
+    "permuted tensors": (tensors(permutation=[1, 0]), CUBES.transpose(0, 2, 1).tolist()),
+    "fixed lists": (FLAT, LISTS),
+    "nested lists": (pa.array(CUBES.tolist()), CUBES.tolist()),
+    "lists of decimals": (
+        pa.array([[Decimal("1.25"), Decimal(n)] for n in Y]),
+        [[1.25, n] for n in Y],
+    ),
+    "decimals": (pa.array([Decimal(n) / 4 for n in range(8)]), [[n / 4] for n in range(8)]),
+    "a dictionary of numbers": (pa.array([10, 30] * 4).dictionary_encode(), [[10], [30]] * 4),
+    "bytes": (pa.array(BLOBS), list(map(list, BLOBS))),
+    "bytes of one size": (pa.array(BLOBS, pa.binary(3)), list(map(list, BLOBS))),
+    "a view of bytes": (pa.array(BLOBS, pa.binary_view()), list(map(list, BLOBS))),
+    "a view of strings": (pa.array(NAMES, pa.string_view()), [[n] for n in Y]),
+    "a view of lists": (pa.array(LISTS, pa.list_view(pa.float32())), LISTS),
+}
+
+
+@pytest.mark.parametrize("kind", PARQUET_INPUTS)
+def test_parquet_types(kind):
+    column, expected = PARQUET_INPUTS[kind]
+    try:
+        pq.write_table(pa.table({"v": column, "label": Y}), "t.parquet")
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this Arrow can't write the type")
+    assert converted("t.parquet") == [expected, Y]
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.binary(), pa.binary(3), pa.dictionary(pa.int32(), pa.binary())]
+)
+def test_names_saved_as_bytes_are_names(kind):
+    labels = pa.array([name.encode() for name in NAMES], kind)
+    source = parquet(a=np.arange(8) / 2, b=np.ones(8), label=labels)
+    assert dataconv.open(dataconv.convert(source)).classes == ["cat", "dog"]
+
+
+def test_tensors_whose_type_arrow_does_not_know_keep_their_shape():
+    about = {"ARROW:extension:name": "ray.data.arrow_tensor", "ARROW:extension:metadata": "[2, 3]"}
+    schema = pa.schema([pa.field("v", pa.list_(pa.float32()), metadata=about), ("label", "int64")])
+    pq.write_table(pa.table([LISTS, Y], schema=schema), "t.parquet")
+    assert converted("t.parquet") == [CUBES.tolist(), Y]
+
+
+BIG = [2**60 + 2 * n + 1 for n in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "count"),
+    [
+        ({"big": [None, *BIG[1:]]}, {}, 7),
+        ({"big": BIG, "v": np.ones(8)}, {}, 8),
+        ({"big": [[n, None] for n in BIG]}, {}, 8),
+        ({"big": BIG, "v": np.ones(8), "w": LISTS}, {"features": "big,v"}, 8),
+    ],
+)
+def test_large_whole_numbers_that_become_floats_get_a_notice(columns, options, count):
+    text = notices(parquet(**columns, label=Y), **options)
+    assert f"float64 rounds: {count}. To leave the column out, give --drop big" in text
+
+
+def test_a_null_in_the_first_row_hides_no_column():
+    assert "null in the first row: more" in notices(parquet(v=LISTS, more=[None, *Y[1:]], label=Y))
+    with pytest.raises(DataconvError, match=r"t\.parquet:0"):
+        converted(parquet(v=LISTS, label=[None, *Y[1:]]))
+
+
+@pytest.mark.parametrize("way", ["parquet", "lists", "csv", "headless"])
+def test_hive_folders_are_columns(way):
+    for split, size, folder in [("train", 2, "a%2Fb"), ("train", 7, "c"), ("test", 2, "c")]:
+        path = Path(f"src/split={split}/label={folder}/size={size}/part-0")
+        path.parent.mkdir(parents=True)
+        frame = pd.DataFrame(
+            {"v": [[0.5, 1], [1.5, 1]] if way == "lists" else [0.5, 1.5], "w": [0, 1]}
+        )
+        if way in ("parquet", "lists"):
+            frame.to_parquet(f"{path}.parquet")
+        else:
+            frame.to_csv(f"{path}.csv", index=False, header=way == "csv")
+    dataconv.convert("src", "out", workers=1)
+    assert dataconv.open("out/test").classes == ["a/b", "c"]
+    if way == "lists":
+        assert read_all("out/train", "size", "y") == [[2, 2, 7, 7], [0, 0, 1, 1]]
+    else:
+        x = [[0.5, 0, 2], [1.5, 1, 2], [0.5, 0, 7], [1.5, 1, 7]]
+        assert read_all("out/train") == [x, [0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_null_partition_is_a_missing_value(suffix):
+    for value in ("3", "__HIVE_DEFAULT_PARTITION__"):
+        Path(f"src/k={value}").mkdir(parents=True)
+        frame = pd.DataFrame({"v": [0.5, 1.5], "w": [2.5, 3.5]})
+        getattr(frame, f"to_{suffix}")(f"src/k={value}/part-0.{suffix}", index=False)
+    x = np.array(converted("src", label_from="none", workers=1)[0])
+    np.testing.assert_equal(x[:, 2], [3, 3, np.nan, np.nan])
+    with pytest.raises(DataconvError, match="expected a label, found none"):
+        converted("src", label="k", workers=1)
+
+
+def test_lines_that_become_no_row_are_named():
+    text = f"Report\na,b,label\n,,\n{BODY}\n# pause\na,b,label\n{BODY},,\nTotal,1,\n\n\n"
+    assert notices(table(text)).splitlines() == [
+        "Left out 1 line above the rows: t.csv line 1",
+        "Left out 3 lines with no value: t.csv line 3, t.csv line 12, t.csv line 23",
+        "Left out 1 line with a total, 'Total,1': t.csv line 24",
+        "Left out 1 line with the header again: t.csv line 14",
+        "Left out 1 line with a comment: t.csv line 13",
+    ]
+    assert not notices(table(CLEAN + "\n \n\n"))
+
+
+def test_columns_that_flags_leave_out_are_named():
+    assert notices(table(CLEAN), drop="a") == "Left out 1 column that --drop names: a"
+    assert notices(table(CLEAN), features="a") == "Left out 1 column outside --features: b"
+
+
+@pytest.mark.parametrize("labels", [("0", "1"), ("neg", "pos")])
+def test_rows_between_stray_quotes_are_pointed_out(labels):
+    texts = [f"some plain words of {n}" for n in range(30)]
+    texts[4], texts[9] = f'"{texts[4]}', f'{texts[9]}"'
+    path = csv_of("text\tlabel", lambda n: f"{texts[n]}\t{labels[n % 2]}")
+    assert "quotes join lines 6 to 11" in notices(path)
+    path = csv_of("text,label", lambda n: f'"Dear {n}, hello\nand all the best",{labels[n % 2]}')
+    assert not notices(path)
+
+
+@pytest.mark.parametrize(
+    ("head", "first", "flag"),
+    [
+        ("year,v,z", 2010, "--label z"),
+        ("built,v,z", 1990, "--label z"),
+        ("store_id,v,z", 0, "--label z"),
+        ("code,v,z", 8800, "--label z"),
+        ("rooms,v,Sale Price", 1, "--label 'Sale Price'"),
+        ("SubClass,v,price", 1, "--label price"),
+    ],
+)
+def test_an_id_or_a_year_is_not_guessed_to_be_the_label(head, first, flag):
+    with pytest.raises(DataconvError, match=f"\n  {flag}\n"):
+        converted(csv_of(head, lambda n: f"{first + n % 3},{n}.5,{n}.25"))
+
+
+@pytest.mark.parametrize("head", ["digit,v,z", "Wine,v,z", "class_id,v,price", "SubClass,v,z"])
+def test_classes_in_the_first_column_are_still_guessed(head):
+    assert converted(csv_of(head, lambda n: f"{n % 3},{n}.5,{n}.25"))[1] == [0, 1, 2] * 10
+
+
+def test_a_word_in_a_name_is_weak_evidence_among_other_candidates():
+    path = csv_of("v,SubClass,kind", lambda n: f"{n}.5,{n % 3},{n % 2}")
+    with pytest.raises(DataconvError, match="--label SubClass\n  --label kind"):
+        converted(path)
+
+
+def test_lists_of_labels_are_not_decimals():
+    cells = ["0", "3", '"0,3"', "1", '"2,3"', "2"]
+    path = csv_of("v,label", lambda n: f"{n},{cells[n % 6]}")
+    with pytest.raises(DataconvError, match="list of labels"):
+        converted(path)
+    assert len(set(converted(path, decimal=".", label_dtype="str")[1])) == 6
+    stars = ["3", '"3,5"', "4", '"4,5"', "5"]
+    assert converted(csv_of("v,label", lambda n: f"{n},{stars[n % 5]}"))[1][:2] == [3, 3.5]
+
+
+def test_one_large_file_makes_no_table_of_samples(monkeypatch):
+    monkeypatch.setattr(TextReader, "largest_file", 6400)
+    rows = "1.5 2.5 0\n3.5 0.5 1\n"
+    write({f"{c}/{n}.txt": rows for c in "ab" for n in range(3)} | {"b/big.txt": rows * 400})
+    with pytest.raises(DataconvError, match=r"big\.txt: expected a sample of at most"):
+        converted("src", workers=1)
+    write({"2020.txt": rows * 400, "2021.txt": rows * 100}, "years")
+    assert len(converted("years", workers=1)[1]) == 1000
+
+
+def test_dotted_dates_and_times_are_left_out_or_kept_with_a_notice():
+    path = csv_of("day;time;v;label", lambda n: f"{n + 1:02}.01.2024;{n % 24}.00.00;{n},5;{n % 2}")
+    assert "with dates such as '01.01.2024': day, time" in notices(path)
+    assert "don't rise with time" in notices(path, features="day,v")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "is_merged"),
+    [("1", "01", True), ("250.1", "250.10", True), ("1", "1.0", False), ("07", "08", False)],
+)
+@pytest.mark.parametrize("place", [3, 1500])
+def test_label_spellings_that_merge_get_a_notice(monkeypatch, usual, odd, is_merged, place):
+    monkeypatch.setattr(blocks, "_BLOCK", 8000)
+    path = csv_of("v,label", lambda n: f"{n}.5,{odd if n == place else [usual, 2][n % 2]}", 3000)
+    assert (f"{odd!r} are read as one number" in notices(path)) == is_merged
+    assert read_all("out")[1][place] == np.float32(odd)
+
+
+@pytest.mark.parametrize("source", ["src", {"train": "src/t.data", "test": "src/t.test"}])
+def test_a_suffix_may_be_a_split(source):
+    rows = "".join(f"{n}.5, red, round, {NAMES[n % 2]}\n" for n in range(8))
+    write({"t.data": rows, "t.test": "|1x3 Cross validator\n" + rows})
+    dataconv.convert(source, "out", workers=1)
+    assert read_all("out/train")[1] == read_all("out/test")[1] == Y
+
+
+def test_what_a_competition_puts_beside_its_tables_is_left_out():
+    write({"train.csv": CLEAN, "test.csv": "a,b\n5,6\n7,8\n", "data_description.txt": "a is long"})
+    write({"sample_submission.csv": "id,label\n1,cat\n2,cat\n"})
+    assert "submission: data_description.txt, sample_submission.csv" in notices("src")
+    assert read_all("out/test") == [[[5, 6], [7, 8]]]
+
+
+@pytest.mark.parametrize("head", ["z,v,kind\n", ""])
+def test_a_test_table_without_the_label_leads_to_the_flag(head):
+    write({"train.csv": head + BODY, "test.csv": head[2:] + "0.5,dog\n1.5,dog\n" * 3})
+    with pytest.raises(DataconvError, match="the label, .* --label"):
+        converted("src", workers=1)
+    dataconv.convert("src", "out", label=0, workers=1)
+    assert read_all("out/test") == [[[0.5, 1], [1.5, 1]] * 3]
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "cause"),
+    [
+        ("", '{{"a": {n}.5, "label": {k}}}', "found JSON"),
+        ("", "[{n}.5, 2, {k}]", "found JSON"),
+        ("a,b,label", '{n}.5,"2,20{k}",{k}', "separates thousands, give --decimal ."),
+        ("a,b,label", "{n}.5,{n}.25,{k},7", "3 names and the rows have 4 cells"),
+        ("label,pixels,use", "{k},{n} 2 3 4 5 6 7 8,train", "Many numbers in one cell"),
+    ],
+)
+def test_a_message_names_the_cause(head, row, cause):
+    with pytest.raises(DataconvError, match=cause):
+        converted(csv_of(head, lambda n: row.format(n=n, k=n % 2)))
+
+
+def test_a_thousands_separator_that_splits_a_cell_is_named():
+    with pytest.raises(DataconvError, match="line 10: .* If 2,201 is one number"):
+        converted(table(CLEAN + "1.5,2,201,cat\n" + BODY))
+
+
+def test_a_header_that_is_much_too_short_is_pointed_out():
+    path = csv_of("a,label", lambda n: f"{n}.5,1.5,2.5,{n % 2}")
+    assert "it has 2 names and the rows have 4 cells" in notices(path)
+
+
+def test_commas_that_pad_the_lines_of_a_table_with_semicolons():
+    path = csv_of("a;b;label,,", lambda n: f"{n},5;2{',5' * (n % 2)};{n % 2};;{',' * (1 - n % 2)}")
+    assert converted(path) == [[[n + 0.5, 2 + n % 2 / 2] for n in range(30)], [0, 1] * 15]

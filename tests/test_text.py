@@ -266,3 +266,38 @@ def test_damage_in_a_file_with_a_byte_order_mark_is_no_reason_to_guess():
     write({"0.txt": marked, "1.txt": marked, "2.txt": marked + b"# caf\xe9\n"})
     with pytest.raises(DataconvError, match=r"2\.txt, line 4: expected utf-8 text"):
         dataconv.convert("src")
+
+
+def test_lines_that_give_no_values_are_named():
+    odd = "1.5,-2,3\n\n0.25,5,6\n# pause\n7,8,-9.5\n\n"
+    write({f"{n}.txt": f"Run {n}\n{odd if n == 1 else PLAIN}" for n in range(3)})
+    assert dataconv.convert("src").notices == [
+        "Left out 3 lines above the rows: 0.txt line 1, 1.txt line 1, 2.txt line 1",
+        "Left out 1 line with a comment: 1.txt line 5",
+        "Left out 1 line with no value: 1.txt line 3",
+    ]
+
+
+def test_a_comment_that_names_the_columns_is_a_header():
+    assert not dataconv.convert(write({f"{n}.txt": "# a,b,c\n" + PLAIN for n in range(3)})).notices
+
+
+@pytest.mark.parametrize(("odd", "is_merged"), [("01", True), ("1.0", False)])
+def test_label_spellings_that_merge_get_a_notice(odd, is_merged):
+    write({f"{n}.txt": f"label,{odd if n == 20 else n % 2}\n{PLAIN}" for n in range(40)})
+    assert ("--label-dtype str" in said(dataconv.convert("src"))) == is_merged
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("The film was long, I think. It was number 3 today.", "prose"),
+        ("From: me\nSubject: the film\n\nIt was long, and loud, too.\nSee it if you can.", "prose"),
+        ('{\n "a": [1, 2, 3],\n "b": [4, 5, 6]\n}', "JSON"),
+        ("[[1, 2, 3], [4, 5, 6]]", "JSON"),
+    ],
+)
+def test_text_without_rows_is_refused_for_what_it_is(text, cause):
+    write({f"{name}/{n}.txt": text for name in ("pos", "neg") for n in range(3)})
+    with pytest.raises(DataconvError, match=f"found {cause}"):
+        dataconv.convert("src")
