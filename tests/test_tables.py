@@ -521,7 +521,7 @@ def test_what_a_competition_puts_beside_its_tables_is_left_out():
 @pytest.mark.parametrize("head", ["z,v,kind\n", ""])
 def test_a_test_table_without_the_label_leads_to_the_flag(head):
     write({"train.csv": head + BODY, "test.csv": head[2:] + "0.5,dog\n1.5,dog\n" * 3})
-    with pytest.raises(DataconvError, match="the label, .* --label"):
+    with pytest.raises(DataconvError, match=r"the label, .* --label"):
         converted("src", workers=1)
     dataconv.convert("src", "out", label=0, workers=1)
     assert read_all("out/test") == [[[0.5, 1], [1.5, 1]] * 3]
@@ -543,7 +543,7 @@ def test_a_message_names_the_cause(head, row, cause):
 
 
 def test_a_thousands_separator_that_splits_a_cell_is_named():
-    with pytest.raises(DataconvError, match="line 10: .* If 2,201 is one number"):
+    with pytest.raises(DataconvError, match=r"line 10: .* If 2,201 is one number"):
         converted(table(CLEAN + "1.5,2,201,cat\n" + BODY))
 
 
@@ -555,3 +555,8 @@ def test_a_header_that_is_much_too_short_is_pointed_out():
 def test_commas_that_pad_the_lines_of_a_table_with_semicolons():
     path = csv_of("a;b;label,,", lambda n: f"{n},5;2{',5' * (n % 2)};{n % 2};;{',' * (1 - n % 2)}")
     assert converted(path) == [[[n + 0.5, 2 + n % 2 / 2] for n in range(30)], [0, 1] * 15]
+
+
+def test_names_in_a_feature_that_differ_in_case_are_pointed_out():
+    path = csv_of("town,label", lambda n: f"{['Bern', 'Oslo', 'BERN'][n % 3]},{n % 2}")
+    assert "'Bern' and 'BERN' in column town" in notices(path)

@@ -24,6 +24,10 @@ DIALECTS = {
     "aligned": "  1.5   -2  3 \n 0.25    5  6\n\t7 \t8  -9.5",
     "decimal commas": PLAIN.replace(",", ";").replace(".", ","),
     "decimal commas and spaces": PLAIN.replace(",", " ").replace(".", ","),
+    "row names and decimal commas": "x\t1,5\t-2\t3,0\ny\t0,25\t5\t6,0\nz\t7,0\t8\t-9,5\n",
+    "dotted dates": "".join(
+        f"10.01.2024;18.0{n}.00;{r}\n" for n, r in enumerate(PLAIN.replace(",", ";").split())
+    ),
     "quoted decimal commas": '"1,5",-2,3\n"0,25",5,6\n7,8,"-9,5"\n',
     "quoted": '"1.5","-2","3"\n"0.25","5","6"\n"7","8","-9.5"\n',
     "exponents": "15e-1,-2.,+3\n.25,0.5E+01,0.6D+01\n7,8,\u22129.5\n",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,8 @@ def survey_records(
     batch: Any, selection: Selection, notes: Notes, where: str
 ) -> tuple[MemberRoles, dict[str, Any], tuple[str, ...]]:
     """The members' roles, the record that they were chosen by, and the columns of raw bytes."""
+    if twice := [name for name, count in Counter(batch.schema.names).items() if count > 1]:
+        raise BadSample(f"expected a name for each column, found {some(twice)} twice. Rename one")
     rows = list(_records(batch, ()))
     raw = tuple(name for name in rows[0] if any(_is_raw(row[name]) for row in rows))
     record = next(_records(batch, raw))
@@ -54,8 +57,9 @@ def read_records(
 ) -> Iterator[Found]:
     import pyarrow as pa
 
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     for own in roles.fields.values():
-        stacked = {name: plain_column(batch[name]) for name in own if name in batch.schema.names}
+        stacked = {name: plain_column(columns[name]) for name in own if name in columns}
         values = {name: _leaves(column) for name, column in stacked.items()}
         has_floats = not all(pa.types.is_signed_integer(c.type) for c in values.values())
         for name, column in values.items():
@@ -80,21 +84,21 @@ def _is_raw(cell: Any) -> bool:
 def _records(batch: Any, raw: Collection[str]) -> Iterator[dict[str, Any]]:
     values = []
     for field, column in zip(batch.schema, batch.columns, strict=True):
-        cells = _cells(field, column)
+        cells = cells_of(field, column)
         if field.name in raw:
             cells = [None if cell is None else np.frombuffer(cell, np.uint8) for cell in cells]
         values.append(cells)
     return (dict(zip(batch.schema.names, row, strict=True)) for row in zip(*values, strict=True))
 
 
-def _cells(field: Any, column: Any) -> Any:
+def cells_of(field: Any, column: Any) -> Any:
     """A column's cells. Lists of numbers keep their dtype, which Python's lists would lose."""
     import pyarrow as pa
 
     column = plain_column(column)
     shape, axes = _tensor_layout(field)
     if shape == "its own":
-        lists, shapes = (_cells(pa.field("", own.type), own) for own in column.flatten())
+        lists, shapes = (cells_of(pa.field("", own.type), own) for own in column.flatten())
         return [_shaped(flat, own, axes) for flat, own in zip(lists, shapes, strict=True)]
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.float64(), safe=False)
@@ -116,7 +120,7 @@ def _split(column: Any) -> list[Any]:
 
     flat = column.flatten()
     is_primitive = pa.types.is_primitive(flat.type)
-    items = flat.to_numpy(False) if is_primitive else _cells(column.type.value_field, flat)
+    items = flat.to_numpy(False) if is_primitive else cells_of(column.type.value_field, flat)
     sizes = compute.list_value_length(column).to_pylist()
     ends = np.cumsum([size or 0 for size in sizes]).tolist()
     return [None if n is None else items[end - n : end] for n, end in zip(sizes, ends, strict=True)]

@@ -52,7 +52,9 @@ def survey_frame(table: Any) -> list[SampledColumn]:
     rows = np.array(spread(range(len(table)), _ROWS_SEEN), np.int64)
     seen = []
     for name, whole in zip(table.column_names, table.columns, strict=True):
-        column = plain_column(whole).take(rows).drop_null()
+        # Arrow can't take rows from views.
+        column = plain_column(whole) if "view" in str(whole.type) else whole
+        column = plain_column(column.take(rows)).drop_null()
         if _is_numeric(column.type):
             values = _numbers(column).astype(np.float64)
             seen.append(SampledColumn(name, ColumnType.NUMBER, values[~np.isnan(values)].tolist()))
@@ -119,7 +121,10 @@ def plain_column(column: Any) -> Any:
         return plain_column(column.cast(kind.value_type))
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
         plain = pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
-        return pa.array(column.to_pylist(), plain)
+        try:
+            return column.cast(plain)
+        except pa.ArrowNotImplementedError:  # before Arrow 18
+            return pa.array(column.to_pylist(), plain)
     if getattr(kind, "extension_name", None) in (None, *_NAMES):
         return column
     whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,6 +79,16 @@ class SampledColumn:
     @property
     def is_whole(self) -> bool:
         return self.type is ColumnType.NUMBER and all(float(v).is_integer() for v in self.values)
+
+    @property
+    def twins(self) -> tuple[str, str] | None:
+        """Two names that differ only in case, or in how their letters are encoded."""
+        first: dict[str, str] = {}
+        for name in map(str, dict.fromkeys(self.values)):
+            twin = first.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+            if twin != name and len(name) > 1:
+                return twin, name
+        return None
 
     @property
     def could_be_classes(self) -> bool:

@@ -136,6 +136,12 @@ def choose_columns(
     texts = [n for n in features if seen[n].type not in _NUMERIC]
     if texts and not input_is_text:
         notes.guess(f"the names in column {_shown(names, texts)} are numbered", "--drop")
+    for place in texts:
+        if seen[place].type is ColumnType.CATEGORY and (twins := seen[place].twins):
+            notes.notice(
+                f"{twins[0]!r} and {twins[1]!r} in column {names[place]} get two numbers. "
+                "If they are one name, spell them alike."
+            )
     if dates := [n for n in texts if seen[n].type is ColumnType.DATE]:
         notes.notice(
             f"The dates in column {_shown(names, dates)} are numbered as names, in the order of "

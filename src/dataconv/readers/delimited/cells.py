@@ -31,7 +31,7 @@ DATE = re.compile(
     r"\d{4}-\d\d(-\d\d?)?([T ].*)?|\d{1,4}([-/.])\d\d?\3 ?\d{1,4}([T ,].*)?|\d\d?:\d\d(:\d\d\S*)?"
     r"( ?[AP]M)?|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ,]+\d{2,4}( .*)?|[^\W\d]{3,9}\.? \d\d?,? \d{4}( .*)?"
 )
-NUMBER_LIST = re.compile(r"[\[(\s]*(?:[-+]?[.\d]+(?:[eE][-+]?\d+)?(?:[,;|\s\x01\[\]()]++|$)){3,}+")
+NUMBER_LIST = re.compile(r"[\[( ]*(?:[-+]?[.\d]+(?:[eE][-+]?\d+)?(?:[,;| \n\x01\[\]()]++|$)){3,}+")
 _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
@@ -120,7 +120,7 @@ class Syntax:
         """The end of a message about a cell that is no number, where the cause is known."""
         if replace(self, grouped=True).spelled(cell):
             mark = "," if self.decimal == "." else "."
-            return f". If the {mark!r} separates thousands, give --decimal {self.decimal}"
+            return f". If the {mark!r} separates thousands, give --decimal {self.decimal} to say so"
         if is_number(cell):
             return f", but the decimal mark is {self.decimal!r} (--decimal)"
         if DATE.fullmatch(cell):

@@ -245,7 +245,7 @@ def detect_delimiter(
         scores = even or scores
     # Nor do those in a cell of many numbers, where the header shows the delimiter.
     for own, score in scores.items():
-        if own.delimiter in ";,|" and score[2] == 1 and len(lines) > 1 and " " not in lines[0]:
+        if own.delimiter in ";,|" and score[2] == 1 and not re.search(r"\t|\d,\d| \d", lines[0]):
             names, cells = own.split(lines[0]), own.split(lines[-1])
             if all(map(is_word, names)) and any(map(NUMBER_LIST.fullmatch, cells)):
                 return own
