@@ -362,6 +362,7 @@ BIG = [2**60 + 2 * n + 1 for n in range(8)]
     ("columns", "options", "count"),
     [
         ({"big": [None, *BIG[1:]]}, {}, 7),
+        ({"big": [*BIG[:4], None, 1, 2, 3]}, {}, 4),
         ({"big": BIG, "v": np.ones(8)}, {}, 8),
         ({"big": [[n, None] for n in BIG]}, {}, 8),
         ({"big": BIG, "v": np.ones(8), "w": LISTS}, {"features": "big,v"}, 8),
@@ -471,6 +472,9 @@ def test_lists_of_labels_are_not_decimals():
     with pytest.raises(DataconvError, match="list of labels"):
         converted(path)
     assert len(set(converted(path, decimal=".", label_dtype="str")[1])) == 6
+    assert "'0,3' may each list" in notices(csv_of("v,label", lambda n: f"{n}.5,{cells[n % 6]}"))
+    sizes = ["23", '"23,4"', "45", '"45,1"']
+    assert converted(csv_of("v,label", lambda n: f"{n},{sizes[n % 4]}"))[1][1] == np.float32(23.4)
     stars = ["3", '"3,5"', "4", '"4,5"', "5"]
     assert converted(csv_of("v,label", lambda n: f"{n},{stars[n % 5]}"))[1][:2] == [3, 3.5]
 
@@ -560,3 +564,8 @@ def test_commas_that_pad_the_lines_of_a_table_with_semicolons():
 def test_names_in_a_feature_that_differ_in_case_are_pointed_out():
     path = csv_of("town,label", lambda n: f"{['Bern', 'Oslo', 'BERN'][n % 3]},{n % 2}")
     assert "'Bern' and 'BERN' in column town" in notices(path)
+
+
+def test_a_target_after_an_id_is_guessed_among_other_candidates():
+    path = csv_of("INDEX,TARGET_FLAG,kids", lambda n: f"{n},{n % 2},{n % 3}")
+    assert converted(path)[1] == [0, 1] * 15

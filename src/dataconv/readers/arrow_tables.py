@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -66,18 +66,27 @@ def survey_frame(table: Any) -> list[SampledColumn]:
 
 
 def read_frame(
-    table: Any, roles: ColumnRoles, key: str, first_row: int, has_nulls: bool = False
+    table: Any, roles: ColumnRoles, key: str, first_row: int, has_nulls: Callable[[], bool] = bool
 ) -> Iterator[Found]:
-    """Yield the rows of an Arrow table as a batch. `has_nulls` is about its other rows."""
+    """Yield the rows of an Arrow table as a batch.
+
+    `has_nulls` tells whether the features have a null in other rows, which makes floats of all.
+    """
     used = {place: plain_column(table.column(place)) for place in roles.features + roles.labels}
     texts = {place: _strings(used[place]) for place in roles.texts}
     features = [_numbers(used[place]) for place in roles.numeric_features]
     has_names = len(features) < len(roles.features)
     dtype = np.result_type(*(f.dtype for f in features), *[np.float32] * has_names)
     x = np.empty((len(table), len(features)), dtype)
-    for number, place in enumerate(roles.numeric_features):
-        x[:, number] = features[number]
-        yield from rounding(roles.names[place], used[place], has_nulls or dtype.kind == "f")
+    for number, values in enumerate(features):
+        x[:, number] = values
+    is_large = (
+        dtype in (np.int64, np.uint64)
+        and max(int(x.max(initial=0)), -int(x.min(initial=0))) > EXACT_IN_FLOAT64
+    )
+    if dtype.kind == "f" or (is_large and has_nulls()):
+        for place in roles.numeric_features:
+            yield from rounding(roles.names[place], used[place], True)
     y, missing = None, np.zeros(len(table), bool)
     if roles.labels and roles.labels[0] in roles.texts:
         missing = np.array([not name for name in texts[roles.labels[0]]], bool)
@@ -97,19 +106,18 @@ def rounding(name: str, column: Any, as_floats: bool) -> Iterator[Tally]:
     """What float64 does to a column's numbers: to decimals, and `as_floats` to whole ones."""
     import pyarrow as pa
 
-    advice = f"To leave the column out, give --drop {shell_word(name)}"
-    if pa.types.is_decimal(column.type) and column.type.precision > _DIGITS_IN_FLOAT64:
-        yield Tally(
-            f"column {name} has decimals of up to {column.type.precision} digits, which float64 "
-            f"rounds to about {_DIGITS_IN_FLOAT64}. {advice}"
-        )
-    elif as_floats and column.type in (pa.int64(), pa.uint64()):
+    kind, found = column.type, None
+    if pa.types.is_decimal(kind) and kind.precision > _DIGITS_IN_FLOAT64:
+        digits = f"{kind.precision} digits, which float64 rounds to about {_DIGITS_IN_FLOAT64}"
+        found = Tally(f"column {name} has decimals of up to {digits}")
+    elif as_floats and pa.types.is_integer(kind) and kind.bit_width == 64:
         values = np.asarray(column.drop_null() if column.null_count else column)
         large = values[(values > EXACT_IN_FLOAT64) | (values < -EXACT_IN_FLOAT64)].tolist()
-        yield Tally(
-            f"whole numbers in column {name}, such as ids, that float64 rounds: {{}}. {advice}",
-            sum(float(value) != value for value in large),
-        )
+        if count := sum(float(value) != value for value in large):
+            found = Tally(f"whole numbers in column {name} that float64 rounds: {{}}", count)
+    if found:
+        advice = f"To leave the column out, give --drop {shell_word(name)}"
+        yield Tally(f"{found.text}. {advice}", found.count)
 
 
 def plain_column(column: Any) -> Any:

@@ -76,7 +76,11 @@ def _by_names_and_values(
         # class_label says what it is, but MSSubClass may be any feature.
         if len(found) > 1 or found == [last] or words[found[0]] <= LABEL_WORDS | _FILLERS:
             return found
-        is_weak = found[0] not in ends and set(candidates) - set(found)
+        # Competitions put an id first, and then a column such as TARGET_FLAG.
+        follows_id = (
+            found[0] == 1 and words[1] & {"label", "target"} and plain(names[0]) in ID_WORDS
+        )
+        is_weak = found[0] not in ends and not follows_id and set(candidates) - set(found)
         return list(dict.fromkeys(rival + found + (candidates if is_weak else [])))
     found = [n for n in candidates if n in ends]
     found = found or [n for n in candidates if n in (usable[0], last)]

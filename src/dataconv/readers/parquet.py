@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dataconv.errors import BadSample
@@ -25,14 +26,13 @@ Scalars = Mapping[str, tuple[Any, str]]
 
 @dataclass(frozen=True)
 class RowGroup:
-    """`raw` are the columns of raw bytes. With `has_nulls`, the file's features become floats."""
+    """`raw` are the columns of raw bytes."""
 
     number: int
     first_row: int
     roles: ColumnRoles | MemberRoles
     partition: Scalars
     raw: tuple[str, ...]
-    has_nulls: bool
 
 
 def first_rows(files: Files, path: str, features: str | None) -> tuple[Any, bool]:
@@ -66,15 +66,11 @@ def row_groups(
     with _parquet(one, one.paths[0]) as parquet:
         names, metadata = parquet.schema_arrow.names, parquet.metadata
     roles, first = roles_for([*names, *partition]), 0
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    features = roles.numeric_features if isinstance(roles, ColumnRoles) else []
-    long = [n for n in features if n < len(names) and metadata.schema[n].physical_type == "INT64"]
-    statistics = (group.column(place).statistics for group in groups for place in long)
-    has_nulls = len(groups) > 1 and any(own and own.null_count for own in statistics)
-    for number, group in enumerate(groups):
-        size = group.num_rows / max(1, metadata.num_rows) * one.stamp(one.paths[0])[0]
-        yield RowGroup(number, first, roles, partition, raw, has_nulls), size
-        first += group.num_rows
+    for number in range(metadata.num_row_groups):
+        rows = metadata.row_group(number).num_rows
+        share = rows / max(1, metadata.num_rows)
+        yield RowGroup(number, first, roles, partition, raw), share * one.stamp(one.paths[0])[0]
+        first += rows
 
 
 @contextmanager
@@ -89,6 +85,12 @@ def _parquet(files: Files, path: str) -> Iterator[Any]:
         raise BadSample(f"expected a whole Parquet file ({error})") from error
 
 
+def _has_nulls(metadata: Any, places: list[int]) -> bool:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(n) for group in groups for n in places if n < metadata.num_columns)
+    return any(chunk.statistics and chunk.statistics.null_count for chunk in chunks)
+
+
 def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
     key, first = files.key(files.paths[0]), group.first_row
     with _parquet(files, files.paths[0]) as parquet:
@@ -100,7 +102,8 @@ def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
         for batch in parquet.iter_batches(count, [group.number], use_threads=False):
             rows = with_partition(batch, group.partition)
             if isinstance(group.roles, ColumnRoles):
-                yield from read_frame(rows, group.roles, key, first, group.has_nulls)
+                has_nulls = partial(_has_nulls, parquet.metadata, group.roles.numeric_features)
+                yield from read_frame(rows, group.roles, key, first, has_nulls)
             else:
                 yield from read_records(rows, group.roles, group.raw, key, first)
             first += len(batch)

@@ -163,9 +163,7 @@ class TableReader(Reader[None]):
         asides = table_files.asides(files.ending_in(self.suffixes + parquet.SUFFIXES))
         tables = (rest := files.without(asides)).ending_in(parquet.SUFFIXES)
         if not tables:
-            tables = super().claim(rest, options)
-            if ends := table_files.with_split_endings(rest):
-                tables = rest.where({*tables.paths, *ends.paths}.__contains__)
+            tables = table_files.with_split_endings(super().claim(rest, options), rest)
             if not tables or not table_files.are_tables(tables, options):
                 return files.pick([])
         return files.where({*tables.paths, *asides.paths}.__contains__) if asides else tables

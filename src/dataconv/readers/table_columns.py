@@ -22,6 +22,7 @@ from dataconv.readers.selection import select, words_in
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
+_CLASS_LIST = re.compile(r"\d+([,;| ]+\d+)*")
 _STRINGS = (ColumnType.TEXT, ColumnType.LISTS)
 _SPLIT_LISTS = (
     "Many numbers in one cell aren't read as numbers. Give each a column of its own, or save the "
@@ -152,6 +153,14 @@ def choose_columns(
         if len(labels) > 1:
             raise UsageError("--label: several columns must all hold numbers. Name one.")
         texts += labels
+        own = [] if options.labels_are_names else list(map(str, set(seen[labels[0]].values)))
+        if all(map(_CLASS_LIST.fullmatch, own)) and (
+            several := [t for t in own if not t.isdigit()]
+        ):
+            notes.notice(
+                f"Labels such as {min(several)!r} may each list several classes, but each list "
+                "becomes a class of its own. Several labels need a 0/1 column for each class."
+            )
     return ColumnRoles(names, tuple(features), tuple(labels), tuple(texts), input_is_text)
 
 

@@ -31,11 +31,21 @@ def ends_in_split(path: str) -> bool:
     return ending[1:].isalpha() and split_in(ending) is not None
 
 
-def with_split_endings(files: Files) -> Files:
-    """The text files that are named like adult.test."""
+def with_split_endings(tables: Files, files: Files) -> Files:
+    """The tables, and those text files whose ending is a split of them, or that stand alone."""
     if len(files) > _FEW:
-        return files.pick([])
-    return files.where(lambda path: ends_in_split(path) and _whole_lines(files.head(path, _HEAD)))
+        return tables
+    stems = {_stem(path) for path in tables.paths if not ends_in_split(path)}
+
+    def is_split(path: str) -> bool:
+        belongs = files.named_splits or not stems or _stem(path) in stems
+        return belongs and ends_in_split(path) and bool(_whole_lines(files.head(path, _HEAD)))
+
+    return files.where(lambda path: path in tables.paths or is_split(path))
+
+
+def _stem(path: str) -> str:
+    return stem_of(without_compression(path))
 
 
 def asides(tables: Files) -> Files:
@@ -77,15 +87,18 @@ def are_tables(files: Files, options: ReadOptions) -> bool:
     labelled = not names.isdisjoint(LABEL_NAMES[:3] if "x" in names else LABEL_NAMES)
     if labels.label_file or labelled:
         return not labels.label_file
-    return found is not None and found.has_text_columns and not are_prose(heads)
+    if found is None or not found.has_text_columns:
+        return False
+    return not are_prose([_whole_lines(files.head(path, _HEAD)) for path in files.spread(9)])
 
 
 def _are_too_large(files: Files) -> bool:
     """Whether the files are too large for samples. One among small ones is a bad sample."""
     probes, limit = files.spread(9), TextReader.largest_file
     sizes = sorted(files.stamp(path)[0] for path in probes)
-    in_folders = len({files.key(path).rpartition("/")[0] for path in probes}) > 1
-    return sizes[-1] > limit and sizes[(len(sizes) - in_folders) // 2] > limit // 64
+    if len({files.key(path).rpartition("/")[0] for path in probes}) > 1:
+        return sizes[(len(sizes) - 1) // 2] > limit
+    return sizes[-1] > limit and sizes[len(sizes) // 2] > limit // 16
 
 
 def _whole_lines(head: bytes, encoding: str | None = None) -> str:

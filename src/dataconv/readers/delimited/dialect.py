@@ -171,9 +171,9 @@ def _find_first_row(
 def _check_row_names(line: int, rows: list[list[str]], filled: int, notes: Notes) -> None:
     """A header that is one name short is R's, if the first column can name the rows."""
     firsts = [row[0] for row in rows]
-    has_fractions = any(is_number(cell) and not cell.lstrip("-").isdigit() for cell in firsts)
+    fractions = sum(is_number(cell) and not cell.lstrip("-").isdigit() for cell in firsts)
     found = f"the header has {filled - 1} names and the rows have {filled} cells"
-    if has_fractions or 2 * len(set(firsts)) <= len(firsts):
+    if 2 * fractions > len(firsts) or 2 * len(set(firsts)) <= len(firsts):
         raise BadSample(
             f"expected a name for each column, but {found}: {some(rows[0], 6)}. Add the missing "
             "name, or give --row-names if the first column names the rows. A number with a comma, "
@@ -339,9 +339,12 @@ def _refuse_lists(rows: Sequence[Sequence[str]], decimals: set[str], is_quoted: 
     for column in map(set, zip_longest(*rows, fillvalue="")):
         if not (pairs := column & decimals):
             continue
-        parts = {part for cell in pairs for part in cell.split(",")}
-        are_halves = len(pairs) > 1 and all(cell.endswith(",5") for cell in pairs)
-        are_classes = len(parts & column) >= len(parts) * (0.5 if is_quoted else 1)
+        firsts, seconds = map(set, zip(*(cell.split(",") for cell in pairs), strict=True))
+        are_halves = len(pairs) > 1 and seconds == {"5"}
+        least = 0.5 if is_quoted else 1
+        are_classes = all(
+            len(own & column) >= least * len(own) for own in (firsts | seconds, seconds)
+        )
         has_longer = any(re.fullmatch(r"\d+(,\d\d?){2,}", cell) for cell in column)
         if not has_longer and (are_halves or not are_classes):
             return
