@@ -569,3 +569,7 @@ def test_names_in_a_feature_that_differ_in_case_are_pointed_out():
 def test_a_target_after_an_id_is_guessed_among_other_candidates():
     path = csv_of("INDEX,TARGET_FLAG,kids", lambda n: f"{n},{n % 2},{n % 3}")
     assert converted(path)[1] == [0, 1] * 15
+
+
+def test_a_test_table_on_its_own_is_warned_that_its_names_get_other_numbers():
+    assert "numbered for it alone" in notices(table(CLEAN, "test.csv"), label_from="none")

@@ -28,7 +28,7 @@ from dataconv.readers.objects.records import MemberRoles
 from dataconv.readers.partitions import Partitions
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
 from dataconv.readers.selection import plain
-from dataconv.readers.splits import find_splits
+from dataconv.readers.splits import find_splits, split_in
 from dataconv.readers.table_columns import ColumnRoles, choose_columns
 from dataconv.readers.table_rows import BlockReader, labels_by_line, miscounted, with_outside_labels
 from dataconv.readers.text import TextReader
@@ -77,13 +77,9 @@ class _Columns:
             found = f"no {some(lacking)}" if lacking else f"also {some(further or names)}"
             advice = "Give the tables the same columns"
             if lacking and not further:
-                flag = "--drop" if self.is_label_given else "--label"
-                advice = (
-                    "To leave that out everywhere"
-                    if self.is_label_given
-                    else "If that is the label"
-                )
-                advice += f", give {flag} {shell_word(','.join(lacking))}"
+                advice = "If that is the label, give --label "
+                advice = "To do without, give --drop " if self.is_label_given else advice
+                advice += shell_word(",".join(lacking))
             raise DataconvError(
                 f"{shown}: expected the columns {some(filled, 8)} like the other tables, found "
                 f"{found}. {advice}; or leave the file out with --exclude."
@@ -242,6 +238,13 @@ def _survey(
     seen = seen + partitions.sampled
     with naming_file(shown := files.tree.show(widest)):
         roles = choose_columns(seen, selection, source.notes, shown, may_have_label_first(widest))
+    has_names = not roles.input_is_text and set(roles.texts) & set(roles.features)
+    is_held_out = len(files) == 1 and split_in(name_of(widest)) not in (None, "train")
+    if has_names and is_held_out and not source.options.append:
+        source.notes.notice(
+            f"The names in {widest} are numbered for it alone, and may have other numbers in "
+            "training. To share them, convert the splits at once: train=PATH test=PATH."
+        )
     empty = tuple(n for n, column in enumerate(seen) if column.type is ColumnType.EMPTY)
     spellings: tuple[str, ...] = ()
     if len(roles.labels) == 1 and roles.labels[0] not in roles.texts:
