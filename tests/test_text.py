@@ -24,6 +24,10 @@ DIALECTS = {
     "aligned": "  1.5   -2  3 \n 0.25    5  6\n\t7 \t8  -9.5",
     "decimal commas": PLAIN.replace(",", ";").replace(".", ","),
     "decimal commas and spaces": PLAIN.replace(",", " ").replace(".", ","),
+    "row names and decimal commas": "x\t1,5\t-2\t3,0\ny\t0,25\t5\t6,0\nz\t7,0\t8\t-9,5\n",
+    "dotted dates": "".join(
+        f"10.01.2024;18.0{n}.00;{r}\n" for n, r in enumerate(PLAIN.replace(",", ";").split())
+    ),
     "quoted decimal commas": '"1,5",-2,3\n"0,25",5,6\n7,8,"-9,5"\n',
     "quoted": '"1.5","-2","3"\n"0.25","5","6"\n"7","8","-9.5"\n',
     "exponents": "15e-1,-2.,+3\n.25,0.5E+01,0.6D+01\n7,8,\u22129.5\n",
@@ -265,4 +269,39 @@ def test_damage_in_a_file_with_a_byte_order_mark_is_no_reason_to_guess():
     marked = PLAIN.encode("utf-8-sig")
     write({"0.txt": marked, "1.txt": marked, "2.txt": marked + b"# caf\xe9\n"})
     with pytest.raises(DataconvError, match=r"2\.txt, line 4: expected utf-8 text"):
+        dataconv.convert("src")
+
+
+def test_lines_that_give_no_values_are_named():
+    odd = "1.5,-2,3\n\n0.25,5,6\n# pause\n7,8,-9.5\n\n"
+    write({f"{n}.txt": f"Run {n}\n{odd if n == 1 else PLAIN}" for n in range(3)})
+    assert dataconv.convert("src").notices == [
+        "Left out 3 lines above the rows: 0.txt line 1, 1.txt line 1, 2.txt line 1",
+        "Left out 1 line with a comment: 1.txt line 5",
+        "Left out 1 line with no value: 1.txt line 3",
+    ]
+
+
+def test_a_comment_that_names_the_columns_is_a_header():
+    assert not dataconv.convert(write({f"{n}.txt": "# a,b,c\n" + PLAIN for n in range(3)})).notices
+
+
+@pytest.mark.parametrize(("odd", "is_merged"), [("01", True), ("1.0", False)])
+def test_label_spellings_that_merge_get_a_notice(odd, is_merged):
+    write({f"{n}.txt": f"label,{odd if n == 20 else n % 2}\n{PLAIN}" for n in range(40)})
+    assert ("--label-dtype str" in said(dataconv.convert("src"))) == is_merged
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("The film was long, I think. It was number 3 today.", "prose"),
+        ("From: me\nSubject: the film\n\nIt was long, and loud, too.\nSee it if you can.", "prose"),
+        ('{\n "a": [1, 2, 3],\n "b": [4, 5, 6]\n}', "JSON"),
+        ("[[1, 2, 3], [4, 5, 6]]", "JSON"),
+    ],
+)
+def test_text_without_rows_is_refused_for_what_it_is(text, cause):
+    write({f"{name}/{n}.txt": text for name in ("pos", "neg") for n in range(3)})
+    with pytest.raises(DataconvError, match=f"found {cause}"):
         dataconv.convert("src")

@@ -24,7 +24,7 @@ from dataconv.converter.chunks import (
 from dataconv.converter.classes import Labelling, decide_labels, renumber
 from dataconv.converter.conform import bad_samples
 from dataconv.converter.rules import Rules
-from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name
+from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name, holds_exactly
 from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import KEY, DoesNotFit, Field, kind_of, with_kind
 from dataconv.messages import Notes, counted, show_shape
@@ -189,7 +189,10 @@ def _common_dtype(name: str, column: ColumnSurvey, notes: Notes) -> str:
     if len(column.dtypes) == 1:
         return dtype_name(*column.dtypes)
     common = np.result_type(*(DTYPES["float32"] if d == BFLOAT16 else d for d in column.dtypes))
-    notes.notice(f"{name} is {_dtypes_in(column)} in different samples, and is stored as {common}.")
+    is_exact = all(holds_exactly(common, dtype) for dtype in column.dtypes)
+    rounding = "" if is_exact else ", which rounds whole numbers past 2**53"
+    found = f"{name} is {_dtypes_in(column)} in different samples"
+    notes.notice(f"{found}, and is stored as {common}{rounding}.")
     return common.name
 
 

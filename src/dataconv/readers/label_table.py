@@ -33,6 +33,7 @@ from dataconv.readers.delimited.dialect import (
     detect_delimiter,
     weigh_header,
 )
+from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.objects.load import is_binary, load_labels
 from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, plain, select, words_in
 from dataconv.readers.splits import split_of
@@ -180,7 +181,9 @@ def _parse(source: Source, tree: Tree, path: str) -> _Table:
 def _values(source: Source, table: _Table, rows: list[list[str]]) -> list[Label]:
     options = source.options
     syntax = detect_decimal(table.syntax, rows[:1000], options.text.decimal, False)
-    return parse_labels(rows, options.labels.label_dtype, syntax)
+    labels = parse_labels(rows, options.labels.label_dtype, syntax)
+    point_out_spellings((row[0] for row in rows), labels, source.notes)
+    return labels
 
 
 def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:

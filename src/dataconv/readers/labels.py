@@ -15,6 +15,7 @@ from dataconv.messages import LeftOut, Notes, shell_word, some
 from dataconv.readers.base import Source
 from dataconv.readers.class_folders import class_folders
 from dataconv.readers.delimited.cells import Label, Syntax, parse_labels
+from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.label_table import (
     Like,
     locate_label_file,
@@ -295,11 +296,10 @@ def _search(source: Source, regex: str) -> list[str | None]:
 def _from_texts(
     source: Source, splits: Sequence[str], texts: Sequence[str | None], expected: str
 ) -> list[Label]:
-    values = iter(
-        parse_labels(
-            [[text] for text in texts if text], source.options.labels.label_dtype, Syntax()
-        )
-    )
+    rows = [[text] for text in texts if text]
+    parsed = parse_labels(rows, source.options.labels.label_dtype, Syntax())
+    point_out_spellings(filter(None, texts), parsed, source.notes)
+    values = iter(parsed)
     return _complete(source, splits, [next(values) if text else None for text in texts], expected)
 
 

@@ -40,7 +40,7 @@ Loaded = tuple[str, Label, bytes]
 class PerFileReader(Reader[L]):
     """A reader whose samples are a file each."""
 
-    understands = frozenset({"label", "label_from", "label_regex", "label_file"})
+    understands = frozenset({"label", "label_from", "label_regex", "label_file", "decimal"})
     largest_file: ClassVar[int] = 2_000_000_000
     has_lines: ClassVar[bool] = False
 

@@ -17,6 +17,7 @@ from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes
 from dataconv.options import ReadOptions
+from dataconv.readers.arrow_records import cells_of
 from dataconv.readers.arrow_tables import is_flat, read_frame, survey_frame
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part
 from dataconv.readers.objects import structure
@@ -178,6 +179,10 @@ class Extractor:
         if table is None or not is_flat(table.schema):
             names = table.column_names if table is not None else list(frame.columns)
             lists = {as_text(name): np.asarray(frame[name]) for name in names}
+            if table is frame:  # NumPy would flatten its tensors.
+                for own, column in zip(table.schema, table.columns, strict=True):
+                    if "tensor" in str(own.type):
+                        lists[own.name] = cells_of(own, column.combine_chunks())
             yield from self._of_columns(Samples(lists, columns=lists), key, first)
             return
         if not len(table):
