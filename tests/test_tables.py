@@ -374,7 +374,9 @@ def test_large_whole_numbers_that_become_floats_get_a_notice(columns, options, c
 
 
 def test_a_null_in_the_first_row_hides_no_column():
-    assert "null in the first row: more" in notices(parquet(v=LISTS, more=[None, *Y[1:]], label=Y))
+    assert "None in the first samples: more" in notices(
+        parquet(v=LISTS, more=[None, *Y[1:]], label=Y)
+    )
     with pytest.raises(DataconvError, match=r"t\.parquet:0"):
         converted(parquet(v=LISTS, label=[None, *Y[1:]]))
 

@@ -60,7 +60,8 @@ def announce_changes(
             f"{show_shape(field.shape)}, so a batch has {'(B, 1)' if field.shape else '(B,)'}",
             "--label-dtype float32",
         )
-    if asked or held == field.dtype:
+    # An append may have taken the flag from the dataset.
+    if (asked and not is_appended) or held == field.dtype:
         return
     error, value = survey.rounding
     spread = survey.high - survey.low
