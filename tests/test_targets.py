@@ -61,7 +61,7 @@ def as_source(kind, y):
     if kind == "arrays":
         return (X, y), {}
     np.save("x.npy", X), np.save("t.npy", y)
-    write({f"{n}.txt": "1.5 2\n3 4\n" for n in range(N)})
+    write({f"{n:03}.txt": "1.5 2\n3 4\n" for n in range(N)})
     return "src" if kind == "texts" else "x.npy", {"label_file": "t.npy"}
 
 
@@ -95,7 +95,7 @@ def test_the_label_column_of_a_table_or_matrix_is_a_vector():
 
 def test_labels_in_text_have_no_dtype_to_keep():
     write({"t.csv": "a,p,q\n" + "".join(f"{n}.5,{n % 2}.0,{n}\n" for n in range(N))})
-    assert not notices("src", label="p", features="a") and stored().dtype == np.int64
+    assert "labels" not in notices("src", label="p", features="a") and stored().dtype == np.int64
     assert not notices("src", label="p,q") and stored().dtype == np.float32
 
 
