@@ -193,8 +193,11 @@ class Options:
         values = {}
         for name, value in given.items():
             if name not in names:
-                close = difflib.get_close_matches(name, names, 1) or names
-                raise UsageError(f"There is no option {name!r}. Did you mean {', '.join(close)}?")
+                close = difflib.get_close_matches(name, names, 1)
+                hint = (
+                    f"Did you mean {close[0]}?" if close else "help(dataconv.convert) lists them."
+                )
+                raise UsageError(f"There is no option {name!r}. {hint}")
             if value is not None:
                 values[name] = _PARSERS[name](value, flag(name)) if name in _PARSERS else value
         options = cls(**values)

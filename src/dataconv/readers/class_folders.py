@@ -149,6 +149,6 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
             "and convert that, or give --label-from folder if they are classes."
         )
     source.notes.notice(
-        f"T{found[1:]}. If those are one sample's files, the folders are no "
-        "classes: convert one of them with --include. --label-from folder says that they are."
+        f"T{found[1:]}. That is fine for classes (--label-from folder). If they hold one sample's "
+        "several files, convert one of them with --include."
     )
