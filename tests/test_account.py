@@ -78,6 +78,14 @@ def test_classes_may_be_named_like_clutter():
     assert report.count == 12 and not report.notices
 
 
+def test_a_class_named_like_clutter_survives_in_a_zip_and_thumbnails_are_no_class():
+    classes("license", "passport", ".Thumbnails")
+    report = dataconv.convert(shutil.make_archive("src", "zip", "src"), "out")
+    assert dataconv.open(report).classes == ["license", "passport"] and ".Thumbnails/" in said(
+        report
+    )
+
+
 def test_a_folder_of_documents_or_of_a_tool_is_named_and_can_be_asked_for():
     write({"license/terms.txt": "Share alike.", ".snapshot/a/1.txt": "1 2\n3 4\n"})
     Path("src/void").mkdir()

@@ -206,7 +206,7 @@ def test_splits_never_merge(pattern):
 
 
 def test_a_folder_beside_splits_stops_the_run():
-    with pytest.raises(DataconvError, match="extra belong to none"):
+    with pytest.raises(DataconvError, match="splits, but not extra"):
         dataconv.convert(folder_of("train/0.txt", "test/0.txt", "extra/0.txt"))
 
 

@@ -125,7 +125,7 @@ def test_a_list_of_names_alone_is_no_labels(name):
 )
 def test_two_levels_that_could_be_the_label_are_a_question(folders, classes):
     images(*(f"{folder}/{n}.png" for n, folder in enumerate(folders)))
-    upper, lower = cli("convert", "src", "-o", "out").stderr.splitlines()[-2:]
+    upper, lower, *_ = cli("convert", "src", "-o", "out").stderr.split("\n  ")[1:]
     assert cli("convert", "src", "-o", "out", *shlex.split(upper.split(": ")[1])).exit_code == 0
     assert dataconv.open("out").classes == sorted({folder.split("/")[0] for folder in folders})
     flags = [*shlex.split(lower.split(": ", 1)[1]), "--label-dtype", "str"]
@@ -154,10 +154,12 @@ def test_images_beside_their_partners_are_no_classes(patterns):
         dataconv.convert(images(*(p.format(name) for p in patterns for name in NAMES)), "out")
 
 
-@pytest.mark.parametrize("classes", [("Cat", "Dog"), ("with_mask", "without_mask")])
+@pytest.mark.parametrize(
+    "classes", [("Cat", "Dog"), ("with_mask", "without_mask"), ("cap", "mask", "wig")]
+)
 def test_the_same_numbers_in_every_class_get_a_notice(classes):
     report = dataconv.convert(images(*(f"{c}/{n}.png" for c in classes for n in range(3))), "out")
-    assert report.count == 6 and "have the same file names" in said(report)
+    assert report.count == 3 * len(classes) and "have the same file names" in said(report)
 
 
 def test_folders_that_are_merged_into_one_split_are_named():
@@ -177,3 +179,39 @@ def test_repeated_rows_of_a_label_table_are_named():
     table = "file,label\na.png,x\nb.png,y\nb.png,y\n"
     report = dataconv.convert(images("a.png", "b.png", **{"labels.csv": table}), "out")
     assert report.count == 2 and "1 repeated row of" in said(report) and "line 4" in said(report)
+
+
+def test_lists_that_say_something_else_leave_the_class_folders_alone():
+    lists = {"train.csv": "file,by\na.png,ann\nc.png,ann\n", "test.csv": "file,by\nb.png,bob\n"}
+    images("cat/a.png", "cat/b.png", "dog/c.png", **lists)
+    assert dataconv.open(dataconv.convert("src", "out")).classes == ["cat", "dog"]
+    write({name: text.replace(",by", ",label") for name, text in lists.items()})
+    assert "don't follow the folders cat, dog" in said(dataconv.convert("src", "listed"))
+    assert dataconv.convert("src", "out", append=True).count == 3
+
+
+def test_one_table_of_labels_comes_before_the_splits_own_tables():
+    tables = {"train.csv": "id,site\na,x\nb,y\n", "val.csv": "id,site\nc,x\nd,y\n"}
+    tables["labels.csv"] = "id,label\na,1\nb,1\nc,0\nd,1\n"
+    dataconv.convert(
+        images("train/a.png", "train/b.png", "val/c.png", "val/d.png", **tables), "out"
+    )
+    assert (labels("out/train"), labels("out/val")) == ([1, 1], [0, 1])
+
+
+@pytest.mark.parametrize(("cell", "expected"), [("", None), ("?", None), ("01", [0, 0])])
+def test_a_later_splits_labels_are_read_like_the_first(cell, expected):
+    tables = {"train.csv": "id,label\na,01\nb,x\n", "test.csv": f"id,label\nc,{cell}\nd,{cell}\n"}
+    dataconv.convert(
+        images("train/a.png", "train/b.png", "test/c.png", "test/d.png", **tables), "out"
+    )
+    assert read_all("out/test")[1:] == ([expected] if expected else [])
+
+
+@pytest.mark.parametrize("in_names", [False, True])
+def test_labels_that_are_spelled_apart_get_a_notice(in_names):
+    codes = ["1", "01", "2"] * 2
+    paths = [f"{code}_{n}.png" if in_names else f"{NAMES[n]}.png" for n, code in enumerate(codes)]
+    table = "".join(f"{path},{code}\n" for path, code in zip(paths, codes, strict=True))
+    source = images(*paths, **({} if in_names else {"labels.csv": table}))
+    assert "'1' and '01' are read as one number" in said(dataconv.convert(source, "out"))

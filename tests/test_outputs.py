@@ -61,6 +61,27 @@ def test_the_splits_of_one_conversion_are_replaced_together(released):
     assert dataconv.convert("c", "out", overwrite=True).count == 4
 
 
+def test_splits_of_the_first_release_are_known_by_their_recipe_and_not_by_their_names():
+    dataconv.convert({"seen": folder("a", "abc"), "unseen": folder("b", "abc", 2)}, "out")
+    dataconv.convert("a", "data/mnist_train")
+    for name in ("out/seen", "out/unseen", "data/mnist_train"):
+        as_released(name)
+    assert dataconv.convert({"seen": "b", "unseen": "a"}, "out", append=True).count == 24
+    dataconv.convert(folder("c", "bc"), "out/unseen", overwrite=True)
+    assert read_all("out/unseen", "y") == [[1, 1, 2, 2]]
+    with pytest.raises(DataconvError, match="separately"):
+        dataconv.convert("c", "data", overwrite=True)
+
+
+def test_an_append_never_takes_its_labels_by_another_rule():
+    write({f"{n}_{name}_x.txt": f"{n} 2\n3 4\n" for n, name in enumerate(["cat", "dog"])})
+    dataconv.convert("src", "out", label_regex="_(cat|dog)_")
+    with pytest.raises(DataconvError, match="its path to match"):
+        dataconv.convert(folder("t"), "out", append=True)
+    with pytest.raises(DataconvError, match="like the old, found --label-from folder"):
+        dataconv.convert("t", "out", append=True, label_from="folder")
+
+
 def test_splits_that_were_converted_separately_may_get_successors():
     for split in ("train", "test"):
         dataconv.convert(folder("src"), f"out/{split}")

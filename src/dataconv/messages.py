@@ -144,7 +144,14 @@ class Notes:
             shown = entry.shown(entry.fitting(_WIDTH_OF_NAMES))
             self.notice(". ".join(filter(None, [f"Left out {shown}", entry.advice])))
 
+    def repeat(self, trial: Notes) -> None:
+        """Give the notices of a quiet trial that turned out right."""
+        self.left_out += trial.left_out
+        for notice in trial.notices:
+            self.notice(notice)
+
     def _say(self, text: str, said: list[str], level: int) -> None:
-        if (text := printable(text)) not in said and not self.quiet:
+        if (text := printable(text)) not in said:
             said.append(text)
-            logger.log(level, text)
+            if not self.quiet:
+                logger.log(level, text)

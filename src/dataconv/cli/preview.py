@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from dataconv import columns
 from dataconv.cli.summary import class_counts
@@ -34,8 +33,8 @@ def free_name(dataset: str) -> Path:
 
 
 def _is_preview(path: Path) -> bool:
-    with suppress(OSError), Image.open(path) as image:
-        return bool(image.info.get("Software") == _MARK)
+    with suppress(OSError), path.open("rb") as file:
+        return f"Software\0{_MARK}".encode() in file.read(1024)
     return False
 
 

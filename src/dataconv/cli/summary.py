@@ -37,8 +37,11 @@ def of_conversion(report: Report, seconds: float) -> str:
 def _left_out(report: Report, every_name: bool = False) -> str:
     most = [(own, len(own) if every_name else own.fitting(_WIDTH)) for own in report.left_out]
     lines = [entry.shown(count) for entry, count in most]
-    if any(len(entry.names) > count for entry, count in most):
-        lines.append("(--dry-run lists every name)")
+    # A dry run reads only the first rows.
+    if any(
+        len(own.names) > count and own.noun in ("file", "folder", "column") for own, count in most
+    ):
+        lines.append("(--dry-run names all files and columns)")
     return "\n  ".join(["Left out:", *lines]) if lines else ""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections.abc import Collection
 from typing import Any
 
@@ -37,12 +38,12 @@ def refuse_unread_sources(source: Source, plan: Plan[Any]) -> None:
             )
     if not unused or len(source.named) < 2:
         return
-    unread, used = set(unused), [*source.files.paths, *plan.side_files]
+    unread, used = set(unused), sorted([*source.files.paths, *plan.side_files])
     for place, typed in source.named.items():
         if not place.endswith("/"):
             # A shell's wildcard names a README too.
             inside = [place] if place in unread and not is_clutter(name_of(place)) else []
-        elif not any(path.startswith(place) for path in used):
+        elif not used[min(bisect_left(used, place), len(used) - 1)].startswith(place):
             inside = [path for path in unused if path.startswith(place)]
         else:
             continue

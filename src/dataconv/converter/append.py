@@ -100,10 +100,16 @@ class Existing:
         return next(iter(self.manifests.values())).format
 
     def check_splits(self, splits: set[str]) -> None:
-        if ("" in splits) != ("" in self.manifests):
+        if "" in splits and "" not in self.manifests:
+            first = shell_word(self.out / next(iter(self.manifests)))
             raise DataconvError(
-                f"{self.out}: expected the source to have splits if and only if the dataset has. "
-                "Append one split at a time, as with -o OUT/train."
+                f"{self.out}: expected a source with the splits {some(self.manifests)}, found one "
+                f"without. Append one split at a time, as with -o {first}, or name it: train=PATH."
+            )
+        if "" not in splits and "" in self.manifests:
+            raise DataconvError(
+                f"{self.out} has no splits, and the source has {some(sorted(splits))}. Give one "
+                "split's files as the source, or convert all sources again with --overwrite."
             )
 
     def schema(self, survey: Survey, rules: Rules, notes: Notes) -> Schema:
@@ -151,11 +157,12 @@ class Existing:
         if rules.is_label(name) and field.encoding == RAW and (UTF8 in column.encodings or is_cast):
             return
         if column.encodings != {field.encoding}:
-            raise self._misfit(f"{name} to be {field.encoding}", some(column.encodings))
+            raise self._misfit(f"{name} as {field.encoding}", some(column.encodings))
         for dtype in column.dtypes:
             if field.encoding == RAW and not holds_exactly(field.stored_dtype, dtype):
                 advice = f"Give {rules.dtype_flag(name)} {field.dtype}"
-                raise self._misfit(f"{name} to be {field.dtype}", dtype_name(dtype), advice)
+                advice = "" if column.fractions else advice
+                raise self._misfit(f"{name} as {field.dtype}", dtype_name(dtype), advice)
 
     def _labelling(
         self, classes: list[str] | None, survey: ColumnSurvey, known: list[str] | None, notes: Notes

@@ -149,7 +149,9 @@ def _check_tags(classes: list[str], notes: Notes) -> None:
         lists = [name for name, own in tags.items() if len(own) > 1]
         words = set().union(*tags.values())
         is_varied = len({len(own) for own in tags.values()}) > 1
-        is_made_of_few = is_varied and (len(words) < len(names) or all(map(str.isdigit, words)))
+        # Names such as 'very good' and 'very bad' share words too.
+        are_few = len(words) < len(names) and separator != r"\s"
+        is_made_of_few = is_varied and (are_few or all(map(str.isdigit, words)))
         combined = [name for name in lists if tags[name] <= single]
         # Among many names, an 'orange juice' beside 'orange' and 'juice' is chance.
         if lists and (is_made_of_few or 4 * len(combined) >= len(lists)):

@@ -19,6 +19,7 @@ from dataconv.manifest import dataset_folders, read_manifest
 from dataconv.messages import LeftOut, Notes, counted, quoted, some
 from dataconv.natural_order import natural_key
 from dataconv.options import ClassOptions
+from dataconv.readers.base import FieldPlan
 from dataconv.storage.locations import locate
 
 # Three words, or a run of a script that is written without spaces.
@@ -44,15 +45,19 @@ class Labelling:
 def decide_labels(
     survey: ColumnSurvey,
     shape: tuple[int | None, ...],
-    known_classes: list[str] | None,
+    plan: FieldPlan,
     options: ClassOptions,
     notes: Notes,
 ) -> Labelling:
-    """`known_classes` are the names that the source gives to its numbers, if any."""
+    known_classes = plan.classes
     given = read_classes(options.classes) if options.classes else None
     asked = None if options.label_dtype == "str" else options.label_dtype
     if UTF8 in survey.encodings:
-        if options == ClassOptions() and not known_classes and _are_sentences(survey):
+        if (
+            options == ClassOptions()
+            and not (known_classes or plan.are_classes)
+            and _are_sentences(survey)
+        ):
             notes.notice(
                 f"The labels are nearly all different sentences, such as "
                 f"{quoted(survey.examples[0])}, and are stored as text. To number them as "
@@ -115,7 +120,7 @@ def are_amounts(survey: ColumnSurvey) -> bool:
 
 def _are_sentences(survey: ColumnSurvey) -> bool:
     count, examples = survey.counts.total(), survey.examples
-    different = count if survey.distinct is None else sum(map(len, survey.by_split.values()))
+    different = count if survey.distinct is None else len(survey.distinct)
     wordy = sum(_SENTENCE.search(text) is not None for text in examples)
     is_varied = different >= 0.8 * count and len(set(examples)) >= _FEWEST_SENTENCES
     return is_varied and 2 * wordy > len(examples)

@@ -186,14 +186,20 @@ def _check_plane(
     size, sizes = list(before.shape[:2]), (shape[-2:], shape[:2])
     if size not in sizes and size[::-1] not in sizes:
         return
-    if before.shape[:2] != after.shape[:2]:
+    if before.shape[:2] != after.shape[:2] and len(shape) == 3 and 3 in (shape[0], shape[2]):
+        # A second picture may be meant to keep its size, as in super-resolution.
+        remarks.add(
+            f"images that --resize or --crop changed while {name} keeps their old size: {{}}. If "
+            "it is a mask, the two no longer match"
+        )
+    elif before.shape[:2] != after.shape[:2]:
         raise DataconvError(
             f"Sample {key}: {name} has the shape {show_shape(shape)}, as a mask of its image of "
             f"{size[0]} x {size[1]} would. --resize and --crop change only the image, so the two "
             f"would no longer match. Leave those flags out and change both as you train, or leave "
             f"{name} out with --drop."
         )
-    if size not in sizes:
+    elif size not in sizes:
         remarks.add(
             f"images whose height and width are swapped in {name}: {{}}. If it is a mask, turn it "
             "too: an image file is turned upright by its EXIF tag"

@@ -14,17 +14,23 @@ from dataconv.converter.schema import FieldSchema, Schema
 from dataconv.errors import DataconvError
 from dataconv.fields import Field
 from dataconv.manifest import MANIFEST, Manifest, dataset_folders, read_manifest
-from dataconv.messages import Notes, shell_word, some
+from dataconv.messages import Notes, shell_word, show_shape, some
 from dataconv.readers.splits import split_in
 from dataconv.storage.locations import Location
 
 
-def family_of(name: str, manifest: Manifest) -> str:
-    """What the splits of one conversion share; empty for a dataset that was written alone."""
-    if manifest.provenance is not None:
-        return manifest.provenance.family
+def _families(manifests: Mapping[str, Manifest]) -> dict[str, str]:
+    """For each dataset in a folder, what the splits of its conversion share; else it is empty."""
+    marks = {n: m.provenance.family if m.provenance else m.recipe for n, m in manifests.items()}
+
     # The first release gave all splits one recipe, and didn't record that they were splits.
-    return manifest.recipe if split_in(name) else ""
+    # Two conversions of one source have one recipe too, but also the same files.
+    def is_split(name: str) -> bool:
+        files = manifests[name].files
+        twins = (n for n, m in manifests.items() if marks[n] == marks[name] and m.files != files)
+        return manifests[name].provenance is not None or split_in(name) == name or any(twins)
+
+    return {name: mark if is_split(name) else "" for name, mark in marks.items()}
 
 
 def _manifests_in(folder: Location) -> dict[str, Manifest]:
@@ -41,7 +47,9 @@ def own_family(out: Location) -> str:
     """The family of the dataset at `out`, if there is one and it is a split."""
     with suppress(DataconvError):
         if (out / MANIFEST).is_file():
-            return family_of(out.name, read_manifest(out))
+            if made := read_manifest(out).provenance:
+                return made.family
+            return _families(_manifests_in(out.parent)).get(out.name, "")
     return ""
 
 
@@ -49,15 +57,13 @@ def siblings(out: Location) -> list[Manifest]:
     """The other splits of the conversion that made the dataset at `out`."""
     if not (family := own_family(out)):
         return []
-    beside = _manifests_in(out.parent).items()
-    return [m for name, m in beside if name != out.name and family_of(name, m) == family]
+    beside = _manifests_in(out.parent)
+    return [beside[n] for n, own in _families(beside).items() if own == family and n != out.name]
 
 
 def are_one_family(manifests: Mapping[str, Manifest]) -> bool:
-    families = {family_of(name, manifest) for name, manifest in manifests.items()} - {""}
-    return len(families) == 1 and all(
-        (m.provenance.family if m.provenance else m.recipe) in families for m in manifests.values()
-    )
+    families = set(_families(manifests).values())
+    return len(families) == 1 and "" not in families
 
 
 def refuse_strangers(out: Location, is_replaced: Callable[[str], object]) -> None:
@@ -126,6 +132,26 @@ def _numbered_like(own: FieldSchema, known: Field) -> FieldSchema:
     return own
 
 
+def point_out_differences(schema: Schema, sibling: Manifest, notes: Notes) -> None:
+    """Say where a split that is written again is unlike another of its family."""
+
+    def traits(field: Field) -> list[str]:
+        kind = f"{field.dtype} {show_shape(field.shape)}"
+        named = "numbered classes" if field.classes else "no class names"
+        return [kind, named, f"the columns {some(field.columns or ['none'], 1000)}"]
+
+    for name in sorted(schema.fields.keys() & sibling.fields.keys()):
+        for ours, theirs in zip(
+            traits(schema.fields[name]), traits(sibling.fields[name]), strict=True
+        ):
+            if ours != theirs:
+                notes.notice(
+                    f"{name} has {ours:.200} here, and {theirs:.200} in the other splits. Give "
+                    "the flags that made those, or convert all splits again together."
+                )
+                break
+
+
 def compare_with_neighbours(out: Location, manifest: Manifest, notes: Notes) -> None:
     """Say so if a dataset named like a split numbers its classes unlike the splits beside it."""
     if not manifest.classes or not (split_in(out.name) or own_family(out)):
@@ -135,7 +161,8 @@ def compare_with_neighbours(out: Location, manifest: Manifest, notes: Notes) -> 
         if is_related and name != out.name and (odd := renumbered(manifest.classes, other.classes)):
             notes.notice(
                 f"The classes, such as {odd!r}, are numbered differently from those of "
-                f"{out.parent / name}. If the two are splits of one data set, convert again "
-                f"with --overwrite --classes {shell_word(out.parent / name)}."
+                f"{out.parent / name}. If the two are splits of one data set, convert them "
+                "together (train=PATH test=PATH), or this one again with --overwrite --classes "
+                f"{shell_word(out.parent / name)}."
             )
             return

@@ -31,9 +31,9 @@ from dataconv.converter.workers import Cluster, WorkerPool
 from dataconv.converter.workspace import Workspace, holding_parent, workspace_for
 from dataconv.converter.write import Writer, Written, output_size, report_missing
 from dataconv.errors import DataconvError
-from dataconv.fields import label_of
-from dataconv.manifest import MANIFEST, Manifest, Provenance
-from dataconv.messages import LeftOut, Notes, merged, show_size
+from dataconv.fields import input_of, label_of
+from dataconv.manifest import MANIFEST, Manifest, Provenance, dataset_folders
+from dataconv.messages import LeftOut, Notes, merged, show_size, some
 from dataconv.options import Options, WriteOptions
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import PathLike
@@ -242,7 +242,7 @@ class _Conversion:
             except SourceChanged:
                 workspace.discard_staged()
                 raise
-        if "" in manifests:
+        if "" in manifests and not self.options.append:
             family.compare_with_neighbours(self.out, manifests[""], self.notes)
         return self._report(manifests, written)
 
@@ -278,7 +278,14 @@ class _Conversion:
     ) -> tuple[Reader[Any], Source]:
         wants_labels = existing is not None and label_of(existing.fields) is not None
         options = replace(self.options, **reused).for_reading()
-        return self.origin.open(options, self.notes, scratch, wants_labels)
+        reader, source = self.origin.open(options, self.notes, scratch, wants_labels)
+        if existing:
+            columns = existing.fields[input_of(existing.fields)].columns
+            # The first release stored no partition's column.
+            fixed = columns or (None if existing.provenance else [])
+            has_splits = "" not in existing.manifests
+            source = replace(source, fixed_columns=fixed, may_have_splits=has_splits)
+        return reader, source
 
     def _staging(
         self, reader: Reader[Any], source: Source, reused: dict[str, Any], existing: Existing | None
@@ -289,7 +296,9 @@ class _Conversion:
         refuse_unread_sources(source, plan)
         if reused:
             flags = stored_options.as_flags(reused)
-            self.notes.guess(f"using {flags}, as for the samples in {self.out}", "the same flags")
+            self.notes.guess(
+                f"using {flags}, as for the samples in {self.out}", "any of these flags"
+            )
         rules = Rules.of(plan, options, existing.fields if existing else {})
         return Staging(reader, source, plan, rules, options.skip_bad, watch, existing)
 
@@ -309,8 +318,13 @@ class _Conversion:
                 self.notes.left_out.clear()
         if staging is None:
             reader, source = self._open(shaping, scratch, existing)
-            is_shaped = source.reader_name == "dataconv"
-            staging = self._staging(reader, source, {} if is_shaped else shaping, existing)
+            reused = {} if source.reader_name == "dataconv" else shaping
+            if source.reader_name == old.reader:
+                reused = reused | stored_options.for_the_label(everything)
+                if passed := {n: value for n, value in everything.items() if n not in reused}:
+                    flags = stored_options.as_flags(passed)
+                    self.notes.notice(f"This source is read without {flags}, which it can't take.")
+            staging = self._staging(reader, source, reused, existing)
         new = stored_options.provenance_of(self.options, staging.source, staging.plan, old.family)
         stored_options.refuse_conflicts(self.out, old, new, existing.fields)
         return staging
@@ -347,10 +361,17 @@ class _Conversion:
         splits = {chunk.split for chunk in staging.chunks}
         if staging.existing is None and workspace.is_taken():
             family.refuse_strangers(self.out, splits.__contains__)
+            if self.options.overwrite and (
+                gone := dataset_folders(self.out).keys() - {"", *splits}
+            ):
+                names = some(sorted(gone))
+                self.notes.notice(f"--overwrite replaces all of {self.out}, so {names} will go.")
         with clock("Checking the shapes and labels", self.progress):
             schema = staging.conclude()
-        if staging.existing is None and splits == {""} and not self.class_order:
-            schema = family.numbered_like(schema, family.siblings(self.out), self.notes)
+        if staging.existing is None and splits == {""} and (others := family.siblings(self.out)):
+            if not self.class_order:
+                schema = family.numbered_like(schema, others, self.notes)
+            family.point_out_differences(schema, others[0], self.notes)
         options = self.options.group(WriteOptions)
         writer = Writer(staging, schema, options, workspace, pool, self.progress, keep=not earlier)
         recipe = recipe_of(self.options.given, files, staging.stamp, splits)

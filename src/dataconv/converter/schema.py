@@ -136,7 +136,7 @@ def _decide_field(
         options = rules.class_options(name)
         labelling = Labelling(dtype, plan.classes, keeps_shape=True)
         if plan.stored is None or options != ClassOptions():
-            labelling = decide_labels(column, shape, plan.classes, options, notes)
+            labelling = decide_labels(column, shape, plan, options, notes)
         dtype = labelling.dtype
         if labelling.numbers is not None or (shape == (1,) and not labelling.keeps_shape):
             encoding, shape = RAW, ()

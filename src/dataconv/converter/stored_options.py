@@ -25,12 +25,18 @@ _CHOOSING = ("features", "drop", "label", "label_from", "label_regex")
 # How a source is written. The next may be written differently, so these never conflict.
 _DESCRIBING = ("reader", "each", *(option.name for option in fields(TextOptions)))
 _STORED = (*_SHAPING, *_CHOOSING, *_DESCRIBING)
-# If one of a group is given, it takes the place of the others.
-_GROUPS = (
-    ("label", "label_from", "label_regex", "label_file"),
-    ("features", "drop"),
-    ("store", "quality"),
-)
+_LABEL_RULE = ("label_from", "label_regex")
+# For an option that is given, the stored ones whose place it takes besides its own.
+_DISPLACES = {
+    "label": _LABEL_RULE,
+    "label_file": _LABEL_RULE,
+    "label_from": ("label", "label_regex"),
+    "label_regex": ("label", "label_from"),
+    "features": ("drop",),
+    "drop": ("features",),
+    "store": ("quality",),
+    "quality": ("store",),
+}
 
 
 def provenance_of(options: Options, source: Source, plan: Plan[Any], family: str) -> Provenance:
@@ -45,9 +51,14 @@ def _parsed(old: Provenance) -> dict[str, Any]:
 
 def reusable(old: Provenance, given: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The stored options that those `given` leave open: all, and those that suit any reader."""
-    settled = {*given, *(name for group in _GROUPS if set(group) & set(given) for name in group)}
+    settled = {*given, *(other for name in given for other in _DISPLACES.get(name, ()))}
     everything = {name: value for name, value in _parsed(old).items() if name not in settled}
     return everything, {name: value for name, value in everything.items() if name in _SHAPING}
+
+
+def for_the_label(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that say what the label is. Without them it would be guessed anew."""
+    return {name: value for name, value in options.items() if name in ("label", *_LABEL_RULE)}
 
 
 def as_flags(options: dict[str, Any]) -> str:
@@ -81,6 +92,9 @@ def refuse_conflicts(
                 raise _conflict(out, {"label": old.label}, {"label": new.label})
             compared.remove("label")
     stored = _parsed(old)
+    was, now = ({n: own[n] for n in _LABEL_RULE if n in own} for own in (stored, new.options))
+    if new.reader == old.reader and was and now and was != now:
+        raise _conflict(out, was, now)
     for name, value in new.options.items():
         if name in compared and stored.get(name, value) != value:
             raise _conflict(out, {name: stored[name]}, {name: value})

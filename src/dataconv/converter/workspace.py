@@ -153,8 +153,13 @@ class LocalWorkspace(Workspace):
         """Hold the folder's lock. Afterwards the folder goes, unless there is work in it."""
         import filelock
 
-        self._folder.mkdir(parents=True, exist_ok=True)
-        names = set(os.listdir(self._folder)) - _SYSTEM_FILES - {_HELD}
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self._folder.mkdir()
+        try:
+            names = set(os.listdir(self._folder)) - _SYSTEM_FILES - {_HELD}
+        except FileNotFoundError:  # A conversion that is ending has just removed it.
+            raise self._busy() from None
         if names and (LOCK not in names or not names <= {LOCK, _STAGED, _DATASET, _OLD}):
             raise DataconvError(
                 f"{self._folder}: expected unfinished work, found {some(sorted(names))}. "
@@ -163,7 +168,7 @@ class LocalWorkspace(Workspace):
         lock = filelock.FileLock(self._folder / _HELD, blocking=False)
         try:
             lock.acquire()
-        except filelock.Timeout:
+        except (filelock.Timeout, FileNotFoundError, FileExistsError):
             raise self._busy() from None
         except (OSError, NotImplementedError):
             pass  # Some network drives have no locks, and converting there must still work.

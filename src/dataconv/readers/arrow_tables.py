@@ -72,6 +72,8 @@ def read_frame(
 
     `has_nulls` tells whether the features have a null in other rows, which makes floats of all.
     """
+    import pyarrow as pa
+
     used = {place: plain_column(table.column(place)) for place in roles.features + roles.labels}
     texts = {place: _strings(used[place]) for place in roles.texts}
     features = [_numbers(used[place]) for place in roles.numeric_features]
@@ -90,6 +92,9 @@ def read_frame(
     y, missing = None, np.zeros(len(table), bool)
     if roles.labels and roles.labels[0] in roles.texts:
         missing = np.array([not name for name in texts[roles.labels[0]]], bool)
+    elif len(roles.labels) == 1 and pa.types.is_integer((label := used[roles.labels[0]]).type):
+        # Not by way of NaN, as floats would round large numbers.
+        y, missing = np.asarray(label.fill_null(0))[:, None], np.asarray(label.is_null())
     elif roles.labels:
         y = np.stack([_numbers(used[place]) for place in roles.labels], axis=1)
         missing = ~np.isfinite(y[:, 0]) if y.shape[1] == 1 else missing

@@ -6,7 +6,7 @@ A reader has no state, and knows nothing of processes, formats or progress.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -53,6 +53,10 @@ class Source:
     thing: Any = None
     wants_labels: bool = False
     reader_name: str = ""
+    # The columns of the dataset that the samples join, where those are fixed.
+    fixed_columns: Sequence[str] | None = None
+    # False where the samples join a dataset that has no splits.
+    may_have_splits: bool = True
     # What the user typed for each file and folder, by its path. A folder's ends in a slash.
     named: Mapping[str, str] = field(default_factory=dict)
 
@@ -69,6 +73,8 @@ class FieldPlan:
     classes: list[str] | None = None
     # Whether its values are classes or targets. The plan's `label` always is.
     is_label: bool = False
+    # Whether its names are classes whatever they look like, as those of folders are.
+    are_classes: bool = False
     # The whole field, where the source is a dataset, so that nothing has to be guessed.
     stored: Field | None = None
 

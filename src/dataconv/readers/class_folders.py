@@ -16,6 +16,9 @@ from dataconv.storage.files import name_of, suffix_of
 
 # Folders that say what their files are, and not of which class.
 _CONTAINER = re.compile(r"im(age|g)s?|photos|jpe?g|png|data|files|all|unknown|unlabell?ed", re.I)
+STORAGE = re.compile(
+    r"(.*[\W_])?(im(age|g)s|data|files|part|chunk|shard|batch|fold|vol)[\W_]*\d+", re.I
+)
 _SUBJECT = re.compile(
     r"(s|p|u|id|sub|subj|subject|patient|participant|person|user|speaker|actor|writer|case|session"
     r"|trial|run|rep|take|day|cam|camera|batch|part|fold|clip|video|seq|set)[\W_]*\d+",
@@ -35,7 +38,8 @@ def class_folders(source: Source, splits: Sequence[str], required: bool) -> list
     paths = source.files.paths
     owners = {path.rpartition("/")[0]: split for path, split in zip(paths, splits, strict=True)}
     folders = _without_splits(source, owners)
-    _strip_containers(folders, owners)
+    if source.options.labels.label_from is None:
+        _strip_containers(folders, owners)
     depth = max(map(len, folders.values()))
     level = next((n for n in range(depth) if len(_names_at(folders.values(), n)) > 1), None)
     if level is None and not required:
@@ -94,7 +98,7 @@ def _weigh_levels(source: Source, folders: _Levels, level: int) -> None:
     upper = sorted(_names_at(folders.values(), level), key=natural_key)
     parents = Counter(inner for _, inner in pairs if not _CONTAINER.fullmatch(inner))
     lower = sorted(parents, key=natural_key)
-    are_subjects = all(map(_SUBJECT.fullmatch, upper))
+    are_subjects = all(_SUBJECT.fullmatch(name) or STORAGE.fullmatch(name) for name in upper)
     are_initials = len(lower) > len(upper) and all(
         len(outer) == 1 and inner[:2].isalpha() and inner[0].lower() == outer.lower()
         for outer, inner in pairs
@@ -106,23 +110,30 @@ def _weigh_levels(source: Source, folders: _Levels, level: int) -> None:
     if not (are_initials or are_crossed):
         if are_subjects:
             source.notes.notice(
-                f"The classes {some(upper)} look like subjects or recordings. If the labels are "
-                "somewhere else, give --label-from, --label-regex or --label-file."
+                f"The classes {some(upper)} look like subjects, recordings or pieces of a "
+                "download. If the labels are somewhere else, give --label-from, --label-regex or "
+                "--label-file."
             )
-        return
+            return
+        if len(lower) <= len(upper):
+            return
     names = max(folders.values(), key=len)
     regex = (
         r"(?:^|/)\w/(.+)" if are_initials else "([^/]+)" + "/[^/]+" * len(names[level + 2 :]) + "$"
     )
     inner_flags = f"--label-from folder --label-regex {shell_word(regex)}"
-    if is_plain:
+    if is_plain or not (are_initials or are_crossed):
         source.notes.notice(
-            f"Each class has the folders {some(lower)}. To take those as labels, give {inner_flags}"
+            f"The classes have folders such as {some(lower)}. If those are the labels, give "
+            + inner_flags
         )
         return
+    both = regex.replace("(", "([^/]+/", 1)
     raise DataconvError(
         f"{source.name}: expected one level of class folders, found two that could be the label. "
         f"Choose one:\n  {some(upper)}: --label-from folder\n  {some(lower)}: {inner_flags}"
+        + f"\n  each pair: --label-from folder --label-regex {shell_word(both)}"
+        * are_crossed
     )
 
 
@@ -142,7 +153,8 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
     suffixes = {frozenset(map(suffix_of, own)) for own in files.values()}
     is_apart = len(suffixes) > 1 and not frozenset.intersection(*suffixes)
     found = f"the folders {some(files)} have the same file names ({some(shared)})"
-    if has_roles or (is_apart and not all(map(_COUNTER.fullmatch, shared))):
+    are_counted = all(map(_COUNTER.fullmatch, shared))
+    if (has_roles and (len(files) == 2 or is_apart)) if are_counted else (has_roles or is_apart):
         raise DataconvError(
             f"{source.name}: {found}, like images and their masks and not like classes. Convert "
             f"one of them with --include {shell_word(next(iter(files)))}, pair them in a Dataset "

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from dataconv.messages import LeftOut, Notes, shell_word, some
 from dataconv.storage.files import Walk, is_clutter, is_document, suffix_of
 
 _MAY_BE_CLUTTER = re.compile(r"/(?:\.|read_?me|licen)", re.IGNORECASE)
-# Tools name their folders in lower case, and some of those hold copies of all samples.
-_MAY_BE_A_CLASS = re.compile(r"\.[A-Z0-9]")
+# As in .NET or .22 LR. Tools' folders have words for names, and some hold copies of all samples.
+_MAY_BE_A_CLASS = re.compile(r"\.([A-Z]{2}|[0-9])")
 
 
 class Sieve:
@@ -104,14 +104,19 @@ def _classes_among(heads: dict[str, str], paths: Sequence[str]) -> set[str]:
     counts = Counter(
         path[: path.rfind("/") + 1] for path in paths if usual and suffix_of(path) == usual[0][0]
     )
+    # For each folder, how many such files are below each folder in it.
+    sizes = defaultdict[str, Counter[str]](Counter)
+    for folder, count in counts.items():
+        parent = ""
+        for name in folder.split("/")[:-1]:
+            sizes[parent][name] += count
+            parent += f"{name}/"
     classes = set()
     for head in suspects:
-        parent = head[: -len(_last(head)) - 1]
-        sizes: Counter[str] = Counter()
-        for folder, count in counts.items():
-            if folder.startswith(parent) and folder != parent:
-                sizes[folder[len(parent) :].partition("/")[0]] += count
-        others = [size for name, size in sizes.items() if not is_clutter(name)]
-        if others and 2 * sizes[_last(head)] > min(others):
-            classes.add(_last(head))
+        name = _last(head)
+        beside = sizes[head[: -len(name) - 1]]
+        others = [size for other, size in beside.items() if not is_clutter(other)]
+        if others and 2 * beside[name] > min(others):
+            if is_document(name) or 2 * beside[name] <= 3 * max(others):
+                classes.add(name)
     return classes

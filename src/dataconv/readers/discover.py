@@ -107,6 +107,9 @@ def list_files(
             f"They are matched against names and paths such as {some([files.key(files.paths[0])])}."
         )
     sieve.account()
+    if options.exclude and not _matching(files, options.exclude, True):
+        example = files.key(files.paths[0])
+        notes.notice(f"--exclude matches no file. Give a glob for paths such as {example}.")
     notes.leave_out(
         LeftOut("file", "by --include or --exclude", sorted(files.without(chosen).paths))
     )

@@ -24,6 +24,10 @@ _FILLERS = frozenset("id name code value variable var true is".split())
 _VALUES = (ColumnType.NUMBER, ColumnType.CATEGORY)
 
 
+def is_named_as_classes(name: str) -> bool:
+    return not _CLASS_WORDS.isdisjoint(words_in(name))
+
+
 def guess_label(
     seen: list[SampledColumn],
     names: tuple[str, ...],
@@ -34,7 +38,8 @@ def guess_label(
 ) -> list[int]:
     """Choose among the `free` columns. Raises BadSample where the evidence is weak."""
     override = "--label, --label-from none"
-    for wanted in (LABEL_NAMES[:3], (*LABEL_NAMES, "labels", "targets")):
+    axes = {"y"} if {"x", "z"} <= set(map(plain, names)) else set()
+    for wanted in (LABEL_NAMES[:3], {*LABEL_NAMES, "labels", "targets"} - axes):
         named = [n for n in free if plain(seen[n].name or "") in wanted]
         if len(named) > 1:
             raise _unclear(seen, names, named, f"the label could be any of {_shown(names, named)}")
@@ -55,7 +60,8 @@ def guess_label(
     if len(found) != 1 or (len(usable) == 1 and not features_given and len(free) == 1):
         problem = f"the label could be any of the columns {_shown(names, found)}"
         problem = problem if len(found) > 1 else "no column looks like the label"
-        raise _unclear(seen, names, found + usable[-1:] + usable[:1] * (not found), problem)
+        choices = found or [n for n in usable if seen[n].could_be_classes][:3] + usable[:1]
+        raise _unclear(seen, names, choices + usable[-1:], problem)
     examples = some(map(example, dict.fromkeys(seen[found[0]].values)), 4)
     notes.guess(f"the label is column {names[found[0]]}: {examples}", override)
     return found
@@ -73,6 +79,8 @@ def _by_names_and_values(
     words = {n: set(words_in(names[n])) for n in usable}
     rival = [last] if words[last] & _TARGET_WORDS else []
     if found := [n for n in usable if words[n] & set(LABEL_NAMES[:3])]:
+        if words[found[0]] & ID_WORDS and not seen[found[0]].could_be_classes:
+            return list(dict.fromkeys([last, *found]))
         # class_label says what it is, but MSSubClass may be any feature.
         if len(found) > 1 or found == [last] or words[found[0]] <= LABEL_WORDS | _FILLERS:
             return found
@@ -87,12 +95,16 @@ def _by_names_and_values(
     # With a header, a label may as well stand in the middle.
     if headed and len(candidates) > 1:
         return list(dict.fromkeys(rival + candidates))
-    if headed and found:
-        if what := _what_key(seen[found[0]], words[found[0]], found[0] != last):
-            others = [n for n in usable if words[n] & _TARGET_WORDS] + [last, usable[0]]
+    if found:
+        targets = [n for n in usable if words[n] & _TARGET_WORDS and n != found[0]]
+        what = _what_key(seen[found[0]], words[found[0]], headed and found[0] != last)
+        if targets and words[found[0]] & ID_WORDS and not words[found[0]] & _CLASS_WORDS:
+            what = "an id"
+        if what and (headed or len(found) == 1):
+            others = [*targets, last, usable[0]]
             problem = f"no column looks like the label, as {names[found[0]]} looks like {what}"
             raise _unclear(seen, names, [n for n in others if n != found[0]] + found, problem)
-        if seen[found[0]].is_whole and not words[found[0]] & (_CLASS_WORDS | _TARGET_WORDS):
+        if not words[found[0]] & (_CLASS_WORDS | _TARGET_WORDS):
             return list(dict.fromkeys(rival + found))
     return found
 

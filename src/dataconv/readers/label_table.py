@@ -23,6 +23,7 @@ from dataconv.readers.delimited.cells import (
     Label,
     Syntax,
     commonest,
+    is_missing,
     is_number,
     parse_labels,
     trimmed,
@@ -44,6 +45,8 @@ from dataconv.storage.locations import Url, locate
 _LARGEST = 2_000_000_000
 _MOST_PARTNERS = 12
 _ROWS_SEEN = 2000
+# Not a title such as Roi.X1.
+_FILE_NAME = re.compile(r"\.(?![A-Za-z]\d$)[^.]+$")
 _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
 
 _Key = tuple[str, ...]
@@ -96,6 +99,7 @@ class Like(NamedTuple):
 
     columns: list[str] | None
     classes: set[str | int] | None
+    are_names: bool
 
 
 class _Unlike(Exception):
@@ -182,7 +186,7 @@ def _values(source: Source, table: _Table, rows: list[list[str]]) -> list[Label]
     options = source.options
     syntax = detect_decimal(table.syntax, rows[:1000], options.text.decimal, False)
     labels = parse_labels(rows, options.labels.label_dtype, syntax)
-    point_out_spellings((row[0] for row in rows), labels, source.notes)
+    point_out_spellings([row[0] for row in rows], labels, options.labels, source.notes)
     return labels
 
 
@@ -257,8 +261,8 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     source.notes.guess(
         f"labels are column {shown} of {table.shown}, matched to files by {match.way}", "--label"
     )
-    if like and like.classes and all(isinstance(name, str) for name in like.classes):
-        values: list[Label] = [cells[0] or None for cells in found.values()]
+    if like and like.are_names and len(chosen) == 1:
+        values: list[Label] = [None if is_missing(own[0]) else own[0] for own in found.values()]
     else:
         values = _values(source, table, list(found.values()))
     labels = dict(zip(found, values, strict=True))
@@ -304,7 +308,7 @@ def _header(table: _Table, first_row: int, width: int) -> list[str] | None:
     below = {cell for row in rows for cell in row}
     for row in table.rows[: min(first_row, 20)][::-1]:
         cells = trimmed(row)
-        may_be_row = any(os.path.splitext(c)[1] or c in below or is_number(c) for c in cells if c)
+        may_be_row = any(_FILE_NAME.search(c) or c in below or is_number(c) for c in cells if c)
         if len(cells) >= width and not may_be_row:
             if weigh_header(cells, spread(rows, _ROWS_SEEN)) is not Evidence.NONE:
                 return [cell.lstrip("# ") for cell in cells]

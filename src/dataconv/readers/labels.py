@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dataconv.errors import BadSample, DataconvError, UsageError
+from dataconv.errors import BadSample, DataconvError, UsageError, printable
 from dataconv.manifest import split_order
 from dataconv.messages import LeftOut, Notes, shell_word, some
 from dataconv.readers.base import Source
-from dataconv.readers.class_folders import class_folders
+from dataconv.readers.class_folders import STORAGE, class_folders
 from dataconv.readers.delimited.cells import Label, Syntax, parse_labels
 from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.label_table import (
@@ -22,12 +22,14 @@ from dataconv.readers.label_table import (
     read_label_file,
     read_label_file_like,
 )
+from dataconv.readers.selection import LABEL_WORDS, words_in
 from dataconv.readers.side_files import (
     has_one_column,
     is_given,
     is_label_file,
     named_tables,
     names_most,
+    refuse_labels_among_samples,
     refuse_unread_labels,
     tables_beside,
     text_of,
@@ -48,12 +50,14 @@ _LOOSE_NAME_PATTERNS = (r"^([^0-9]+?)[0-9]+$", r"^(-?[^\W_]+)[\W_]")
 class FoundLabels(NamedTuple):
     """A label for each file, or None for all; and the label files that they come from.
 
-    `columns` are the names of the labels' columns in those.
+    `columns` are the names of the labels' columns in those, and `classes` those of the numbers.
     """
 
     labels: list[Label] | None
     files: tuple[str, ...] = ()
     columns: list[str] | None = None
+    classes: list[str] | None = None
+    are_folders: bool = False
 
 
 def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
@@ -67,6 +71,7 @@ def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
         return found
     if found.labels is None:
         refuse_unread_labels(source, source.files, source.others, "--label-from none")
+        refuse_labels_among_samples(source)
         source.notes.guess(
             "the samples have no labels", "--label-from, --label-regex, --label-file"
         )
@@ -98,7 +103,7 @@ def _first_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
     by_path = options.label is None or options.label_from is not None
     if by_path and options.label_from != "filename":
         if labels := _from_folders(source, splits, options.label_from == "folder"):
-            return FoundLabels(labels)
+            return FoundLabels(labels, are_folders=True)
     if options.label_from is None and (found := _from_tables_beside(source, splits)):
         return found
     if by_path and (labels := _from_file_names(source, splits)):
@@ -106,21 +111,22 @@ def _first_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
     if options.label is not None:
         raise UsageError("--label names a column of a label file. Give --label-file too.")
     if source.wants_labels and all("/" in source.files.key(p) for p in source.files.paths):
-        return FoundLabels(_from_folders(source, splits, required=True))
+        return FoundLabels(_from_folders(source, splits, required=True), are_folders=True)
     return FoundLabels(None)
 
 
 def _from_tables_beside(source: Source, splits: Sequence[str]) -> FoundLabels | None:
-    """Labels from the first split's own table if several have one, else from the only table."""
+    """Labels from the one table for all splits, or else from the first split's own."""
     own = {split: _table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
     own = {split: table for split, table in own.items() if table}
     named = [path for path in named_tables(source) if stem_of(path) != "classes"]
     only, table = None, None
-    if len(own) > 1:
+    is_sole = len(named_tables(source)) == len(named) == 1
+    if is_sole and (len(own) < 2 or not split_of(source, named[0])):
+        table = named[0]
+    elif len(own) > 1:
         only = min(own, key=split_order)
         table = own[only]
-    elif len(named_tables(source)) == len(named) == 1:
-        table = named[0]
     else:
         tables = tables_beside(source)
         naming = tables.where(lambda path: _has_labels_for(tables, path, source.files))
@@ -181,13 +187,12 @@ def _with_split_labelled(
     assert found.labels is not None
     own, others = _of_split(source, splits, split), source.others
     if path := _table_for(source, splits, split):
-        classes = (
-            None
-            if found.files or source.options.labels.label_file
-            else {label for label in found.labels if isinstance(label, str | int)}
-        )
-        like = Like(found.columns, classes)
-        if (read := read_label_file_like(own, others.tree, path, like)) is not None:
+        classes = None
+        if not (found.files or source.options.labels.label_file):
+            classes = {label for label in found.labels if isinstance(label, str | int)}
+        like = Like(found.columns, classes, any(isinstance(label, str) for label in found.labels))
+        read = read_label_file_like(own, others.tree, path, like) or []
+        if any(not isinstance(label, BadSample | None) for label in read):
             expected = f"a label for it in {others.tree.show(path)}"
             labels = _complete(own, [split] * len(read), read, expected)
             labels = _placed(labels, splits, split, found.labels)
@@ -213,11 +218,18 @@ def splits_from_lists(source: Source) -> tuple[list[str | None], FoundLabels] | 
     options = source.options.labels
     if options.label_file or options.label_from or options.label_regex:
         return None
+    if not source.may_have_splits:
+        return None
     tables = tables_beside(source).where(lambda path: split_in(name_of(path)))
     lists = {split: path for path in tables.paths if (split := split_in(name_of(path)))}
-    if not len(tables) == len(lists) > 1 or any(
-        has_one_column(text_of(tables, path)) for path in tables.paths
-    ):
+    if not len(tables) == len(lists) > 1:
+        return None
+    if any(map(has_one_column, texts := [text_of(tables, path) for path in tables.paths])):
+        if names_most(b"\n".join(texts), source.files):
+            source.notes.notice(
+                f"{some(tables.paths)} list the files by split, but not all with labels, so the "
+                "dataset has no splits. Each sample's key is its path, by which you can pick it."
+            )
         return None
     splits: list[str | None] = [None] * len(source.files)
     labels: list[Label] = [None] * len(splits)
@@ -234,12 +246,38 @@ def splits_from_lists(source: Source) -> tuple[list[str | None], FoundLabels] | 
                 splits[number], labels[number] = split, label
     if 2 * splits.count(None) > len(splits):
         return None
-    source.notes.guess(f"the splits and labels are those in {some(lists.values())}", "--label-from")
+    if own.columns == [""]:
+        return None  # It is pandas' row counter.
+    pairs = _folders_and_labels(trial, labels)
+    folders, classes = some(sorted({folder for folder, _ in pairs})), None
+    if len(pairs) == len(dict(pairs)) == len(named := {label: name for name, label in pairs}):
+        classes = [named.get(str(number), "") for number in range(len(named))]
+    elif not options.label:
+        if own.columns and LABEL_WORDS.isdisjoint(words_in(own.columns[0])):
+            return None  # They say something else of the files, such as who made them.
+        source.notes.notice(
+            f"The lists' labels don't follow the folders {folders}. To take the folders as the "
+            "classes, give --label-from folder."
+        )
+    column = f"column {some(own.columns)} of " if own.columns else ""
+    source.notes.guess(
+        f"the splits and labels are those in {column}{some(lists.values())}", "--label-from"
+    )
+    source.notes.repeat(trial.notes)
     unlisted = [path for path, split in zip(source.files.paths, splits, strict=True) if not split]
     advice = "To convert all files without the lists, give --label-from."
-    for entry in (*trial.notes.left_out, LeftOut("file", "in none of the lists", unlisted, advice)):
-        source.notes.leave_out(entry)
-    return splits, FoundLabels(labels, tuple(lists.values()), own.columns)
+    source.notes.leave_out(LeftOut("file", "in none of the lists", unlisted, advice))
+    return splits, FoundLabels(
+        labels, tuple(lists.values()), own.columns, classes if classes and all(classes) else None
+    )
+
+
+def _folders_and_labels(source: Source, labels: list[Label]) -> set[tuple[str, str]]:
+    """Which class folders go with which labels; none if there are no such folders."""
+    asked = replace(source.options.labels, label_from="folder")
+    source = replace(source, options=replace(source.options, labels=asked))
+    folders = class_folders(source, [""] * len(labels), required=False) or []
+    return {(str(f), str(y)) for f, y in zip(folders, labels, strict=False) if y is not None}
 
 
 def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list[Label] | None:
@@ -248,6 +286,14 @@ def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list
     if source.options.labels.label_dtype not in (None, "str"):
         return _from_texts(source, splits, names, "it in a class folder")
     classes = sorted(filter(None, set(names)))
+    if source.options.labels.label_from is None and all(map(STORAGE.fullmatch, classes)):
+        tables = tables_beside(source)
+        if naming := [p for p in tables.paths if _has_labels_for(tables, p, source.files)]:
+            raise DataconvError(
+                f"{source.name}: the folders {some(classes)} look like pieces of a download, and "
+                f"{printable(naming[0])} has a row for each file. Choose the labels:"
+                f"\n  --label-file {shell_word(naming[0])}\n  --label-from folder"
+            )
     source.notes.guess(f"labels are the folders {some(classes)}", "--label-from")
     return _complete(source, splits, list(names), "it in a class folder")
 
@@ -298,7 +344,7 @@ def _from_texts(
 ) -> list[Label]:
     rows = [[text] for text in texts if text]
     parsed = parse_labels(rows, source.options.labels.label_dtype, Syntax())
-    point_out_spellings(filter(None, texts), parsed, source.notes)
+    point_out_spellings(list(filter(None, texts)), parsed, source.options.labels, source.notes)
     values = iter(parsed)
     return _complete(source, splits, [next(values) if text else None for text in texts], expected)
 

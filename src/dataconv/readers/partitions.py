@@ -8,7 +8,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from dataconv.errors import DataconvError
-from dataconv.messages import some
+from dataconv.messages import LeftOut, some
+from dataconv.readers.base import Source
+from dataconv.readers.label_guess import is_named_as_classes
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
 from dataconv.readers.selection import plain
 from dataconv.readers.splits import split_in
@@ -20,21 +22,39 @@ _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
 
 @dataclass(frozen=True)
 class Partitions:
-    """The columns that folders add. `types` has the Arrow type of each, by its name."""
+    """The columns that folders add. `types` has the Arrow type of each, by its name.
+
+    `outer` is the source's own path, where that is one partition of a dataset that it joins.
+    """
 
     types: dict[str, str]
     sampled: list[SampledColumn]
+    outer: str = ""
 
     @classmethod
-    def of(cls, files: Files, splits: list[str], own: list[str]) -> Partitions:
+    def of(cls, source: Source, files: Files, splits: list[str], own: list[str]) -> Partitions:
         """`own` are the columns in the files, where some writers keep these too."""
         taken = set(map(plain, own))
-        found = [_cells_in(files.key(path)) for path in files.paths]
+        fixed, selection = source.fixed_columns, source.options.selection
+        asked = set(
+            map(plain, f"{selection.label},{selection.features},{selection.drop}".split(","))
+        )
+        outer = "".join(
+            f"{folder}/"
+            for folder in re.split(r"[/\\]", source.name)
+            if "=" in folder and unquote(folder.partition("=")[0]) in (fixed or ())
+        )
+        found = [_cells_in(outer + files.key(path)) for path in files.paths]
         types, sampled = {}, []
         for name in dict.fromkeys(name for cells in found for name in cells):
             values = [cells.get(name) for cells in found]
             are_splits = all(split_in(v or "") == s for v, s in zip(values, splits, strict=True))
             if plain(name) in taken or are_splits:
+                continue
+            is_wanted = len(set(values) - {None}) > 1 if fixed is None else name in fixed
+            if not (is_wanted or plain(name) in asked or is_named_as_classes(name)):
+                reason = "with one value" if fixed is None else "that the dataset lacks"
+                source.notes.leave_out(LeftOut("column", f"of folders, {reason}", [name]))
                 continue
             # A test split may lack the label's folders, but a stray file may not.
             parted = {split for split, v in zip(splits, values, strict=True) if v is not None}
@@ -52,11 +72,11 @@ class Partitions:
                 if types[name] == "string"
                 else SampledColumn(name, ColumnType.NUMBER, list(map(float, present)) * 10)
             )
-        return cls(types, sampled)
+        return cls(types, sampled, outer)
 
     def cells(self, key: str) -> dict[str, str]:
         """What one file's folders add to its rows. A missing value is empty."""
-        own = _cells_in(key)
+        own = _cells_in(self.outer + key)
         return {name: own[name] for name in self.types if name in own}
 
     def scalars(self, key: str) -> dict[str, tuple[Any, str]]:

@@ -109,6 +109,8 @@ def plan_files(
     found: FoundLabels,
 ) -> Plan[L]:
     parts = _parts(files, splits, found.labels)
+    if found.classes or found.are_folders:
+        fields = {**fields, LABEL: FieldPlan(classes=found.classes, are_classes=True)}
     name = found.columns and ",".join(found.columns)
     return Plan(
         layout,

@@ -171,7 +171,16 @@ def _parts_of_batches(
         first, total, lists_columns = 0, count_of(batches), False
         for number, batch in enumerate(records_of(batches.rows)):
             # The first decides, as a short last list of samples would look the same.
-            lists_columns = lists_columns if number else _lists_columns(batch)
+            if not number:
+                is_collated = (
+                    getattr(getattr(batches.rows, "collate_fn", None), "__name__", "")
+                    == "default_collate"
+                )
+                lists_columns = isinstance(batch, list) and (is_collated or _lists_columns(batch))
+                if lists_columns and not is_collated:
+                    source.notes.guess(
+                        "each batch is a list of fields, as [x, y]", "tuples as samples"
+                    )
             with naming_file(", ".join(filter(None, [source.name, split, f"batch {number}"]))):
                 if isinstance(batch, BadSample):
                     raise batch

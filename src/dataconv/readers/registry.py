@@ -92,7 +92,7 @@ class Origin:
             self.thing,
             wants_labels,
             name,
-            named,
+            named=named,
         )
         return reader, source
 

@@ -20,15 +20,21 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def select(what: str | None, names: Sequence[str], flag: str, where: str) -> list[int]:
-    """The places in `names` that `what` picks. `2-5` includes 5; `2:5` is Python's slice."""
+def select(
+    what: str | None, names: Sequence[str], flag: str, where: str, counted: int | None = None
+) -> list[int]:
+    """The places in `names` that `what` picks. `2-5` includes 5; `2:5` is Python's slice.
+
+    Only the first `counted` have numbers. Any others are picked by name.
+    """
     if what is None:
         return []
-    if (whole := _place(what, names)) is not None:
+    if plain(what) in map(plain, names) and (whole := _place(what, names)) is not None:
         return [whole]
     chosen: list[int] = []
     for item in what.split(","):
-        if not (places := _places(item.strip(), names)):
+        is_named = plain(item) in map(plain, names)
+        if not (places := _places(item.strip(), names if is_named else names[:counted])):
             listed = some((f"{n} {name}".strip() for n, name in enumerate(names)), 30)
             raise UsageError(f"{flag}: {where} has no {item.strip()!r}. It has: {listed}.")
         chosen += places

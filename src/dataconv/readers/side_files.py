@@ -9,6 +9,7 @@ from dataconv.errors import DataconvError
 from dataconv.messages import counted, shell_word, some
 from dataconv.options import LabelOptions
 from dataconv.readers.base import Source
+from dataconv.readers.splits import split_in
 from dataconv.storage.files import Files, is_clutter, name_of, stem_of
 
 _LABEL_NAME = r"(?:^|/)(?:[^/]*[\W_])?(?:labels?|targets?|annotations?|classes)(?:[\W_][^/0-9]*)?"
@@ -16,6 +17,7 @@ _LABEL_TABLE = re.compile(_LABEL_NAME + r"\.(?:csv|tsv|txt|npy)$", re.IGNORECASE
 _OTHER_LABELS = re.compile(r"(label|annotation|truth)s?\.(mat|pkl|pt|npz|xlsx?|json|h5)$", re.I)
 _NO_LABELS = re.compile(r"submission|checksum|md5|sha\d", re.IGNORECASE)
 _TABLES = (".csv", ".tsv", ".txt")
+_FEW_FILES = 100
 _MOST_SEARCHED = 24
 _BYTES_SEARCHED = 1 << 28
 # Fewer samples than this have as many lines as some file by chance.
@@ -73,8 +75,8 @@ def names_most(text: bytes, samples: Files) -> bool:
 
 
 def has_one_column(text: bytes) -> bool:
-    """Whether a text is a bare list, as of file names."""
-    lines = [line.strip() for line in text[: 1 << 14].splitlines()[:-1] or [text]]
+    """Whether a text is a bare list, as of file names, or has no more in its other columns."""
+    lines = [line.strip(b" \t,;?") for line in text[: 1 << 14].splitlines()[:-1] or [text]]
     listed = re.compile(rb"[^\s,;]*|[^\t,;]*\.[A-Za-z]\w{1,3}")
     return 2 * sum(listed.fullmatch(line) is not None for line in lines) > len(lines)
 
@@ -86,10 +88,24 @@ def refuse_unread_labels(source: Source, samples: Files, others: Files, flag: st
         way_out = flag or f"--exclude {shell_word(exclude)}"
         raise DataconvError(
             f"{source.name}: expected labels for samples such as {some(samples.paths[:1])}, and "
-            f"found {found}, but not how to read them. For a table or an array, give "
+            f"found {found}, but not how to read them. For a table or a .npy array, give "
             "--label-file FILE. For boxes, masks or captions, pair the files in a Dataset and "
             f"convert that. To convert these samples without labels, give {way_out}."
         )
+
+
+def refuse_labels_among_samples(source: Source) -> None:
+    """Stop if y_train.txt would be a sample beside X_train.txt, and not its labels."""
+    paths = source.files.paths if len(source.files) <= _FEW_FILES else []
+    names = {name_of(path).lower(): name_of(path) for path in paths}
+    for name in names:
+        if name.startswith("y_") and (partner := names.get(f"x_{name[2:]}")) and split_in(name):
+            globs = (shell_word(f"{own[:2]}*") for own in (partner, names[name]))
+            raise DataconvError(
+                f"{source.name}: {some([names[name]])} looks like the labels of the rows in "
+                f"{some([partner])}, but among the other files each would be one sample. Give "
+                f"--include {' --include '.join(globs)}, or --label-from none."
+            )
 
 
 def _entries_for(samples: Files, others: Files) -> Iterator[tuple[str, str]]:

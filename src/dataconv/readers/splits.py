@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import islice
 
 from dataconv.errors import DataconvError
 from dataconv.messages import some
@@ -80,7 +81,11 @@ def _from_folders(source: Source) -> list[str] | None:
         if None in splits.values():
             if source.options.labels.label_from == "folder" and not nested:
                 continue
-            others = sorted(name or "loose files" for name, split in splits.items() if not split)
+            loose = (path for path in paths if not names[path.rpartition("/")[0]])
+            others = [
+                *sorted(name for name, split in splits.items() if name and not split),
+                *islice(loose, 4),
+            ]
             raise _unclear(source, sorted(name for name in splits if splits[name]), others)
         if len(named) > 1:
             for split in sorted(filter(None, named)):
@@ -114,7 +119,7 @@ def _from_file_names(source: Source, many_in_a_file: bool) -> list[str] | None:
 
 def _unclear(source: Source, splits: list[str], others: list[str]) -> DataconvError:
     return DataconvError(
-        f"{source.name}: {some(splits)} look like splits, but {some(others)} belong to none. "
+        f"{source.name}: {some(splits)} look like splits, but not {some(others)}. "
         "Name the splits (train=PATH test=PATH), leave the others out with --exclude, "
         "or give --label-from folder if they are all classes."
     )

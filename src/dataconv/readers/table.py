@@ -22,6 +22,7 @@ from dataconv.readers.delimited.blocks import Block, TableStream
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.delimited.dialect import Dialect, detect_dialect
 from dataconv.readers.delimited.rows import RowParser
+from dataconv.readers.delimited.spellings import point_out_whole_floats
 from dataconv.readers.known_datasets import may_have_label_first
 from dataconv.readers.label_table import labels_in_order, locate_label_file, partner_files
 from dataconv.readers.objects.records import MemberRoles
@@ -232,7 +233,7 @@ def _survey(
                 continue
             rows, is_flat = parquet.first_rows(files, path, selection.features)
             if not is_flat:
-                partitions = Partitions.of(files, splits, rows.schema.names)
+                partitions = Partitions.of(source, files, splits, rows.schema.names)
                 rows = parquet.with_partition(rows, partitions.scalars(files.key(path)))
                 members, record, raw = survey_records(rows, selection, source.notes, path)
                 store = members.store(record, source.options, source.notes)
@@ -245,10 +246,17 @@ def _survey(
         if other is not seen and [c.name for c in other] == [c.name for c in seen]:
             seen = [_merged(a, b) for a, b in zip(seen, other, strict=True)]
     headed = any(column.name is not None for column in seen)
-    partitions = Partitions.of(files, splits, [column.name or "" for column in seen])
+    partitions = Partitions.of(source, files, splits, [column.name or "" for column in seen])
     seen = seen + partitions.sampled
     with naming_file(shown := files.tree.show(widest)):
-        roles = choose_columns(seen, selection, source.notes, shown, may_have_label_first(widest))
+        roles = choose_columns(
+            seen,
+            selection,
+            source.notes,
+            shown,
+            may_have_label_first(widest),
+            len(partitions.sampled),
+        )
     has_names = not roles.input_is_text and set(roles.texts) & set(roles.features)
     is_held_out = len(files) == 1 and split_in(name_of(widest)) not in (None, "train")
     if has_names and is_held_out and not source.options.append:
@@ -262,6 +270,8 @@ def _survey(
         label = seen[roles.labels[0]]
         if len(own := set(label.spellings)) <= max(_FEW_LABELS, len(label.values) // 2):
             spellings = tuple(sorted(own))
+        if label.is_whole:
+            point_out_whole_floats(label.spellings, source.options.labels, source.notes)
     shared = _Columns(roles, partitions, headed, empty, spellings, selection.label is not None)
     return shared, FieldPlan(columns=roles.feature_names if headed else None)
 

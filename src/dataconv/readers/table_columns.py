@@ -15,14 +15,13 @@ from dataconv.fields import INPUT, LABEL
 from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
 from dataconv.readers.base import names_column
-from dataconv.readers.label_guess import ID_WORDS, guess_label
+from dataconv.readers.label_guess import ID_WORDS, guess_label, is_named_as_classes
 from dataconv.readers.sampled_column import ColumnType, SampledColumn, as_argument, example, listed
 from dataconv.readers.selection import select, words_in
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
-_CLASS_LIST = re.compile(r"\d+([,;| ]+\d+)*")
 _STRINGS = (ColumnType.TEXT, ColumnType.LISTS)
 _SPLIT_LISTS = (
     "Many numbers in one cell aren't read as numbers. Give each a column of its own, or save the "
@@ -87,30 +86,35 @@ def choose_columns(
     notes: Notes,
     where: str,
     label_first: bool = False,
+    added: int = 0,
 ) -> ColumnRoles:
     """Decide the columns' roles. Raises BadSample.
 
-    `label_first` is a hint from the file's name, for where the columns leave it open.
+    `label_first` is a hint from the file's name, for where the columns leave it open. The last
+    `added` columns come from folders: they have no numbers, and only their names make them labels.
     """
     seen = [_as_index(c) if n < 3 and c.name is not None else c for n, c in enumerate(seen)]
     given = [column.name or "" for column in seen]
     names = tuple(name or str(place) for place, name in enumerate(given))
-    while seen[-1].type is ColumnType.EMPTY and len(seen) > 1:
-        del seen[-1], given[-1]
+    own = len(seen) - added
+    while seen[own - 1].type is ColumnType.EMPTY and own > 1:
+        own -= 1
+    padding = range(own, len(seen) - added)
+    if not added:
+        del seen[own:], given[own:]
 
-    asked, dropped = (
-        select(options.features, given, "--features", where),
-        select(options.drop, given, "--drop", where),
-    )
-    labels = select(options.label, given, "--label", where)
+    asked = select(options.features, given, "--features", where, own)
+    dropped = select(options.drop, given, "--drop", where, own)
+    labels = select(options.label, given, "--label", where, own)
     if options.unlabelled:
         labels = []
     elif options.label is None:
-        free = [n for n in range(len(seen)) if n not in dropped and n not in asked]
-        labels = guess_label(seen, names, free, label_first, bool(asked), notes)
+        rivals = seen if any(map(is_named_as_classes, given[own:])) else seen[:own]
+        free = [n for n in range(len(rivals)) if n not in dropped and n not in asked]
+        labels = guess_label(rivals, names, free, label_first, bool(asked), notes)
     if both := set(labels) & set(asked):
         raise UsageError(f"The column {names[min(both)]} can't be in both --features and --label.")
-    taken = {*labels, *dropped}
+    taken = {*labels, *dropped, *padding}
     features = [n for n in asked or range(len(seen)) if n not in taken]
     notes.leave_out(
         LeftOut("column", "that --drop names", [names[n] for n in dropped if n not in labels])
@@ -134,6 +138,8 @@ def choose_columns(
             f"expected columns of numbers or names, found only these:{listed(seen, names)}\n  "
             "To store one column of text as strings, name it with --features."
         )
+    if not asked and (of_folders := [n for n in features if n >= own]):
+        notes.guess(f"the folders add the column {_shown(names, of_folders)} to x", "--drop")
     texts = [n for n in features if seen[n].type not in _NUMERIC]
     if texts and not input_is_text:
         notes.guess(f"the names in column {_shown(names, texts)} are numbered", "--drop")
@@ -153,14 +159,6 @@ def choose_columns(
         if len(labels) > 1:
             raise UsageError("--label: several columns must all hold numbers. Name one.")
         texts += labels
-        own = [] if options.labels_are_names else list(map(str, set(seen[labels[0]].values)))
-        if all(map(_CLASS_LIST.fullmatch, own)) and (
-            several := [t for t in own if not t.isdigit()]
-        ):
-            notes.notice(
-                f"Labels such as {min(several)!r} may each list several classes, but each list "
-                "becomes a class of its own. Several labels need a 0/1 column for each class."
-            )
     return ColumnRoles(names, tuple(features), tuple(labels), tuple(texts), input_is_text)
 
 

@@ -10,6 +10,7 @@ import struct
 import tarfile
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from typing import IO, NamedTuple
 
 from dataconv.errors import BadSample, printable
 from dataconv.storage.compression import check_growth, unpacked
-from dataconv.storage.files import Folder, Tree, is_clutter, is_litter
+from dataconv.storage.files import Folder, Tree, is_clutter, is_document, is_litter
 from dataconv.storage.locations import RangedFile
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
@@ -64,8 +65,11 @@ class Archive(Tree):
 
     def without_top_folder(self) -> Archive:
         """Strip a folder that holds everything, so that a zip of a folder reads like the folder."""
-        tops = {name[: name.find("/") + 1] or name for name in self.members}
-        tops = {top for top in tops if not is_clutter(top.removesuffix("/"))}
+        sizes = Counter(name[: name.find("/") + 1] or name for name in self.members)
+        tops = {top for top in sizes if not is_clutter(top.removesuffix("/"))}
+        # A full folder named license may be a class.
+        fewest = min((sizes[top] for top in tops), default=0)
+        tops |= {t for t in sizes if t[-1] == "/" and is_document(t[:-1]) and 2 * sizes[t] > fewest}
         if len(tops) != 1 or not (top := tops.pop()).endswith("/"):
             return self
         beside = {name: own for name, own in self.members.items() if not name.startswith(top)}

@@ -336,9 +336,11 @@ def _refuse_lists(rows: Sequence[Sequence[str]], decimals: set[str], is_quoted: 
     """Stop if every cell that speaks for decimal commas may as well list its column's classes."""
     if not all(re.fullmatch(r"(0|[1-9]\d*),(?!\1$)(0|[1-9]\d*)", cell) for cell in decimals):
         return
-    for column in map(set, zip_longest(*rows, fillvalue="")):
+    for place, column in enumerate(map(set, zip_longest(*rows, fillvalue="")), 1):
         if not (pairs := column & decimals):
             continue
+        if not is_quoted and place < len(rows[-1]):
+            return  # Before the last column and without quotes, it is a feature.
         firsts, seconds = map(set, zip(*(cell.split(",") for cell in pairs), strict=True))
         are_halves = len(pairs) > 1 and seconds == {"5"}
         least = 0.5 if is_quoted else 1

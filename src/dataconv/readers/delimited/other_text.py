@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataconv.errors import BadSample
 from dataconv.messages import quoted
 from dataconv.readers.delimited import blocks
-from dataconv.readers.delimited.cells import COMMENT, Syntax
+from dataconv.readers.delimited.cells import COMMENT, Syntax, is_number
 
 _SEEN = 1 << 16
 
@@ -43,7 +43,10 @@ def _is_prose(text: str) -> bool:
     lines = [row for _, row in blocks.rows_of(text[:_SEEN], Syntax("")) if not COMMENT.match(row)]
     lines = lines[:5] + lines[5:][-25:]
     words = [re.findall(r"[^\s,;|]+", line)[:200] for line in lines]
-    if any(own and 2 * sum(word[-1].isdigit() for word in own) >= len(own) for own in words):
+    if any(
+        own and 2 * sum(word[-1].isdigit() or is_number(word) for word in own) >= len(own)
+        for own in words
+    ):
         return False
     for delimiter in "\t;,| ":
         widths = Counter(len(Syntax(delimiter).split(line)) for line in lines)

@@ -1,15 +1,17 @@
-"""Labels that are spelled apart but read as one number, such as the codes 1 and 01."""
+"""Labels whose spelling says more than their number, such as the codes 1 and 01, or 1.0."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
-from itertools import islice
+from collections.abc import Collection, Iterable, Sequence
 
 from dataconv.messages import Notes
+from dataconv.options import LabelOptions
 
 # A zero before the first digit, or after the last decimal that counts. 1.0 is only 1 as a float.
 _PADDED = re.compile(r"^(?:[-+]?0\d+(?:[.,]\d*)?|[-+]?\d*[.,]0*[1-9]\d*0)$", re.MULTILINE)
+_WHOLE = re.compile(r"[-+]?\d+([.,]0*)?([eE]\+?\d+)?")
+_MARK = re.compile(r"[.,]")
 _ZERO_FRACTION = re.compile(r"[.,]0*$")
 
 
@@ -34,11 +36,25 @@ def merged_spellings(texts: Iterable[str], known: Collection[str] = ()) -> str |
     return None
 
 
-def point_out_spellings(texts: Iterable[str], labels: Iterable[object], notes: Notes) -> None:
-    """Give the notice if these texts, all that a source has, became single numbers."""
-    if any(isinstance(label, int | float) for label in islice(labels, 100)):
+def point_out_spellings(
+    texts: Sequence[str], labels: Sequence[object], options: LabelOptions, notes: Notes
+) -> None:
+    """Give the notices if these texts, all that a source has, became single numbers."""
+    if any(isinstance(label, int | float) for label in labels[:100]):
         if notice := merged_spellings(texts):
             notes.notice(f"{notice}.")
+        point_out_whole_floats(set(texts), options, notes)
+
+
+def point_out_whole_floats(texts: Collection[str], options: LabelOptions, notes: Notes) -> None:
+    """Give a notice if these labels, some of a source's, are whole but written like 1.0."""
+    if options.label_dtype or options.classes:
+        return
+    if all(map(_WHOLE.fullmatch, texts)) and (floats := sorted(filter(_MARK.search, texts))):
+        notes.notice(
+            f"Labels such as {floats[0]!r} are whole numbers, and unless another is not, they are "
+            "stored as int64. For float targets, give --label-dtype float32."
+        )
 
 
 def _unpadded(number: str) -> str:
