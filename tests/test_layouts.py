@@ -215,3 +215,52 @@ def test_labels_that_are_spelled_apart_get_a_notice(in_names):
     table = "".join(f"{path},{code}\n" for path, code in zip(paths, codes, strict=True))
     source = images(*paths, **({} if in_names else {"labels.csv": table}))
     assert "'1' and '01' are read as one number" in said(dataconv.convert(source, "out"))
+
+
+def test_folders_named_in_sentences_are_classes_however_few_their_files():
+    names = [f"a photo of {name}" for name in "abcdefghijklmnopqrstuvwx"]
+    report = dataconv.convert(images(*(f"{name}/{name}.png" for name in names)), "out")
+    assert dataconv.open(report).classes == names
+
+
+def test_lists_that_number_the_class_folders_keep_their_names():
+    lists = {"train.txt": "dog/a.png 0\ncat/b.png 1\n", "test.txt": "cat/c.png 1\ndog/d.png 0\n"}
+    dataconv.convert(images("dog/a.png", "cat/b.png", "cat/c.png", "dog/d.png", **lists), "out")
+    assert dataconv.open("out/test").classes == ["dog", "cat"] and labels("out/test") == [1, 0]
+
+
+def test_pandas_row_counter_in_lists_is_no_label():
+    lists = {"train.csv": ",file\n0,a.png\n1,c.png\n", "test.csv": ",file\n0,b.png\n1,d.png\n"}
+    source = images("cat/a.png", "cat/b.png", "dog/c.png", "dog/d.png", **lists)
+    assert labels(dataconv.convert(source, "out")) == [0, 0, 1, 1]
+
+
+def test_pieces_of_a_download_beside_a_table_are_a_question():
+    paths = [f"images_00{n % 2}/{name}.png" for n, name in enumerate(NAMES)]
+    table = "".join(f"{name}.png,{'xyz'[n % 3]}\n" for n, name in enumerate(NAMES))
+    with pytest.raises(DataconvError, match=r"--label-file \S*entries\.csv"):
+        dataconv.convert(images(*paths, **{"entries.csv": table}), "out")
+    report = dataconv.convert("src", "out", label_file="src/entries.csv")
+    assert dataconv.open(report).classes == ["x", "y", "z"]
+
+
+def test_a_file_of_the_rows_labels_is_no_sample():
+    files = {"X_{}.txt": "1.5 2.5\n3.5 4.5\n" * 4, "y_{}.txt": "0\n1\n" * 4}
+    files |= {f"signals/{axis}_{{}}.txt": files["X_{}.txt"] for axis in "abcdefghi"}
+    write({f"{s}/{name.format(s)}": files[name] for s in ("train", "test") for name in files})
+    with pytest.raises(DataconvError, match="looks like the labels") as stop:
+        dataconv.convert("src", "out")
+    flags = shlex.split(str(stop.value).split("Give ")[1].split(", or")[0])
+    assert cli("convert", "src", "-o", "out", *flags).exit_code == 0
+    assert labels("out/train") == [0, 1] * 4
+
+
+def test_folders_within_the_classes_are_pointed_out():
+    folders = ("cat/persian", "cat/manx", "dog/pug", "dog/collie")
+    report = dataconv.convert(images(*(f"{f}/{n}.png" for n, f in enumerate(folders))), "out")
+    assert labels(report) == [0, 0, 1, 1] and "have folders such as collie" in said(report)
+
+
+def test_an_exclusion_that_matches_nothing_is_pointed_out():
+    report = dataconv.convert(images("a/1.png", "b/2.png"), "out", exclude="c")
+    assert report.count == 2 and "--exclude matches no file" in said(report)

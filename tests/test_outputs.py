@@ -262,3 +262,15 @@ def test_the_manifest_has_the_options_but_no_path():
         "label": "label",
         "options": {"shape": [4]},
     }
+
+
+def test_splits_that_an_overwrite_removes_are_named():
+    dataconv.convert({"train": folder("a"), "test": folder("b", first=2)}, "out")
+    assert "so test will go" in said(dataconv.convert({"train": "b"}, "out", overwrite=True))
+    assert not Path("out/test").exists()
+
+
+def test_a_split_that_is_overwritten_with_other_columns_is_pointed_out():
+    dataconv.convert({"train": table("a.csv"), "test": table("b.csv")}, "out", label="p")
+    report = dataconv.convert("b.csv", "out/test", label="q", overwrite=True)
+    assert "f, g, p here, and the columns f, g, q in the other splits" in said(report)

@@ -577,3 +577,59 @@ def test_a_target_after_an_id_is_guessed_among_other_candidates():
 
 def test_a_test_table_on_its_own_is_warned_that_its_names_get_other_numbers():
     assert "numbered for it alone" in notices(table(CLEAN, "test.csv"), label_from="none")
+
+
+def partitioned(*values, root="src"):
+    rows = "".join(f"{n}.5,{n % 2}\n" for n in range(8))
+    return write({f"site={value}/part-0.csv": f"v,kind\n{rows}" for value in values}, root)
+
+
+@pytest.mark.parametrize("options", [{}, {"label": -1}])
+def test_a_partition_neither_becomes_the_label_nor_changes_the_columns_numbers(options):
+    report = dataconv.convert(partitioned(3, 4), "out", workers=1, **options)
+    x, y = read_all("out")
+    assert y == [0, 1] * 8 and x[-1] == [7.5, 4] and "add the column site to x" in said(report)
+
+
+def test_a_partition_with_one_value_is_named_and_can_be_asked_for():
+    assert "of folders, with one value: site" in notices(partitioned(3))
+    assert converted("src", features="v,site")[0][0] == [0.5, 3]
+
+
+def test_an_append_has_the_partitions_that_the_dataset_has():
+    dataconv.convert(partitioned(3, 4), "both", workers=1)
+    dataconv.convert(partitioned(5, root="more") / "site=5", "both", append=True)
+    assert read_all("both", "x")[0][-1] == [7.5, 5]
+    dataconv.convert("more", "one")
+    report = dataconv.convert("src", "one", append=True, workers=1)
+    assert report.count == 24 and "that the dataset lacks: site" in said(report)
+
+
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        ("region,area,price", lambda n: f"{'nsw'[n % 3]},{n * 7 % 31}.5,{n * n}.25"),
+        ("class_id,area,price", lambda n: f"{n * 13},{n * 7 % 31}.5,{n * n}.25"),
+        ("size,price,year", lambda n: f"{n * 7 % 31}.5,{n * n}.25,{2020 + n % 3}"),
+    ],
+)
+def test_a_column_named_like_a_target_is_offered_where_the_guess_is_another(head, row):
+    with pytest.raises(DataconvError, match="--label price"):
+        converted(csv_of(head, row))
+
+
+def test_the_y_of_coordinates_is_no_label():
+    x, y = converted(csv_of("x,y,z,kind", lambda n: f"{n}.5,{n}.25,{n}.75,{n % 2}"))
+    assert x[1] == [1.5, 1.25, 1.75] and y == [0, 1] * 15
+
+
+def test_a_large_label_beside_a_null_is_exact():
+    labels = [2**53 + 1, None, 2**53 + 3]
+    source = parquet(v=[0.5, 1.5, 2.5], label=labels)
+    assert converted(source, skip_bad=True)[1] == labels[::2]
+
+
+def test_decimal_commas_between_tabs_are_no_lists_before_the_last_column():
+    rows = "".join(f"{cell}\t{n % 2}\n" for n, cell in enumerate(["0", "3", "0,3", "2", "2,3"] * 2))
+    x = converted(table(f"v\tlabel\n{rows}", "t.tsv"))[0]
+    assert np.ravel(x)[:5] == pytest.approx([0, 3, 0.3, 2, 2.3])

@@ -318,3 +318,29 @@ def test_whatever_goes_in_comes_out_or_is_named(data, kind, extras, gaps, drops)
     if found.ravel().tolist() != y.ravel().tolist() and "rounds" not in text:
         assert y.dtype == np.float64 and np.array_equal(found, y.astype("f4"))
         assert np.abs(found - y).max() <= 1e-4 * np.ptp(y) or not np.ptp(y)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"t.csv": "v,label\n" + "".join(f"{n}.5,{n % 2}.0\n" for n in range(8))},
+        {f"{n}.txt": f"{n % 2}.0\n{n} 2\n3 4\n" for n in range(8)},
+    ],
+)
+def test_whole_floats_in_text_become_integers_with_a_notice(files):
+    assert "give --label-dtype float32" in notices(write(files))
+    assert same(stored(), np.arange(8) % 2)
+    assert not notices("src", label_dtype="float32") and stored().dtype == np.float32
+
+
+def test_a_dataloaders_batch_is_a_list_of_fields_even_if_it_is_as_long_as_they_are():
+    members = [torch.arange(8.0) + 0.125 * n for n in range(1, 5)]
+    batches = torch.utils.data.DataLoader(TensorDataset(*members), batch_size=4)
+    assert convert(batches, each="batch", features=0, label=3).count == 8
+    assert same(stored(), members[3].numpy())
+
+
+def test_a_colour_target_may_keep_its_size():
+    sharp = np.arange(4 * 3 * 16 * 16, dtype=np.uint8).reshape(4, 3, 16, 16)
+    assert "y keeps their old size" in notices((sharp, sharp), resize=8)
+    assert np.array_equal(stored(), sharp)

@@ -20,7 +20,7 @@ from dataconv.readers.delimited.cells import COMMENT, Label, are_numbers, common
 from dataconv.readers.delimited.left_out import ABOVE, COMMENTS, EMPTY, gaps_in, places_left_out
 from dataconv.readers.delimited.other_text import refuse_json, refuse_prose
 from dataconv.readers.delimited.rows import ROUNDED, ParsedRows
-from dataconv.readers.delimited.spellings import merged_spellings
+from dataconv.readers.delimited.spellings import merged_spellings, point_out_whole_floats
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
 from dataconv.readers.text_detect import (
     DetectedLayout,
@@ -233,6 +233,8 @@ class TextReader(PerFileReader[_TextFiles]):
             tuple(sorted({cell for row in found.labels for cell in row})),
             found.column_names,
         )
+        if text_files.label_size == 1 and text_files.numeric_labels:
+            point_out_whole_floats(text_files.spellings, options.labels, source.notes)
         planned = {INPUT: FieldPlan(columns=found.column_names)}
         return plan_files(
             source.files, text_files, planned, *splits_and_labels(source, has_own_labels)
