@@ -200,6 +200,16 @@ def test_images(to, store, memory):
     assert same(resumed, batches)
 
 
+@pytest.mark.parametrize("memory", ["1GB", "1MB"])
+def test_batches_do_not_depend_on_the_number_of_cores(monkeypatch, memory):
+    write({f"{n % 2}/{n}.jpg": picture(noise(70 + n, 90, seed=n), "JPEG") for n in range(90)})
+    data = dataconv.open(dataconv.convert("src", "out"), crop=64, random_crop=True)
+    expected = list(Loader(data, 4, True, memory=memory))
+    for cores in (1, 3, 16):
+        monkeypatch.setattr("dataconv.storage.system.usable_cpus", lambda cores=cores: cores)
+        assert same(Loader(data, 4, True, memory=memory), expected)
+
+
 @MEMORIES
 @pytest.mark.parametrize("taken", [0, 1, 7, 20, 21])
 def test_a_saved_state_continues_exactly(memory, taken):

@@ -1,4 +1,4 @@
-"""How a Loader shares out `memory` among stored samples, reads and batches."""
+"""How many batches a Loader has under way, by its `memory` and the processors."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ from dataconv.storage import system
 GROUP_BYTES = 1 << 19
 DEVICE_GROUP_BYTES = 1 << 23
 # While one batch of images holds the GIL, the other keeps the processors busy.
-_AT_ONCE = 2
-_MOST_AHEAD = 6
+_FEWEST_AT_ONCE = 2
+# With more, they and the training loop mostly wait for the GIL, unless the images are large.
+_USUAL_THREADS = 4
+_PIXELS_A_THREAD = 50_000
+_PLAIN_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Flight:
     size: int
 
 
+def most_threads(pixels: float) -> int:
+    """How many threads of one process gain from decoding images of this size."""
+    return max(_USUAL_THREADS, int(pixels // _PIXELS_A_THREAD))
+
+
 def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) -> Flight:
     """As many batches ahead as `room` bytes allow, and at least one."""
     batch_bytes = max(1, batch_size * about.sample_bytes)
@@ -37,11 +45,15 @@ def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) ->
         # With few bytes to spare, a smaller group is little slower.
         most = min(GROUP_BYTES if on_cpu else DEVICE_GROUP_BYTES, max(GROUP_BYTES, room // 8))
         count = max(1, most // batch_bytes)
-    scratch = min(batch_size, system.usable_cpus()) * about.scratch_bytes
-    for ahead in range(_MOST_AHEAD if about.is_parallel else _MOST_AHEAD // 2, 0, -1):
-        at_once = min(ahead, _AT_ONCE) if about.is_parallel else 1
+    cpus = system.usable_cpus()
+    # A batch for each thread, as threads that share one get short jobs, which hold the GIL more.
+    wanted = min(max(_FEWEST_AT_ONCE, cpus), _USUAL_THREADS)
+    for ahead in range(2 * wanted + 2 if about.is_parallel else _PLAIN_AHEAD, 0, -1):
+        at_once = min(ahead // 2 + 1, wanted) if about.is_parallel else 1
+        scratch = min(at_once * batch_size, cpus) * about.scratch_bytes
         # A loop holds its last batch until it has the next.
         size = count * ((ahead + 2) * batch_bytes + at_once * batch_size * about.working_bytes)
-        if size + scratch <= room:
+        # Further threads mustn't take the room in which the next window is read.
+        if size + scratch <= (room if at_once <= _FEWEST_AT_ONCE else room // 2):
             break
     return Flight(count, ahead, at_once, size + scratch)

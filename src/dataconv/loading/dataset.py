@@ -8,6 +8,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import Field, kind_of
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
+from dataconv.loading.budget import most_threads
 from dataconv.loading.collate import FinishedBatch, Sample, collate_samples, to_tensors
 from dataconv.loading.geometry import is_per_pixel, warn_of_left_behind
 from dataconv.loading.protocol import Description, Run
@@ -216,6 +218,11 @@ class _Decoder:
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
         self.is_random = crop.is_random and self.input in self.kinds
 
+    @cached_property
+    def most_threads(self) -> int:
+        images = (self.opened.shapes(n) for n, kind in self.kinds.items() if kind.uses_threads)
+        return most_threads(max(shapes[:, 1:].prod(axis=1).mean() for shapes in images))
+
     def left_by_crop(self, data: ConvertedDataset) -> list[str]:
         """A sample's other fields that have the height and width which its image loses."""
         if not self.crop.size or self.input not in self.fields:
@@ -247,7 +254,8 @@ class _Decoder:
         cpus = 1
         if self.uses_threads:
             worker = get_worker_info()
-            cpus = system.usable_cpus() // (worker.num_workers if worker else at_once)
+            cpus = system.usable_cpus() // (worker.num_workers if worker else 1)
+            cpus = min(cpus, self.most_threads) // at_once
             random = random or (torch_seeded() if self.is_random else None)
         decoded = {}
         for name, kind in self.kinds.items():
