@@ -13,6 +13,8 @@ from torchvision.models import resnet50
 import dataconv
 from dataconv import transforms
 
+MADE_AHEAD = 12
+
 
 def convolutions(channels, classes, widths=(6, 16), kernel=5, hidden=(120, 84)):
     layers = []
@@ -75,9 +77,16 @@ def shares(data, size, model, transform, args):
     model.to(args.device)(batch[0])
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     epochs = itertools.chain.from_iterable(itertools.repeat(loader))
+
+    def with_loader():
+        # Batches that were made during the other's turn would flatter a short one.
+        for _ in range(MADE_AHEAD):
+            next(epochs)
+        return rate(epochs, model, optimizer, args.seconds)
+
     contestants = {
         "ceiling": lambda: rate(itertools.repeat(batch), model, optimizer, args.seconds),
-        "Loader": lambda: rate(epochs, model, optimizer, args.seconds),
+        "Loader": with_loader,
     }
     harness.in_turn(contestants, 1)
     return harness.in_turn(contestants, args.repeats)

@@ -53,7 +53,7 @@ def rate(loader, device, seconds):
     return count / (time.perf_counter() - start)
 
 
-if __name__ == "__main__":
+def main():
     args = harness.arguments(
         __doc__, device="cuda" if torch.cuda.is_available() else "cpu", seconds=3.0
     )
@@ -67,3 +67,8 @@ if __name__ == "__main__":
     harness.in_turn(contestants, 1)
     title = f"{os.cpu_count()} cores, to {args.device}"
     harness.show(title, harness.in_turn(contestants, args.repeats), "ImageFolder")
+
+
+if __name__ == "__main__":
+    # The DataLoaders end with main. At exit, older torch waits seconds for each pinned worker.
+    main()
