@@ -184,8 +184,10 @@ def test_repeated_rows_of_a_label_table_are_named():
 def test_lists_that_say_something_else_leave_the_class_folders_alone():
     lists = {"train.csv": "file,by\na.png,ann\nc.png,ann\n", "test.csv": "file,by\nb.png,bob\n"}
     images("cat/a.png", "cat/b.png", "dog/c.png", **lists)
-    assert dataconv.open(dataconv.convert("src", "out")).classes == ["cat", "dog"]
-    write({name: text.replace(",by", ",label") for name, text in lists.items()})
+    report = dataconv.convert("src", "out")
+    assert dataconv.open(report).classes == ["cat", "dog"] and "give --label by" in said(report)
+    assert dataconv.convert("src", "asked", label="by").splits.keys() == {"train", "test"}
+    write({name: text.replace(",by", ",species") for name, text in lists.items()})
     assert "don't follow the folders cat, dog" in said(dataconv.convert("src", "listed"))
     assert dataconv.convert("src", "out", append=True).count == 3
 
@@ -227,6 +229,7 @@ def test_lists_that_number_the_class_folders_keep_their_names():
     lists = {"train.txt": "dog/a.png 0\ncat/b.png 1\n", "test.txt": "cat/c.png 1\ndog/d.png 0\n"}
     dataconv.convert(images("dog/a.png", "cat/b.png", "cat/c.png", "dog/d.png", **lists), "out")
     assert dataconv.open("out/test").classes == ["dog", "cat"] and labels("out/test") == [1, 0]
+    assert dataconv.convert("src", "named", label_dtype="str").count == 4
 
 
 def test_pandas_row_counter_in_lists_is_no_label():
@@ -264,3 +267,17 @@ def test_folders_within_the_classes_are_pointed_out():
 def test_an_exclusion_that_matches_nothing_is_pointed_out():
     report = dataconv.convert(images("a/1.png", "b/2.png"), "out", exclude="c")
     assert report.count == 2 and "--exclude matches no file" in said(report)
+    report = dataconv.convert(images(**{"README.md": "Hello"}), "again", exclude="*.md")
+    assert "matches no file" not in said(report)
+
+
+def test_a_class_may_be_named_like_a_missing_value():
+    paths = ["train/None/a.png", "train/rock/b.png", "val/c.png", "val/d.png"]
+    dataconv.convert(images(*paths, **{"val.csv": "id,label\nc,rock\nd,None\n"}), "out")
+    assert labels("out/val") == [1, 0]
+
+
+def test_numbered_images_with_two_kinds_of_masks_are_no_classes():
+    paths = (f"{kind}/{n}.png" for kind in ("sat", "road_masks", "roof_masks") for n in range(3))
+    with pytest.raises(DataconvError, match="images and their masks"):
+        dataconv.convert(images(*paths), "out")

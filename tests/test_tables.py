@@ -633,3 +633,28 @@ def test_decimal_commas_between_tabs_are_no_lists_before_the_last_column():
     rows = "".join(f"{cell}\t{n % 2}\n" for n, cell in enumerate(["0", "3", "0,3", "2", "2,3"] * 2))
     x = converted(table(f"v\tlabel\n{rows}", "t.tsv"))[0]
     assert np.ravel(x)[:5] == pytest.approx([0, 3, 0.3, 2, 2.3])
+
+
+def test_partitions_that_are_appended_as_splits_keep_their_own_values():
+    source = partitioned(3, 4)
+    dataconv.convert({"train": source, "test": source}, "out", workers=1)
+    more = partitioned(5, 6, root="more")
+    dataconv.convert({"train": more / "site=5", "test": more / "site=6"}, "out", append=True)
+    assert [read_all(f"out/{split}")[0][-1][1] for split in ("train", "test")] == [5, 6]
+
+
+@pytest.mark.parametrize(("types", "width"), [("a", 1), ("ab", 2)])
+def test_a_partition_named_type_is_no_label(types, width):
+    rows = "".join(f"{n}.5,{n % 2}\n" for n in range(8))
+    x, y = converted(write({f"type={t}/part-0.csv": f"v,alive\n{rows}" for t in types}), workers=1)
+    assert len(x[0]) == width and y == [0, 1] * 4 * len(types)
+
+
+def test_a_y_after_x_and_z_is_the_label():
+    assert converted(csv_of("x,z,y", lambda n: f"{n % 2},{n}.25,{n}.5"))[1][:2] == [0.5, 1.5]
+
+
+def test_lists_under_the_name_labels_are_not_decimals_in_any_column():
+    rows = "".join(f"{cell}\t{n}\n" for n, cell in enumerate(["0", "3", "0,3", "2", "2,3"] * 2))
+    with pytest.raises(DataconvError, match="list of labels"):
+        converted(table(f"labels\tv\n{rows}", "t.tsv"))

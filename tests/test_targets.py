@@ -344,3 +344,8 @@ def test_a_colour_target_may_keep_its_size():
     sharp = np.arange(4 * 3 * 16 * 16, dtype=np.uint8).reshape(4, 3, 16, 16)
     assert "y keeps their old size" in notices((sharp, sharp), resize=8)
     assert np.array_equal(stored(), sharp)
+
+
+def test_a_dataloaders_batch_of_strings_is_a_list_of_samples():
+    texts = [f"text {n}" for n in range(6)]
+    assert read_all(convert(torch.utils.data.DataLoader(texts, 2), each="batch")) == [texts]

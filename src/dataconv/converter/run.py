@@ -321,10 +321,11 @@ class _Conversion:
             reused = {} if source.reader_name == "dataconv" else shaping
             if source.reader_name == old.reader:
                 reused = reused | stored_options.for_the_label(everything)
-                if passed := {n: value for n, value in everything.items() if n not in reused}:
-                    flags = stored_options.as_flags(passed)
-                    self.notes.notice(f"This source is read without {flags}, which it can't take.")
             staging = self._staging(reader, source, reused, existing)
+            passed = {name: value for name, value in everything.items() if name not in reused}
+            if passed and source.reader_name == old.reader:
+                flags = stored_options.as_flags(passed)
+                self.notes.notice(f"This source is read without {flags}, which it can't take.")
         new = stored_options.provenance_of(self.options, staging.source, staging.plan, old.family)
         stored_options.refuse_conflicts(self.out, old, new, existing.fields)
         return staging

@@ -154,7 +154,9 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
     is_apart = len(suffixes) > 1 and not frozenset.intersection(*suffixes)
     found = f"the folders {some(files)} have the same file names ({some(shared)})"
     are_counted = all(map(_COUNTER.fullmatch, shared))
-    if (has_roles and (len(files) == 2 or is_apart)) if are_counted else (has_roles or is_apart):
+    # One class among several may be named mask.
+    are_mostly_roles = 2 * sum(not roles.isdisjoint(words_in(name)) for name in files) >= len(files)
+    if has_roles and (are_mostly_roles or is_apart) if are_counted else has_roles or is_apart:
         raise DataconvError(
             f"{source.name}: {found}, like images and their masks and not like classes. Convert "
             f"one of them with --include {shell_word(next(iter(files)))}, pair them in a Dataset "

@@ -33,6 +33,10 @@ class Sieve:
             for glob in self._asked
         )
 
+    @property
+    def taken_out(self) -> list[str]:
+        return self._documents + self._hidden + self._empty + self._special
+
     def walk(self) -> Walk:
         return Walk(lambda name: _MAY_BE_A_CLASS.match(name) or self._is_asked(name))
 

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
@@ -107,7 +108,8 @@ def list_files(
             f"They are matched against names and paths such as {some([files.key(files.paths[0])])}."
         )
     sieve.account()
-    if options.exclude and not _matching(files, options.exclude, True):
+    everything = chain(files.paths, sieve.taken_out)
+    if options.exclude and not any(map(_pattern_of(options.exclude).match, everything)):
         example = files.key(files.paths[0])
         notes.notice(f"--exclude matches no file. Give a glob for paths such as {example}.")
     notes.leave_out(
@@ -175,18 +177,18 @@ def _walk(
 def _filter(files: Files, options: ReadOptions) -> Files:
     for globs, wanted in ((options.include, True), (options.exclude, False)):
         if globs:
-            files = _matching(files, globs, wanted)
+            matches = _pattern_of(globs).match
+            files = files.pick([n for n, p in enumerate(files.paths) if bool(matches(p)) == wanted])
     return files
 
 
-def _matching(files: Files, globs: tuple[str, ...], wanted: bool) -> Files:
+def _pattern_of(globs: tuple[str, ...]) -> re.Pattern[str]:
     """A glob matches a file's name, its path, or a folder above it, in any letter case."""
     plain = [glob.replace("\\", "/").removeprefix("./").removeprefix("**/") for glob in globs]
     variants = [
         f"{a}{glob.rstrip('/')}{b}" for glob in plain for a in ("", "*/") for b in ("", "/*")
     ]
-    pattern = re.compile("|".join(map(fnmatch.translate, variants)), re.IGNORECASE)
-    return files.where(lambda path: bool(pattern.match(path)) == wanted)
+    return re.compile("|".join(map(fnmatch.translate, variants)), re.IGNORECASE)
 
 
 def _with_archives_opened(files: Files, options: ReadOptions, scratch: Path, sieve: Sieve) -> Files:

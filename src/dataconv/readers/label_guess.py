@@ -25,7 +25,8 @@ _VALUES = (ColumnType.NUMBER, ColumnType.CATEGORY)
 
 
 def is_named_as_classes(name: str) -> bool:
-    return not _CLASS_WORDS.isdisjoint(words_in(name))
+    """Whether the name alone makes it likely. A type or a kind is as often a feature."""
+    return bool(_CLASS_WORDS.intersection(words_in(name)) - {"type", "kind", "cluster"})
 
 
 def guess_label(
@@ -38,7 +39,7 @@ def guess_label(
 ) -> list[int]:
     """Choose among the `free` columns. Raises BadSample where the evidence is weak."""
     override = "--label, --label-from none"
-    axes = {"y"} if {"x", "z"} <= set(map(plain, names)) else set()
+    axes = {"y"} if ",x,y,z," in f",{','.join(map(plain, names))}," and len(names) > 3 else set()
     for wanted in (LABEL_NAMES[:3], {*LABEL_NAMES, "labels", "targets"} - axes):
         named = [n for n in free if plain(seen[n].name or "") in wanted]
         if len(named) > 1:

@@ -99,7 +99,8 @@ class Like(NamedTuple):
 
     columns: list[str] | None
     classes: set[str | int] | None
-    are_names: bool
+    # Their labels that are text. Among those, None and NA are no missing values.
+    names: set[str]
 
 
 class _Unlike(Exception):
@@ -261,8 +262,11 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     source.notes.guess(
         f"labels are column {shown} of {table.shown}, matched to files by {match.way}", "--label"
     )
-    if like and like.are_names and len(chosen) == 1:
-        values: list[Label] = [None if is_missing(own[0]) else own[0] for own in found.values()]
+    if like and like.names and len(chosen) == 1:
+        values: list[Label] = [
+            cell if cell in like.names or not is_missing(cell) else None
+            for cell, *_ in found.values()
+        ]
     else:
         values = _values(source, table, list(found.values()))
     labels = dict(zip(found, values, strict=True))

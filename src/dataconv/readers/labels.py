@@ -16,13 +16,13 @@ from dataconv.readers.base import Source
 from dataconv.readers.class_folders import STORAGE, class_folders
 from dataconv.readers.delimited.cells import Label, Syntax, parse_labels
 from dataconv.readers.delimited.spellings import point_out_spellings
+from dataconv.readers.label_guess import is_named_as_classes
 from dataconv.readers.label_table import (
     Like,
     locate_label_file,
     read_label_file,
     read_label_file_like,
 )
-from dataconv.readers.selection import LABEL_WORDS, words_in
 from dataconv.readers.side_files import (
     has_one_column,
     is_given,
@@ -190,7 +190,7 @@ def _with_split_labelled(
         classes = None
         if not (found.files or source.options.labels.label_file):
             classes = {label for label in found.labels if isinstance(label, str | int)}
-        like = Like(found.columns, classes, any(isinstance(label, str) for label in found.labels))
+        like = Like(found.columns, classes, {y for y in found.labels if isinstance(y, str)})
         read = read_label_file_like(own, others.tree, path, like) or []
         if any(not isinstance(label, BadSample | None) for label in read):
             expected = f"a label for it in {others.tree.show(path)}"
@@ -251,10 +251,17 @@ def splits_from_lists(source: Source) -> tuple[list[str | None], FoundLabels] | 
     pairs = _folders_and_labels(trial, labels)
     folders, classes = some(sorted({folder for folder, _ in pairs})), None
     if len(pairs) == len(dict(pairs)) == len(named := {label: name for name, label in pairs}):
-        classes = [named.get(str(number), "") for number in range(len(named))]
+        if any(isinstance(label, int) for label in labels):
+            classes = [named.get(str(number), "") for number in range(len(named))]
     elif not options.label:
-        if own.columns and LABEL_WORDS.isdisjoint(words_in(own.columns[0])):
-            return None  # They say something else of the files, such as who made them.
+        if own.columns and not is_named_as_classes(own.columns[0]):
+            # They may say something else of the files, such as who made them.
+            source.notes.notice(
+                f"The column {some(own.columns)} of {some(lists.values())} doesn't follow the "
+                f"folders {folders}. To take the splits and labels from those lists, give --label "
+                f"{shell_word(own.columns[0])}."
+            )
+            return None
         source.notes.notice(
             f"The lists' labels don't follow the folders {folders}. To take the folders as the "
             "classes, give --label-from folder."

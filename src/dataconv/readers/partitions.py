@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -10,9 +12,8 @@ from urllib.parse import unquote
 from dataconv.errors import DataconvError
 from dataconv.messages import LeftOut, some
 from dataconv.readers.base import Source
-from dataconv.readers.label_guess import is_named_as_classes
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
-from dataconv.readers.selection import plain
+from dataconv.readers.selection import LABEL_WORDS, plain
 from dataconv.readers.splits import split_in
 from dataconv.storage.files import Files
 
@@ -24,12 +25,13 @@ _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
 class Partitions:
     """The columns that folders add. `types` has the Arrow type of each, by its name.
 
-    `outer` is the source's own path, where that is one partition of a dataset that it joins.
+    `fixed` are the columns of a dataset that the rows join. For those, folders above the source
+    count too, as it may be one partition.
     """
 
     types: dict[str, str]
     sampled: list[SampledColumn]
-    outer: str = ""
+    fixed: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, source: Source, files: Files, splits: list[str], own: list[str]) -> Partitions:
@@ -39,12 +41,7 @@ class Partitions:
         asked = set(
             map(plain, f"{selection.label},{selection.features},{selection.drop}".split(","))
         )
-        outer = "".join(
-            f"{folder}/"
-            for folder in re.split(r"[/\\]", source.name)
-            if "=" in folder and unquote(folder.partition("=")[0]) in (fixed or ())
-        )
-        found = [_cells_in(outer + files.key(path)) for path in files.paths]
+        found = [_cells_of(files, path, fixed or ()) for path in files.paths]
         types, sampled = {}, []
         for name in dict.fromkeys(name for cells in found for name in cells):
             values = [cells.get(name) for cells in found]
@@ -52,7 +49,7 @@ class Partitions:
             if plain(name) in taken or are_splits:
                 continue
             is_wanted = len(set(values) - {None}) > 1 if fixed is None else name in fixed
-            if not (is_wanted or plain(name) in asked or is_named_as_classes(name)):
+            if not (is_wanted or plain(name) in asked or plain(name) in LABEL_WORDS):
                 reason = "with one value" if fixed is None else "that the dataset lacks"
                 source.notes.leave_out(LeftOut("column", f"of folders, {reason}", [name]))
                 continue
@@ -72,20 +69,28 @@ class Partitions:
                 if types[name] == "string"
                 else SampledColumn(name, ColumnType.NUMBER, list(map(float, present)) * 10)
             )
-        return cls(types, sampled, outer)
+        return cls(types, sampled, tuple(name for name in fixed or () if name in types))
 
-    def cells(self, key: str) -> dict[str, str]:
+    def cells(self, files: Files, path: str) -> dict[str, str]:
         """What one file's folders add to its rows. A missing value is empty."""
-        own = _cells_in(self.outer + key)
+        own = _cells_of(files, path, self.fixed)
         return {name: own[name] for name in self.types if name in own}
 
-    def scalars(self, key: str) -> dict[str, tuple[Any, str]]:
+    def scalars(self, files: Files, path: str) -> dict[str, tuple[Any, str]]:
         """The same as values, each with its Arrow type."""
         kinds = {"string": str, "float64": float}
         return {
             name: (kinds.get(self.types[name], int)(cell) if cell else None, self.types[name])
-            for name, cell in self.cells(key).items()
+            for name, cell in self.cells(files, path).items()
         }
+
+
+def _cells_of(files: Files, path: str, fixed: Sequence[str]) -> dict[str, str]:
+    location = files.tree.location(path) if fixed else None
+    above = _cells_in((location or "").replace(os.sep, "/"))
+    return {name: cell for name, cell in above.items() if name in fixed} | _cells_in(
+        files.key(path)
+    )
 
 
 def _cells_in(path: str) -> dict[str, str]:

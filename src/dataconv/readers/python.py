@@ -176,7 +176,11 @@ def _parts_of_batches(
                     getattr(getattr(batches.rows, "collate_fn", None), "__name__", "")
                     == "default_collate"
                 )
-                lists_columns = isinstance(batch, list) and (is_collated or _lists_columns(batch))
+                lists_columns = _lists_columns(batch) or (
+                    is_collated
+                    and isinstance(batch, list)
+                    and not all(isinstance(item, str | bytes) for item in batch)
+                )
                 if lists_columns and not is_collated:
                     source.notes.guess(
                         "each batch is a list of fields, as [x, y]", "tuples as samples"

@@ -121,7 +121,7 @@ class _Columns:
 
     def reader_for(self, one: Files, dialect: Dialect, dtype: DType, notes: Notes) -> BlockReader:
         key, width = one.key(one.paths[0]), dialect.width
-        added = self.partitions.cells(key)
+        added = self.partitions.cells(one, one.paths[0])
         if dialect.names is None or not self.headed:
             roles = self._roles_by_place(one, width, list(added))
             count = len(self.roles.names) - len(self.partitions.types)
@@ -234,7 +234,7 @@ def _survey(
             rows, is_flat = parquet.first_rows(files, path, selection.features)
             if not is_flat:
                 partitions = Partitions.of(source, files, splits, rows.schema.names)
-                rows = parquet.with_partition(rows, partitions.scalars(files.key(path)))
+                rows = parquet.with_partition(rows, partitions.scalars(files, path))
                 members, record, raw = survey_records(rows, selection, source.notes, path)
                 store = members.store(record, source.options, source.notes)
                 return _Records(members, partitions, raw), FieldPlan(store)
@@ -320,7 +320,7 @@ def _parts(
             else parquet.row_groups(
                 one,
                 partial(_roles_in_parquet, shared, one, source.notes),
-                shared.partitions.scalars(one.key(path)),
+                shared.partitions.scalars(one, path),
                 shared.raw if isinstance(shared, _Records) else (),
             )
         )

@@ -33,7 +33,7 @@ from dataconv.readers.delimited.cells import (
     trimmed,
 )
 from dataconv.readers.delimited.other_text import refuse_json
-from dataconv.readers.selection import LABEL_NAMES, words_in
+from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, words_in
 from dataconv.storage.files import spread
 
 MOST_COLUMNS = 1_000_000
@@ -108,7 +108,9 @@ def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Diale
     width = max(width, len(names or ()))
     rows = [syntax.split(row) for _, row in spread(body, count)]
     rows = [(row + [""] * width)[:width] for row in rows if abs(len(row) - width) <= 1] or rows
-    syntax = detect_decimal(syntax, [row[:200] for row in rows], options.decimal, not delimiter)
+    syntax = detect_decimal(
+        syntax, [row[:200] for row in rows], options.decimal, not delimiter, names or ()
+    )
     if delimiter is None and width > 1:
         notes.guess(str(syntax), "--delimiter, --decimal")
     rows = [row for row in rows if len(row) == width and tuple(trimmed(row)) != names]
@@ -292,7 +294,11 @@ def _are_digit_rows(lines: Sequence[str]) -> bool:
 
 
 def detect_decimal(
-    syntax: Syntax, rows: Sequence[Sequence[str]], decimal: str | None, may_be_one_column: bool
+    syntax: Syntax,
+    rows: Sequence[Sequence[str]],
+    decimal: str | None,
+    may_be_one_column: bool,
+    names: Sequence[str] = (),
 ) -> Syntax:
     """Add the decimal mark, unless the user named it. Raises BadSample if it is ambiguous.
 
@@ -316,7 +322,7 @@ def detect_decimal(
     if only_point or only_comma:
         decimal = "," if len(only_comma) > len(only_point) else "."
         if decimal == "," and syntax.delimiter != ";":
-            _refuse_lists(rows, only_comma, syntax.delimiter == ",")
+            _refuse_lists(rows, only_comma, syntax.delimiter == ",", names)
         # 1,234 among decimal points has a thousands mark only if 1,234.5 shows the habit.
         mark, proofs = (".", only_comma) if decimal == "," else (",", only_point)
         return replace(syntax, decimal=decimal, grouped=any(mark in cell for cell in proofs))
@@ -332,15 +338,18 @@ def detect_decimal(
     return syntax
 
 
-def _refuse_lists(rows: Sequence[Sequence[str]], decimals: set[str], is_quoted: bool) -> None:
+def _refuse_lists(
+    rows: Sequence[Sequence[str]], decimals: set[str], is_quoted: bool, names: Sequence[str]
+) -> None:
     """Stop if every cell that speaks for decimal commas may as well list its column's classes."""
     if not all(re.fullmatch(r"(0|[1-9]\d*),(?!\1$)(0|[1-9]\d*)", cell) for cell in decimals):
         return
     for place, column in enumerate(map(set, zip_longest(*rows, fillvalue="")), 1):
         if not (pairs := column & decimals):
             continue
-        if not is_quoted and place < len(rows[-1]):
-            return  # Before the last column and without quotes, it is a feature.
+        is_named = place <= len(names) and LABEL_WORDS.intersection(words_in(names[place - 1]))
+        if not (is_quoted or is_named) and place < len(rows[-1]):
+            return  # It is a feature.
         firsts, seconds = map(set, zip(*(cell.split(",") for cell in pairs), strict=True))
         are_halves = len(pairs) > 1 and seconds == {"5"}
         least = 0.5 if is_quoted else 1
