@@ -128,12 +128,13 @@ def _weigh_levels(source: Source, folders: _Levels, level: int) -> None:
             + inner_flags
         )
         return
-    both = regex.replace("(", "([^/]+/", 1)
+    choices = f"{some(upper)}: --label-from folder\n  {some(lower)}: {inner_flags}"
+    if are_crossed:
+        both = regex.replace("(", "([^/]+/", 1)
+        choices += f"\n  each pair: --label-from folder --label-regex {shell_word(both)}"
     raise DataconvError(
         f"{source.name}: expected one level of class folders, found two that could be the label. "
-        f"Choose one:\n  {some(upper)}: --label-from folder\n  {some(lower)}: {inner_flags}"
-        + f"\n  each pair: --label-from folder --label-regex {shell_word(both)}"
-        * are_crossed
+        f"Choose one:\n  {choices}"
     )
 
 
@@ -153,10 +154,12 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
     suffixes = {frozenset(map(suffix_of, own)) for own in files.values()}
     is_apart = len(suffixes) > 1 and not frozenset.intersection(*suffixes)
     found = f"the folders {some(files)} have the same file names ({some(shared)})"
-    are_counted = all(map(_COUNTER.fullmatch, shared))
-    # One class among several may be named mask.
-    are_mostly_roles = 2 * sum(not roles.isdisjoint(words_in(name)) for name in files) >= len(files)
-    if has_roles and (are_mostly_roles or is_apart) if are_counted else has_roles or is_apart:
+    are_partners = has_roles or is_apart
+    if all(map(_COUNTER.fullmatch, shared)):
+        # Classes often count their files alike, and one among several may be named mask.
+        with_roles = sum(not roles.isdisjoint(words_in(name)) for name in files)
+        are_partners = has_roles and (is_apart or 2 * with_roles >= len(files))
+    if are_partners:
         raise DataconvError(
             f"{source.name}: {found}, like images and their masks and not like classes. Convert "
             f"one of them with --include {shell_word(next(iter(files)))}, pair them in a Dataset "

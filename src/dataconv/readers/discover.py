@@ -175,10 +175,10 @@ def _walk(
 
 
 def _filter(files: Files, options: ReadOptions) -> Files:
-    for globs, wanted in ((options.include, True), (options.exclude, False)):
-        if globs:
-            matches = _pattern_of(globs).match
-            files = files.pick([n for n, p in enumerate(files.paths) if bool(matches(p)) == wanted])
+    if options.include:
+        files = files.where(_pattern_of(options.include).match)
+    if options.exclude:
+        files = files.without(files.where(_pattern_of(options.exclude).match))
     return files
 
 

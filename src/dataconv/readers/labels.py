@@ -119,9 +119,9 @@ def _from_tables_beside(source: Source, splits: Sequence[str]) -> FoundLabels | 
     """Labels from the one table for all splits, or else from the first split's own."""
     own = {split: _table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
     own = {split: table for split, table in own.items() if table}
-    named = [path for path in named_tables(source) if stem_of(path) != "classes"]
+    named = named_tables(source)
     only, table = None, None
-    is_sole = len(named_tables(source)) == len(named) == 1
+    is_sole = len(named) == 1 and stem_of(named[0]) != "classes"
     if is_sole and (len(own) < 2 or not split_of(source, named[0])):
         table = named[0]
     elif len(own) > 1:

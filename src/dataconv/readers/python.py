@@ -155,11 +155,18 @@ def _batches_by_split(thing: Any) -> dict[str, Samples]:
     return {name if len(splits) > 1 else "": Samples(v, v) for name, v in splits.items()}
 
 
-def _lists_columns(batch: Any) -> bool:
+def _lists_columns(batch: Any, loader: Any, notes: Notes) -> bool:
     """Whether a batch is the `[x, y]` that a DataLoader makes of `(x, y)`."""
-    if not isinstance(batch, list) or not any(map(is_array, batch)):
+    if not isinstance(batch, list):
         return False
-    return len(batch) <= 3 or len({getattr(item, "ndim", 0) for item in batch}) > 1
+    if getattr(getattr(loader, "collate_fn", None), "__name__", "") == "default_collate":
+        return not all(isinstance(item, str | bytes) for item in batch)
+    if not any(map(is_array, batch)):
+        return False
+    if len(batch) > 3 and len({getattr(item, "ndim", 0) for item in batch}) == 1:
+        return False
+    notes.guess("each batch is a list of fields, as [x, y]", "tuples as samples")
+    return True
 
 
 def _parts_of_batches(
@@ -172,19 +179,7 @@ def _parts_of_batches(
         for number, batch in enumerate(records_of(batches.rows)):
             # The first decides, as a short last list of samples would look the same.
             if not number:
-                is_collated = (
-                    getattr(getattr(batches.rows, "collate_fn", None), "__name__", "")
-                    == "default_collate"
-                )
-                lists_columns = _lists_columns(batch) or (
-                    is_collated
-                    and isinstance(batch, list)
-                    and not all(isinstance(item, str | bytes) for item in batch)
-                )
-                if lists_columns and not is_collated:
-                    source.notes.guess(
-                        "each batch is a list of fields, as [x, y]", "tuples as samples"
-                    )
+                lists_columns = _lists_columns(batch, batches.rows, source.notes)
             with naming_file(", ".join(filter(None, [source.name, split, f"batch {number}"]))):
                 if isinstance(batch, BadSample):
                     raise batch
