@@ -223,3 +223,24 @@ def test_a_label_file_loses_no_name_and_gains_none(text, classes):
     write({"y.csv": text}, ".")
     report = dataconv.convert(folder_of(*(f"{n}.txt" for n in range(6))), label_file="y.csv")
     assert dataconv.open(report).classes == classes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[0, 1]",
+        "[\n  0,\n  1\n]\n",
+        '{\n  "0.txt": "cat",\n  "1.txt": "dog"\n}\n',
+        '{"label":"cat"}\n{"label":"dog"}\n',
+        '{"file": "0.txt", "label": 0}\n{"file": "1.txt", "label": 1}\n',
+    ],
+)
+def test_a_label_file_of_json_is_called_that(text):
+    Path("answers").write_text(text)
+    with pytest.raises(DataconvError, match=r"answers: .*found JSON.*--label-file"):
+        dataconv.convert(folder_of("0.txt", "1.txt"), label_file="answers")
+
+
+def test_names_in_brackets_are_labels():
+    Path("answers").write_text("[1]\n[0]\n")
+    assert converted(folder_of("0.txt", "1.txt"), label_file="answers")[1] == [1, 0]

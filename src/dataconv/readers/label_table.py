@@ -34,6 +34,7 @@ from dataconv.readers.delimited.dialect import (
     detect_delimiter,
     weigh_header,
 )
+from dataconv.readers.delimited.other_text import refuse_json
 from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.objects.load import is_binary, load_labels
 from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, plain, select, words_in
@@ -173,6 +174,9 @@ def _parse(source: Source, tree: Tree, path: str) -> _Table:
     text, is_legacy = decode_text(data, source.options.text.encoding)
     if is_legacy:
         source.notes.guess(f"{shown} is in the Windows code page {CODE_PAGE}", "--encoding")
+    # Lines such as [3] are JSON too, but serve as names of classes.
+    if "," in text or ":" in text:
+        refuse_json(text, "save the file names and labels as a CSV for --label-file")
     if not (lines := blocks.rows_of(text, Syntax(""))):
         raise BadSample("expected labels, found an empty file")
     syntax = detect_delimiter([row for _, row in lines[-50:]])

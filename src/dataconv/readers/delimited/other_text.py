@@ -15,7 +15,7 @@ from dataconv.readers.delimited.cells import COMMENT, Syntax, is_number
 _SEEN = 1 << 16
 
 
-def refuse_json(text: str) -> None:
+def refuse_json(text: str, then: str = "give the result to dataconv.convert") -> None:
     """Raise BadSample if a text, which may be cut off, is JSON or JSON lines."""
     if not (text := text[:_SEEN].strip()).startswith(("{", "[")):
         return
@@ -29,8 +29,7 @@ def refuse_json(text: str) -> None:
     if is_json:
         raise BadSample(
             f"expected rows of cells, found JSON, which isn't read: {quoted(text)}. Load it in "
-            "Python, as with pandas.read_json (lines=True for JSON lines), and give the result to "
-            "dataconv.convert"
+            f"Python, as with pandas.read_json (lines=True for JSON lines), and {then}"
         )
 
 
