@@ -22,9 +22,9 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
-from dataconv.loading.dataset import LoadableDataset
+from dataconv.loading.loadable import LoadableDataset
 from dataconv.loading.order import Order, count_windows
-from dataconv.loading.protocol import Description
+from dataconv.loading.protocol import Description, MadeBatch
 from dataconv.tasks import run_in_order
 
 COUNT = 1000
@@ -537,9 +537,9 @@ def test_the_protocol_is_all_that_the_loader_needs(memory):
 
         def describe(self):
             names = {"name": "squares", "fields": ("n",), "input": "n", "label": None}
-            facts = {"is_plain": False, "is_parallel": False, "is_random": False}
+            facts = {"is_plain": False, "threads": 0, "is_random": False}
             return Description(
-                checksum=0, dtypes={}, statistics=None, separate=frozenset(), **names, **facts
+                checksum=0, dtypes={}, stored_input=None, separate=frozenset(), **names, **facts
             )
 
         def sizes(self, rows):
@@ -549,7 +549,7 @@ def test_the_protocol_is_all_that_the_loader_needs(memory):
             return dict.fromkeys(names, rows**2)
 
         def batch(self, run, random, at_once):
-            return (torch.from_numpy(run.buffer.gather("n", run.indices)),)
+            return MadeBatch((torch.from_numpy(run.buffer.gather("n", run.indices)),))
 
     found = torch.cat([n for (n,) in Loader(Squares(), 32, True, memory=memory)]).tolist()
     assert found != sorted(found) == [n * n for n in range(500)]

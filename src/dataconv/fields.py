@@ -15,9 +15,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dataconv import columns
-from dataconv.codecs.image_batch import Crop, ImageBatcher
+from dataconv.codecs.image_batch import ImageBatcher
 from dataconv.columns import IMAGE_FILE, RAW, UTF8, Column, Ragged, Rows
 from dataconv.dtypes import DTYPES, Array, DType, cast, computable
+from dataconv.geometry import Geometry, Random
 from dataconv.messages import quoted, show_shape, some
 from dataconv.statistics import FieldStatistics, Moments
 
@@ -79,7 +80,7 @@ class Kind:
     # How many samples a preview draws side by side.
     per_row: ClassVar[int] = 6
 
-    def __init__(self, field: Field, crop: Crop) -> None:
+    def __init__(self, field: Field, geometry: Geometry) -> None:
         self.field = field
 
     @property
@@ -110,7 +111,7 @@ class Kind:
         return False
 
     def decode(
-        self, source: Rows, name: str, rows: Array, random: np.random.Generator | None, cpus: int
+        self, source: Rows, name: str, rows: Array, random: Random | None, cpus: int
     ) -> Array | list[Any]:
         """Some samples of the field `name`: stacked, or as a list where they can't be."""
         column = source.gather(name, rows)
@@ -169,7 +170,7 @@ class TextKind(Kind):
         return column
 
     def decode(
-        self, source: Rows, name: str, rows: Array, random: np.random.Generator | None, cpus: int
+        self, source: Rows, name: str, rows: Array, random: Random | None, cpus: int
     ) -> list[str]:
         return columns.strings_of(source.gather(name, rows))
 
@@ -189,13 +190,14 @@ class ImageKind(Kind):
     name = "image"
     per_row = 8
 
-    def __init__(self, field: Field, crop: Crop) -> None:
-        super().__init__(field, crop)
-        self._crop, self._is_encoded = crop, field.encoding == IMAGE_FILE
+    def __init__(self, field: Field, geometry: Geometry) -> None:
+        super().__init__(field, geometry)
+        self._geometry, self._is_encoded = geometry, field.encoding == IMAGE_FILE
 
     @cached_property
     def _batcher(self) -> ImageBatcher:
-        return ImageBatcher(self.field.shape, self.field.stored_dtype, self._is_encoded, self._crop)
+        field = self.field
+        return ImageBatcher(field.shape, field.stored_dtype, self._is_encoded, self._geometry)
 
     @property
     def is_valid(self) -> bool:
@@ -213,14 +215,14 @@ class ImageKind(Kind):
 
     @property
     def is_plain(self) -> bool:
-        return super().is_plain and not self._crop.size
+        return super().is_plain and not self._geometry.steps
 
     @property
     def uses_threads(self) -> bool:
-        return self._is_encoded or bool(self._crop.size)
+        return self._is_encoded or bool(self._geometry.steps)
 
     def decode(
-        self, source: Rows, name: str, rows: Array, random: np.random.Generator | None, cpus: int
+        self, source: Rows, name: str, rows: Array, random: Random | None, cpus: int
     ) -> Array | list[Any]:
         if not self.uses_threads:
             return super().decode(source, name, rows, random, cpus)
@@ -228,7 +230,7 @@ class ImageKind(Kind):
 
     @property
     def is_padded(self) -> bool:
-        return super().is_padded and not self._crop.size
+        return super().is_padded and not self._geometry.fixes_size
 
     def measure(self, column: Column, sums: Array | None) -> FieldStatistics:
         places = range(self.field.fixed_shape[0])
@@ -258,9 +260,9 @@ class ImageKind(Kind):
 KINDS = {kind.name: kind for kind in (Kind, CategoryKind, TextKind, ImageKind)}
 
 
-def kind_of(field: Field, crop: Crop | None = None) -> Kind:
-    """The field's kind. A `crop` applies to the kinds that have a geometry."""
-    return KINDS[field.kind](field, crop or Crop())
+def kind_of(field: Field, geometry: Geometry | None = None) -> Kind:
+    """The field's kind. A `geometry` applies to the kinds that have a height and a width."""
+    return KINDS[field.kind](field, geometry or Geometry())
 
 
 def with_kind(field: Field, is_image: bool) -> Field:

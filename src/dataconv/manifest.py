@@ -54,12 +54,14 @@ class Provenance:
     """How a dataset was made, so that --append and --overwrite can keep to it.
 
     Splits that one conversion wrote share a `family`. `label` names the source's column or key.
+    A split that isn't for training has a copy of the `training_statistics` of the input.
     """
 
     family: str = ""
     reader: str = ""
     label: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    training_statistics: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class Manifest:
         entries = asdict(self)
         if self.provenance is None:
             del entries["provenance"]
+        elif self.provenance.training_statistics is None:
+            del entries["provenance"]["training_statistics"]
         label = {name: entries["fields"].get(LABEL, {}).pop(name, None) for name in _LABEL_ENTRIES}
         for entry in entries["fields"].values():
             for name in ("kind", *_LABEL_ENTRIES):
@@ -264,6 +268,8 @@ def _check(manifest: Manifest) -> None:
         )
     total = sum(shard[0].count for shard in manifest.shards())
     _require(total == manifest.count > 0, f"count is {manifest.count}, but the files hold {total}")
+    if manifest.provenance:
+        msgspec.convert(manifest.provenance.training_statistics, _Statistics | None)
     for name, own in manifest.fields.items():
         _require_known(own.kind, KINDS, "kind")
         _require_known(own.encoding, (RAW, UTF8, IMAGE_FILE), "encoding")

@@ -10,7 +10,7 @@ import io
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import lru_cache
 from importlib.metadata import version
@@ -21,6 +21,7 @@ import simplejpeg
 
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample
+from dataconv.geometry import Size, centre_corner
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -63,13 +64,8 @@ _UPRIGHT: dict[object, Callable[[Array], Array]] = {
 # Pillow fills such an image up with gray, and says nothing.
 _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 QUALITY = 95
 _TOO_SMALL_TO_CUT = 64
-
-Size = tuple[int, int]
 
 
 def image_format(data: bytes) -> str | None:
@@ -125,7 +121,7 @@ def _plain_jpeg(data: bytes) -> Array | None:
     return pixels[..., :3]
 
 
-def jpeg_orientation(data: bytes | memoryview) -> object:
+def jpeg_orientation(data: bytes | bytearray | memoryview) -> object:
     start = 2
     while start + 4 < len(data) and data[start] == 0xFF and data[start + 1] >= 0xE0:
         end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
@@ -339,13 +335,7 @@ def height_and_width(size: tuple[int, ...]) -> Size:
     return size[0], size[-1]
 
 
-def centre_corner(sizes: Array | Sequence[int], wanted: Size) -> Array:
-    """The top and left of centre crops. They are negative where an image is too small."""
-    half = np.subtract(sizes, wanted) / 2
-    return np.where(half < 0, np.trunc(half), half.round()).astype(np.int64)
-
-
-def crop_overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
+def _overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
     """Along one axis, the (source, target) slices of a crop that may reach past the image."""
     first, last = max(start, 0), min(start + wanted, length)
     return slice(first, last), slice(first - start, last - start)
@@ -354,7 +344,7 @@ def crop_overlap(start: int, length: int, wanted: int) -> tuple[slice, slice]:
 def centre_cropped(pixels: Array, size: Size) -> Array:
     """An image that is too small gets a black border."""
     corner = centre_corner(pixels.shape[:2], size).tolist()
-    (rows, to_rows), (cells, to_cells) = map(crop_overlap, corner, pixels.shape, size)
+    (rows, to_rows), (cells, to_cells) = map(_overlap, corner, pixels.shape, size)
     padded = with_spare_byte(pixels)
     cropped = np.zeros((*size, padded.shape[2]), pixels.dtype)
     cropped[to_rows, to_cells] = padded[rows, cells]

@@ -1,14 +1,13 @@
-"""Decoding and cropping a batch of images on threads, straight into one array."""
+"""Decoding, cutting and resizing a batch of images on threads, straight into one array.
+
+The threads share the GIL, so whatever can be worked out for many images at once is left to NumPy.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-import weakref
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -17,70 +16,26 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from dataconv.codecs.image import Size, centre_corner, crop_overlap, decode_image, jpeg_orientation
+from dataconv.codecs.image import decode_image, jpeg_orientation
 from dataconv.codecs.jpeg_crop import Excerpt, excerpts
+from dataconv.codecs.resample import Resampler, rgbx_planes
 from dataconv.dtypes import Array, DType
 from dataconv.errors import BadSample
-
-_LEAST_BYTES = 1 << 20
-_SPARES = 4
+from dataconv.geometry import Fill, Filter, Geometry, Layout, Random
+from dataconv.recycler import Recycler
 
 _MOST_THREADS = 16
 # Less work than this takes no longer than starting a thread, or is mostly Python's.
 _PIXELS_A_THREAD = 400_000
 _SMALL_IMAGE = 64 * 64
 _PIXELS_A_JOB = 6_000_000
+# A pixel's exact colour depends on those up to two away.
+_COLOUR_MARGIN = np.array([-2, -2, 2, 2])
+_MOST_HALVINGS = 3
+_ALIASED = Filter("bilinear", antialias=False)
 
-
-class Recycler:
-    """Hands out large arrays, and reuses their memory once nobody holds them.
-
-    The system zeroes fresh memory, which costs half as much as filling it with crops.
-    """
-
-    def __init__(self) -> None:
-        self._spares: deque[Array] = deque(maxlen=_SPARES)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Recycler, ()
-
-    def empty(self, shape: tuple[Any, ...], dtype: DType) -> Array:
-        if (size := math.prod(shape) * dtype.itemsize) < _LEAST_BYTES:
-            return np.empty(shape, dtype)
-        memory = None
-        with suppress(IndexError):
-            memory = self._spares.pop()
-        if memory is None or len(memory) != size:
-            memory = np.empty(size, np.uint8)
-        # Every view and tensor holds the lease, so it ends only when the last of them does.
-        lease = _Lease(memory)
-        weakref.finalize(lease, self._spares.append, memory).atexit = False
-        return np.asarray(lease).view(dtype).reshape(shape)
-
-
-class _Lease:
-    def __init__(self, memory: Array) -> None:
-        self.memory = memory
-        self.__array_interface__ = memory.__array_interface__
-
-
-@dataclass(frozen=True)
-class Crop:
-    """The part of each image to take: the whole if `size` is None, else its centre or any."""
-
-    size: Size | None = None
-    is_random: bool = False
-    fast_decode: bool = False
-
-    def corners(self, sizes: Array, random: np.random.Generator | None) -> Array:
-        """Each crop's top and left. They are negative where an image is too small."""
-        if self.size is None:
-            return np.zeros_like(sizes)
-        if not self.is_random:
-            return centre_corner(sizes, self.size)
-        assert random is not None
-        spare = sizes - self.size
-        return random.integers(np.minimum(spare, 0), np.maximum(spare, 0), endpoint=True)
+# CHW pixels that cover a box; their origin; and by what factor they are smaller than the image.
+_Pixels = tuple[Array, Sequence[int], int]
 
 
 @dataclass(frozen=True)
@@ -90,76 +45,150 @@ class ImageBatcher:
     shape: tuple[int | None, ...]
     dtype: DType
     is_encoded: bool
-    crop: Crop
+    geometry: Geometry
     _recycler: Recycler = dataclasses.field(default_factory=Recycler)
 
     def read(
-        self, views: list[Array], shapes: Array, random: np.random.Generator | None, cpus: int
+        self, views: list[Array], shapes: Array, random: Random | None, cpus: int
     ) -> Array | list[Array]:
-        """The images stacked, or as a list if they differ in size. Raises BadSample."""
-        sizes = shapes[:, 1:]
-        size = self.crop.size or (None if None in self.shape else self.shape[1:])
-        corners = self.crop.corners(sizes, random)
+        """The images stacked, or as a list if they can differ in size. Raises BadSample."""
+        sizes, count = shapes[:, 1:], len(views)
+        layout = self.geometry.lay_out(sizes, random)
         images: Any = (
-            self._recycler.empty((len(views), self.shape[0], *size), self.dtype)
-            if size
-            else [np.empty(shape, self.dtype) for shape in shapes.tolist()]
+            self._recycler.empty((count, self.shape[0], *layout.sizes[0].tolist()), self.dtype)
+            if self.geometry.fixes_size or None not in self.shape
+            else [
+                np.empty((self.shape[0] or 1, *size), self.dtype) for size in layout.sizes.tolist()
+            ]
         )
-        pixels, count = sizes.prod(axis=1), len(views)
+        pixels = np.maximum(sizes.prod(axis=1), layout.sizes.prod(axis=1))
         threads = _thread_count(int(pixels.sum()), count, cpus)
         # Large jobs spare Python's time, but threads need several each to end together.
         step = max(1, min(_PIXELS_A_JOB // int(pixels.max()), count // (4 * threads - 3)))
         jobs = iter([slice(start, start + step) for start in range(0, count, step)])
-        boxes = np.hstack([corners, corners + (size or sizes)])
+        first = layout.stages[0]
 
         def cut() -> None:
             for rows in jobs:
-                _cut_out(views[rows], sizes[rows], corners[rows], images[rows])
+                _cut_out(views[rows], sizes[rows], first.boxes[rows], images[rows])
 
         def fill() -> None:
-            # One spare pixel, since `_planes` reads a little past the last.
             scratch = np.empty((4 * int(pixels.max()) + 4) * self.is_encoded, np.uint8)
+            painter = _Painter(layout, self.geometry.fast_decode)
             for rows in jobs:
-                found = self._pixels(views[rows], shapes[rows], boxes[rows], scratch)
-                for target, box, (image, origin) in zip(
-                    images[rows], boxes[rows].tolist(), found, strict=True
-                ):
-                    _copy_crop(image, box[0] - origin[0], box[1] - origin[1], target)
+                found = self._pixels(views[rows], shapes[rows], layout, rows, scratch)
+                painter.paint(found, rows, images[rows])
 
-        only_cuts = not self.is_encoded and self.crop.size and (sizes >= self.crop.size).all()
+        only_cuts = (
+            not (self.is_encoded or isinstance(images, list) or layout.flips.any())
+            and len(layout.stages) == 1
+            and first.sizes is None
+            and not first.has_border
+        )
         _on_threads(cut if only_cuts else fill, threads)
         return images  # type: ignore[no-any-return]
 
     def _pixels(
-        self, views: list[Array], shapes: Array, boxes: Array, scratch: Array
-    ) -> Iterator[tuple[Array, Sequence[int]]]:
-        """Yield (CHW pixels that cover the box, their origin). The next overwrites `scratch`."""
-        all_shapes = shapes.tolist()
+        self, views: list[Array], shapes: Array, layout: Layout, rows: slice, scratch: Array
+    ) -> Iterator[_Pixels]:
+        """Yield what the first stage shows of each image. The next overwrites `scratch`."""
+        all_shapes, first = shapes.tolist(), layout.stages[0]
         if not self.is_encoded:
-            return zip(map(np.ndarray.reshape, views, all_shapes), repeat((0, 0)))
-        # A pixel's exact colour depends on those up to two away.
-        needed = boxes if self.crop.fast_decode else boxes + np.array([-2, -2, 2, 2])
-        parts = excerpts(views, shapes[:, 1:], needed)
-        return map(partial(self._decoded, scratch), views, all_shapes, parts)
+            return zip(map(np.ndarray.reshape, views, all_shapes), repeat((0, 0)), repeat(1))
+        boxes, factors = first.visible[rows], [1] * len(views)
+        if not self.geometry.fast_decode:
+            boxes = boxes + _COLOUR_MARGIN
+        elif first.sizes is not None and not first.has_border:
+            # A JPEG can be decoded at a half, a quarter or an eighth of its size.
+            excess = ((boxes[:, 2:] - boxes[:, :2]) / first.sizes[rows]).min(axis=1)
+            factors = (1 << np.log2(excess).clip(0, _MOST_HALVINGS).astype(int)).tolist()
+        parts = excerpts(views, shapes[:, 1:], boxes)
+        return map(partial(self._decoded, scratch), views, all_shapes, parts, factors)
 
     def _decoded(
-        self, scratch: Array, file: Array, shape: list[int], part: Excerpt
-    ) -> tuple[Array, Sequence[int]]:
+        self, scratch: Array, file: Array, shape: list[int], part: Excerpt, factor: int
+    ) -> _Pixels:
         """Decode one excerpt. Colour may come as uint32, whose low bytes are the pixels."""
-        (channels, height, width), (data, box, has_rest) = shape, part
-        if file[0] == 0xFF and jpeg_orientation(file.data) in (None, 1):
-            colours = "RGBX" if channels == 3 else "GRAY"
-            # Slightly flawed files take the way that the conversion took.
-            with suppress(ValueError):
+        channels, (data, box, has_rest) = shape[0], part
+        if data[0] == 0xFF and jpeg_orientation(data) in (None, 1):
+            height, width = -((box[0] - box[2]) // factor), -((box[1] - box[3]) // factor)
+            try:
                 pixels: Array = simplejpeg.decode_jpeg(
-                    data, colours, self.crop.fast_decode, buffer=scratch, strict=not has_rest
+                    data,
+                    "RGBX" if channels == 3 else "GRAY",
+                    self.geometry.fast_decode,
+                    min_height=height if factor > 1 else 0,
+                    min_width=width if factor > 1 else 0,
+                    buffer=scratch,
+                    strict=not has_rest,
                 )
-                if (size := pixels.shape[:2]) == (box[2] - box[0], box[3] - box[1]):
-                    return _planes(scratch, *size) if channels == 3 else pixels[None, ..., 0], box
+            except ValueError:
+                pass  # Slightly flawed files take the way that the conversion took.
+            else:
+                if pixels.shape[:2] == (height, width):
+                    if channels == 3:
+                        return rgbx_planes(scratch, height, width), box, factor
+                    return pixels[None, ..., 0], box, factor
         image = decode_image(file.tobytes()).transpose(2, 0, 1)
-        if image.shape[1:] != (height, width) or len(image) > channels:
+        if list(image.shape[1:]) != shape[1:] or len(image) > channels:
             raise BadSample(f"expected an image of shape {tuple(shape)}, found {image.shape}")
-        return image, (0, 0)
+        return image, (0, 0), 1
+
+
+class _Painter:
+    """Takes decoded images through a layout's stages, on one thread."""
+
+    def __init__(self, layout: Layout, fast_decode: bool) -> None:
+        self._layout, self._fast_decode = layout, fast_decode
+        if any(stage.sizes is not None for stage in layout.stages):
+            self._resized = Resampler().resized
+
+    def paint(self, found: Iterator[_Pixels], rows: slice, targets: Sequence[Array]) -> None:
+        layout = self._layout
+        by_stage = [
+            zip(
+                stage.boxes[rows].tolist(),
+                stage.visible[rows].tolist(),
+                repeat(None) if stage.sizes is None else stage.sizes[rows].tolist(),
+                repeat(stage),
+            )
+            for stage in layout.stages
+        ]
+        directions = (1 - 2 * layout.flips[rows]).tolist()
+        for (image, origin, factor), target, (down, across), *stages in zip(
+            found, targets, directions, *by_stage, strict=True
+        ):
+            for box, visible, size, stage in stages:
+                top, left, bottom, right = visible
+                top, bottom = top - origin[0], bottom - origin[0]
+                left, right = left - origin[1], right - origin[1]
+                if factor > 1:
+                    top, left, bottom, right = (
+                        round(v / factor) for v in (top, left, bottom, right)
+                    )
+                image, origin, factor = image[:, top:bottom, left:right], (0, 0), 1
+                if box != visible:
+                    image = _with_border(image, box, visible, stage.fill)
+                if size and (image.shape[1] != size[0] or image.shape[2] != size[1]):
+                    image = self._resized(image, size, self._filter(stage.filter, image, size))
+            target[:] = image[:, ::down, ::across]
+
+    def _filter(self, asked: Filter, image: Array, size: list[int]) -> Filter:
+        # Below twice the size, every pixel still counts without antialiasing.
+        if self._fast_decode and asked.name == _ALIASED.name:
+            if image.shape[1] <= 2 * size[0] and image.shape[2] <= 2 * size[1]:
+                return _ALIASED
+        return asked
+
+
+def _with_border(image: Array, box: list[int], visible: list[int], fill: Fill) -> Array:
+    top, left, bottom, right = box
+    is_narrowed = image.strides[0] == 1 and image.itemsize == 4
+    shape = max(len(image), len(fill)), bottom - top, right - left
+    canvas = np.empty(shape, np.uint8 if is_narrowed else image.dtype)
+    canvas[:] = np.reshape(fill, (-1, 1, 1)) if len(fill) > 1 else fill[0]
+    canvas[:, visible[0] - top : visible[2] - top, visible[1] - left : visible[3] - left] = image
+    return canvas
 
 
 def _cut_out(views: list[Array], sizes: Array, corners: Array, targets: Array) -> None:
@@ -173,25 +202,6 @@ def _cut_out(views: list[Array], sizes: Array, corners: Array, targets: Array) -
         for view, (start, *strides) in zip(views, layouts, strict=True)
     ]
     np.concatenate(crops, out=targets.view(row).reshape(-1, height))
-
-
-def _copy_crop(image: Array, top: int, left: int, target: Array) -> None:
-    _, height, width = target.shape
-    if top < 0 or left < 0 or top + height > image.shape[1] or left + width > image.shape[2]:
-        rows, to_rows = crop_overlap(top, image.shape[1], height)
-        cells, to_cells = crop_overlap(left, image.shape[2], width)
-        target[:] = 0
-        target[:, to_rows, to_cells] = image[:, rows, cells]
-    else:
-        target[:] = image[:, top : top + height, left : left + width]
-
-
-def _planes(rgbx: Array, height: int, width: int) -> Array:
-    """View RGBX pixels as three planes of uint32, each with its channel in the low byte.
-
-    Narrowing them to bytes is vectorised, and three times as fast as a transposing copy.
-    """
-    return np.ndarray((3, height, width), np.uint32, rgbx, strides=(1, 4 * width, 4))
 
 
 def _thread_count(pixels: int, images: int, cpus: int) -> int:

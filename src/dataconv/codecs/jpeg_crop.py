@@ -41,7 +41,9 @@ class Excerpt(NamedTuple):
 
 def excerpts(files: Sequence[Array], sizes: Array, crops: Array) -> list[Excerpt]:
     """Cut each JPEG down to as little as still holds its crop. Other files stay whole."""
-    crops = np.minimum(np.maximum(crops, 0), np.hstack([sizes, sizes]))
+    # A JPEG has at least one pixel, even for a crop that lies outside it.
+    starts = np.minimum(np.maximum(crops[:, :2], 0), sizes - 1)
+    crops = np.hstack([starts, np.minimum(np.maximum(crops[:, 2:], starts + 1), sizes)])
     found, marked = [], []
     for number, (file, size, crop) in enumerate(
         zip(files, sizes.tolist(), crops.tolist(), strict=True)

@@ -38,6 +38,7 @@ from dataconv.statistics import FieldStatistics
 from dataconv.storage import system
 from dataconv.storage.locations import Location, place
 from dataconv.tasks import run_in_order
+from dataconv.training_split import with_training_statistics
 
 # Each writing task holds one shard in memory, and each shuffling task a pile, twice.
 _MEMORY_FOR_TASKS = 600_000_000
@@ -147,7 +148,7 @@ class Writer:
                 manifest = replace(manifest, recipe=made.recipe, provenance=made.provenance)
             manifests[split] = replace(manifest, skipped=skipped[split].count(b"\n"))
             report_missing(manifests[split], split, self.notes)
-        return manifests, skipped
+        return with_training_statistics(manifests), skipped
 
     def _at_once(self, task_bytes: int) -> int:
         """How many tasks of this size to hand out, within this machine's memory."""

@@ -18,7 +18,7 @@ from dataconv.dtypes import Array
 from dataconv.errors import UsageError
 from dataconv.loading.budget import DEVICE_GROUP_BYTES, GROUP_BYTES, Flight
 from dataconv.loading.collate import to_tensor
-from dataconv.loading.protocol import Buffer, Description, Loadable, Run
+from dataconv.loading.protocol import Buffer, Description, Loadable, MadeBatch, Run
 from dataconv.tasks import run_ahead, run_in_order
 
 RunMaker = Callable[[threading.Event], Generator[Run]]
@@ -38,10 +38,11 @@ class BatchMaker:
     first: int
 
     def batches(self, runs: RunMaker) -> Iterator[Any]:
+        """Each batch as a `MadeBatch`, but plain ones, which are many and small, as bare tuples."""
         on_cpu, batch_bytes = self.device.type == "cpu", self.batch_size * self.sample_bytes
         count, ahead = self.flight.count, self.flight.ahead
         # Of the batches ahead, these are with the decoding threads, and the others in the queue.
-        started = ahead // 2 + 1 if self.about.is_parallel else 1
+        started = ahead // 2 + 1 if self.about.threads else 1
         transfer = DeviceTransfer(self.device)
 
         def groups(stop: threading.Event) -> Generator[tuple[Any, Any]]:
@@ -62,17 +63,18 @@ class BatchMaker:
         source = groups(threading.Event()) if is_light else run_ahead(groups, ahead + 1 - started)
         try:
             for sent in source:
-                group = transfer.receive(*sent)
-                yield from self._split(group) if count > 1 else (group,)
+                group = transfer.receive(*sent).finished(self.about)
+                yield from self._split(group.parts) if count > 1 else (group,)
         finally:
             sent = group = None  # type: ignore[assignment]
             source.close()  # type: ignore[attr-defined]
 
-    def _make(self, run: Run, job: tuple[int, slice]) -> Any:
+    def _make(self, run: Run, job: tuple[int, slice]) -> MadeBatch:
         number, places = job
         random = np.random.default_rng((*self.seed, number, 0)) if self.about.is_random else None
         own = Run(run.buffer, run.indices[places], run.rows)
-        return self.data.batch(own, random, self.flight.at_once)
+        made = self.data.batch(own, random, self.flight.at_once)
+        return made.finished(self.about) if self.device.type == "cpu" else made
 
     def _split(self, group: tuple[torch.Tensor, ...]) -> Iterator[tuple[torch.Tensor, ...]]:
         # Unlike those of split, these views can be changed in place without upsetting autograd.

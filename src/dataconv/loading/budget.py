@@ -32,9 +32,11 @@ class Flight:
     size: int
 
 
-def most_threads(pixels: float) -> int:
+def most_threads(pixels: float, resizes: bool) -> int:
     """How many threads of one process gain from decoding images of this size."""
-    return max(_USUAL_THREADS, int(pixels // _PIXELS_A_THREAD))
+    # Resizing a photo doubles the work that is done without the GIL.
+    usual = _USUAL_THREADS * (2 if resizes and pixels >= _PIXELS_A_THREAD else 1)
+    return max(usual, int(pixels // _PIXELS_A_THREAD))
 
 
 def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) -> Flight:
@@ -47,9 +49,9 @@ def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) ->
         count = max(1, most // batch_bytes)
     cpus = system.usable_cpus()
     # A batch for each thread, as threads that share one get short jobs, which hold the GIL more.
-    wanted = min(max(_FEWEST_AT_ONCE, cpus), _USUAL_THREADS)
-    for ahead in range(2 * wanted + 2 if about.is_parallel else _PLAIN_AHEAD, 0, -1):
-        at_once = min(ahead // 2 + 1, wanted) if about.is_parallel else 1
+    wanted = min(max(_FEWEST_AT_ONCE, cpus), about.threads, 2 * _USUAL_THREADS)
+    for ahead in range(2 * wanted + 2 if about.threads else _PLAIN_AHEAD, 0, -1):
+        at_once = min(ahead // 2 + 1, wanted) if about.threads else 1
         scratch = min(at_once * batch_size, cpus) * about.scratch_bytes
         # A loop holds its last batch until it has the next.
         size = count * ((ahead + 2) * batch_bytes + at_once * batch_size * about.working_bytes)

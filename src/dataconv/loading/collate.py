@@ -33,7 +33,7 @@ class Sample(tuple[Any, ...]):
 class FinishedBatch(UserList[Any]):
     """A list of samples that is built only if somebody looks at it."""
 
-    def __init__(self, columns: tuple[Any, ...]) -> None:
+    def __init__(self, columns: Sequence[Any]) -> None:
         self.columns = columns
 
     @cached_property
@@ -68,7 +68,7 @@ class FinishedBatch(UserList[Any]):
     __rmul__, __copy__ = __mul__, copy
 
 
-def collate_samples(samples: Sequence[Any], *, collate_fn_map: Any = None) -> tuple[Any, ...]:
+def collate_samples(samples: Sequence[Any], *, collate_fn_map: Any = None) -> Sequence[Any]:
     if isinstance(samples, FinishedBatch) and samples.untouched:
         return samples.columns
     padding = getattr(samples[0], "padding", {})

@@ -17,16 +17,16 @@ from torch.utils.data import Subset
 
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
+from dataconv.loading.batch_transform import BatchTransformer
 from dataconv.loading.batches import BatchMaker, checked_device
 from dataconv.loading.budget import plan_flight
-from dataconv.loading.dataset import ConvertedDataset, LoadableDataset
+from dataconv.loading.dataset import ConvertedDataset
 from dataconv.loading.feed import Feed
-from dataconv.loading.geometry import is_per_pixel, warn_of_left_behind
+from dataconv.loading.loadable import LoadableDataset
 from dataconv.loading.order import SCHEME, Order
-from dataconv.loading.protocol import Description, Loadable
+from dataconv.loading.protocol import Loadable, MadeBatch
 from dataconv.messages import parse_size
-from dataconv.tasks import call_each
-from dataconv.transforms import CURRENT, BatchContext
+from dataconv.transform_context import TransformContext
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
 
@@ -100,7 +100,7 @@ class Loader:
         # A loaded state's epoch and batch, until an iteration asks for more than one batch.
         self._loaded: tuple[int, int] | None = None
         self._may_peek = False
-        self._masks_checked = False
+        self._transformer = BatchTransformer()
         self._feed: Feed | None = None
         self._orders: dict[int, Order] = {}
         self._on_device: list[torch.Tensor] | None = None
@@ -164,11 +164,15 @@ class Loader:
             batches: Any = maker.batches_on_device(tensors, run.indices)
         else:
             batches = maker.batches(partial(feed.runs, order, epoch, rank, skip, flight.size))
-        finished, loaded = False, self._loaded
+        finished, loaded, padding = False, self._loaded, None
         try:
             for batch in batches:
+                if type(batch) is MadeBatch:
+                    batch, _, padding = batch
                 if self.batch_transform is not None:
-                    batch = self._transformed(batch, about, (*seed, number, 1))
+                    context = TransformContext((*seed, number, 1), about.stored_input)
+                    context.padding = padding
+                    batch = self._transformer.apply(self.batch_transform, batch, about, context)
                 number += 1
                 self._reached = (epoch, number) if number < total else (epoch + 1, 0)
                 yield batch
@@ -198,26 +202,6 @@ class Loader:
             self._next = (epoch + 1, 0)
         self._may_peek = False
         return epoch, number
-
-    def _transformed(self, batch: Any, about: Description, seed: tuple[int, ...]) -> Any:
-        assert self.batch_transform is not None
-        place: str | int = about.input
-        parts = batch if isinstance(batch, dict) else {place: batch}
-        if isinstance(batch, tuple | list):
-            place, parts = about.fields.index(about.input), dict(enumerate(batch))
-        token = CURRENT.set(context := BatchContext(seed, about.statistics))
-        try:
-            (x,) = call_each(self.batch_transform, [parts[place]], "batch_transform")
-        finally:
-            CURRENT.reset(token)
-        if context.moved_by and not self._masks_checked:
-            self._masks_checked = True
-            if masks := _masks(parts, place, about.fields):
-                cause = f"{context.moved_by} in batch_transform"
-                warn_of_left_behind(cause, about.input, masks, stacklevel=3)
-        if isinstance(batch, dict):
-            return batch | {place: x}
-        return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
 
     def _current_feed(self) -> Feed:
         if self._feed is None:
@@ -282,13 +266,6 @@ def _refuse_options(unknown: dict[str, Never]) -> None:
     for name in unknown:
         advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
         raise TypeError(f"Loader has no argument {name}: {advice}.")
-
-
-def _masks(parts: dict[Any, Any], image: str | int, fields: tuple[str, ...]) -> list[str]:
-    """The names of a batch's other parts that have the height and width of its part `image`."""
-    shapes = {key: part.shape[1:] for key, part in parts.items() if torch.is_tensor(part)}
-    size, names = shapes.pop(image, ()), dict(enumerate(fields))
-    return [str(names.get(key, key)) for key, shape in shapes.items() if is_per_pixel(shape, size)]
 
 
 def _unwrapped(data: Any) -> tuple[Loadable, Array | None]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from dataconv import columns
 from dataconv.columns import Batch, Column, Ragged
 from dataconv.dtypes import Array
 from dataconv.tasks import Gate
+from dataconv.transform_context import Padding, StoredInput
 
 
 @dataclass(frozen=True)
@@ -68,17 +69,17 @@ class Description:
     # What a batch holds, in order, and the dtypes of those that are cast on reading.
     fields: tuple[str, ...]
     dtypes: dict[str, torch.dtype]
-    # The field that a batch transform gets, and its stored statistics.
+    # The field that a batch transform gets, and how it is stored.
     input: str
-    statistics: dict[str, Any] | None
+    stored_input: StoredInput | None
     # The field of class numbers, if there is one.
     label: str | None
     # The stored fields that can be read without reading through the others.
     separate: frozenset[str]
     # Whether a batch is just rows of the stored arrays, so that many can be gathered at once.
     is_plain: bool
-    # Whether batches may be made on several threads at once, and gain from it.
-    is_parallel: bool
+    # How many threads gain from making batches side by side; 0 if they must be made in turn.
+    threads: int
     # Whether `batch` draws random numbers.
     is_random: bool
     # The most bytes that a sample takes in a batch, and besides while its batch is being made.
@@ -86,6 +87,21 @@ class Description:
     working_bytes: int = 0
     # The most bytes that each decoding thread takes.
     scratch_bytes: int = 0
+
+
+class MadeBatch(NamedTuple):
+    """A batch, a function that its input still needs once it is on the device, and its padding."""
+
+    parts: Any
+    finish: Callable[[torch.Tensor], torch.Tensor] | None = None
+    padding: Padding | None = None
+
+    def finished(self, about: Description) -> MadeBatch:
+        if self.finish is None:
+            return self
+        named = zip(about.fields, self.parts, strict=True)
+        parts = tuple(self.finish(part) if name == about.input else part for name, part in named)
+        return MadeBatch(parts, None, self.padding)
 
 
 @runtime_checkable
@@ -102,5 +118,5 @@ class Loadable(Protocol):
     def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
         """Read stored fields of sorted rows, with about `spare_bytes` of reads under way."""
 
-    def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> Any:
+    def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> MadeBatch:
         """Make one batch. `at_once` batches, this among them, share the processors."""

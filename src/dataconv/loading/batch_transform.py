@@ -1,0 +1,79 @@
+"""Applying a Loader's `batch_transform`, and warning where it doesn't do what users expect."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from dataconv.loading.known_steps import chooses_once, is_torchvisions, with_inner_steps
+from dataconv.loading.masks import is_per_pixel, warn_of_left_behind
+from dataconv.loading.protocol import Description
+from dataconv.tasks import call_each
+from dataconv.transform_context import TransformContext
+
+_GEOMETRIC = re.compile("Crop|Resize|Pad")
+# From a warning here to the user's loop.
+_LOOP = 3
+
+
+class BatchTransformer:
+    """Each warning is given once."""
+
+    def __init__(self) -> None:
+        self._masks_checked = False
+        self._steps_checked: set[tuple[int, bool]] = set()
+
+    def apply(
+        self,
+        transform: Callable[[Any], Any],
+        batch: Any,
+        about: Description,
+        context: TransformContext,
+    ) -> Any:
+        place: str | int = about.input
+        parts = batch if isinstance(batch, dict) else {place: batch}
+        if isinstance(batch, tuple | list):
+            place, parts = about.fields.index(about.input), dict(enumerate(batch))
+        if torch.is_tensor(parts[place]) and parts[place].ndim and len(parts[place]) > 1:
+            self._check_steps(transform, bool(context.padding and context.padding.varying_axes))
+        with context.active():
+            (x,) = call_each(transform, [parts[place]], "batch_transform")
+        if context.moved_by and not self._masks_checked:
+            self._masks_checked = True
+            if masks := _masks(parts, place, about.fields):
+                cause = f"{context.moved_by} in batch_transform"
+                warn_of_left_behind(cause, about.input, masks, _LOOP)
+        if isinstance(batch, dict):
+            return batch | {place: x}
+        return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
+
+    def _check_steps(self, transform: Any, is_padded: bool) -> None:
+        if (id(transform), is_padded) in self._steps_checked:
+            return
+        self._steps_checked.add((id(transform), is_padded))
+        for step in filter(is_torchvisions, with_inner_steps(transform)):
+            name = type(step).__name__
+            if chooses_once(step):
+                fault = "makes one random choice for the whole batch"
+            elif is_padded and _GEOMETRIC.search(name):
+                fault = "takes the padding of the smaller images for a part of them"
+            else:
+                continue
+            self._steps_checked.add((id(transform), not is_padded))
+            warnings.warn(
+                f"torchvision's {name} in batch_transform {fault}. Give it to the dataset instead, "
+                "as in dataconv.open(path, transform=...), where each image is taken by itself.",
+                stacklevel=_LOOP + 1,
+            )
+            return
+
+
+def _masks(parts: dict[Any, Any], image: str | int, fields: tuple[str, ...]) -> list[str]:
+    """The names of a batch's other parts that have the height and width of its part `image`."""
+    shapes = {key: part.shape[1:] for key, part in parts.items() if torch.is_tensor(part)}
+    size, names = shapes.pop(image, ()), dict(enumerate(fields))
+    return [str(names.get(key, key)) for key, shape in shapes.items() if is_per_pixel(shape, size)]

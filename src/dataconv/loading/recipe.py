@@ -1,0 +1,253 @@
+"""A dataset's `transform`, divided by where its steps run.
+
+Leading crops, resizes and flips run while decoding. Trailing conversions and Normalize run on the
+whole batch. The steps between them run as written, on each sample.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dataconv.codecs.image import to_pil
+from dataconv.errors import UsageError
+from dataconv.fields import Field
+from dataconv.geometry import Step
+from dataconv.loading import known_steps as known
+from dataconv.loading.known_steps import AsTensor, BatchStep, Cast, Form
+from dataconv.loading.torch_random import OwnGenerator
+from dataconv.recycler import Recycler
+from dataconv.tasks import call_each
+from dataconv.transform_context import StoredInput, TransformContext
+
+_CHANNELS_BY_MODE = {"L": 1, "RGB": 3}
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The trailing steps, as a function of a uint8 batch on any device."""
+
+    steps: Sequence[BatchStep]
+    dtype: torch.dtype
+    stored: StoredInput
+    recycler: Recycler
+
+    def __call__(self, x: Tensor) -> Tensor:
+        steps = self.steps
+        if steps and steps[0] == Cast(torch.float32) and x.is_cpu:
+            floats = self.recycler.empty(tuple(x.shape), np.dtype(np.float32))
+            x, steps = torch.from_numpy(floats).copy_(x), steps[1:]
+        with TransformContext(stored=self.stored).active():
+            for step in steps:
+                x = step(x)
+        return x
+
+
+class Recipe:
+    """What is done to the input. `steps` are those of `dtype` and of the transform, flattened."""
+
+    def __init__(self, steps: list[Any], stored: StoredInput, name: str, pil: bool) -> None:
+        self._stored, self._name, self._recycler = stored, name, Recycler()
+        field = stored.field
+        steps = [inner for step in steps for inner in known.unpacked(step)]
+        self.gives_pil = pil or _expects_pil(steps, field)
+        self.geometry: list[Step] = []
+        self.fused: list[Any] = []
+        self._written = steps
+        self._trailing: list[Any] = []
+        if field.is_image and field.dtype == "uint8":
+            form = Form(field.fixed_shape[0], self.gives_pil)
+            self._divide(steps, form)
+            _warn_of_unscaled(steps, form, field)
+        self._is_users = [known.has_users_code(step) for step in self._written]
+        # A step of the user's may itself make the PIL image or array that ToTensor needs.
+        self._may_want_tensors = self.gives_pil and not pil and self.has_users_code
+        self._finishes: dict[Form, Finish | None] = {}
+
+    def _divide(self, steps: list[Any], form: Form) -> None:
+        # A conversion before a crop gives the same after it, where there are fewer pixels.
+        postponed: list[Any] = []
+        for step in steps:
+            if (geometry := known.as_geometry(step, form)) is not None:
+                self.geometry += geometry
+                self.fused.append(step)
+            elif converted := known.as_conversion(step, form):
+                form = converted[0]
+                postponed.append(step)
+            else:
+                break
+        self._written = postponed + steps[len(self.fused) + len(postponed) :]
+        while self._written and _may_trail(self._written[-1]):
+            self._trailing.insert(0, self._written.pop())
+
+    @property
+    def runs_on_samples(self) -> bool:
+        """Whether any step has to be given one sample at a time."""
+        return bool(self._written) or self.finish_of_decoded is None
+
+    @property
+    def has_users_code(self) -> bool:
+        return any(self._is_users)
+
+    @property
+    def finish_of_decoded(self) -> Finish | None:
+        return self._finish(Form(self._stored.field.fixed_shape[0], self.gives_pil))
+
+    def describe(self) -> list[str]:
+        """Which steps run where."""
+        last = "on the batch" if self._written or self.finish_of_decoded else "as written"
+        places = ("fused", self.fused), ("as written", self._written), (last, self._trailing)
+        named = ((place, [n for n in map(_name_of, steps) if n]) for place, steps in places)
+        return [f"{place}: {', '.join(names)}" for place, names in named if names]
+
+    def apply(
+        self, images: Any, random: np.random.Generator | None, as_batch: bool, seeds_torch: bool
+    ) -> tuple[Any, Finish | None]:
+        """Transform decoded samples. With `as_batch` they may come stacked, and yet to finish."""
+        if as_batch and isinstance(images, Tensor) and not self.runs_on_samples:
+            return images, self.finish_of_decoded
+        drawing = OwnGenerator(random) if random and seeds_torch and self._written else None
+        with TransformContext(random, self._stored, has_samples=True).active():
+            values = self._each(partial(self._through_written, drawing), images)
+            form = _shared_form(values) if as_batch and self._trailing else None
+            if form and (finish := self._finish(form)):
+                return _stacked(values), finish
+            return self._each(self._through_trailing, values), None
+
+    def _each(self, function: Any, values: Any) -> list[Any]:
+        try:
+            return call_each(function, values, f"The transform of {self._name}")
+        except TypeError as error:
+            if "PIL" not in str(error) or self.gives_pil:
+                raise
+            raise TypeError(
+                f"{error}. The transform expects a PIL image, and the dataset gives tensors: open "
+                "it with pil=True and without dtype, or replace ToTensor with "
+                "v2.ToDtype(torch.float32, scale=True)."
+            ) from error
+
+    def _through_written(self, drawing: OwnGenerator | None, image: Any) -> Any:
+        if not self.gives_pil:
+            return self._run(drawing, image)
+        if not self._may_want_tensors:
+            return self._run(drawing, _as_pil(image))
+        try:
+            result = self._run(drawing, _as_pil(image))
+        except (TypeError, AttributeError) as error:
+            try:
+                result = self._run(drawing, image)
+            except Exception:
+                raise error from None
+            if isinstance(result, Tensor) and self._trailing:
+                raise
+            self.gives_pil = False
+        self._may_want_tensors = False
+        return result
+
+    def _run(self, drawing: OwnGenerator | None, value: Any) -> Any:
+        for step, is_users in zip(self._written, self._is_users, strict=True):
+            # The user's code may seed torch, and expect that to count.
+            with nullcontext() if is_users or drawing is None else drawing:
+                value = step(value)
+        return value
+
+    def _through_trailing(self, value: Any) -> Any:
+        for step in self._trailing:
+            value = step(value)
+        return value
+
+    def _finish(self, form: Form) -> Finish | None:
+        """The trailing steps for a batch, if they make tensors of images in this form."""
+        if form not in self._finishes:
+            self._finishes[form] = self._planned_finish(form)
+        return self._finishes[form]
+
+    def _planned_finish(self, form: Form) -> Finish | None:
+        steps: list[BatchStep] = []
+        for step in self._trailing:
+            if not (done := known.as_conversion(step, form) or known.as_normalization(step, form)):
+                return None
+            form, steps = done[0], steps + done[1]
+        return None if form.is_pil else Finish(steps, form.dtype, self._stored, self._recycler)
+
+
+def _expects_pil(steps: list[Any], field: Field) -> bool:
+    """Whether the first step that says so takes a PIL image, as after ImageFolder."""
+    if field.dtype == "uint8" and (field.is_image or len(field.shape) == 2):
+        for step in steps:
+            if isinstance(step, Cast) or known.known_name(step) in ("ToPILImage", "ToImage"):
+                return False
+            if known.known_name(step) in ("ToTensor", "PILToTensor"):
+                return True
+    return False
+
+
+def _may_trail(step: Any) -> bool:
+    forms = Form(1), Form(1, is_pil=True)
+    return known.known_name(step) == "Normalize" or any(known.as_conversion(step, f) for f in forms)
+
+
+def _warn_of_unscaled(steps: list[Any], form: Form, field: Field) -> None:
+    """Warn if torchvision's Normalize gets 0 to 255, and has figures for 0 to 1."""
+    for step in steps:
+        if converted := known.as_conversion(step, form):
+            form = converted[0]
+        elif known.has_users_code(step):
+            return
+        elif known.known_name(step) == "Normalize":
+            if known.is_torchvisions(step) and form.dtype.is_floating_point and not form.is_scaled:
+                mean, std = known.figures_of(step)
+                if max(*mean, *std) < 1 < (field.statistics or {}).get("mean", 0):
+                    warnings.warn(
+                        "The transform's Normalize has figures for values from 0 to 1, and gets "
+                        "values from 0 to 255. Leave the dataset's dtype out, and put ToTensor() "
+                        "or v2.ToDtype(torch.float32, scale=True) before Normalize.",
+                        stacklevel=6,
+                    )
+            return
+
+
+def _name_of(step: Any) -> str:
+    if isinstance(step, Cast | AsTensor):
+        return ""
+    return str(getattr(step, "__name__", type(step).__name__))
+
+
+def _as_pil(image: Tensor) -> Any:
+    if image.ndim == 3 and len(image) > 1 and image.dtype != torch.uint8:
+        raise UsageError(
+            f"pil=True: expected 8 bits a value, found colour images of {image.dtype}, which PIL "
+            "can't hold. Leave pil out, or convert them with --mode rgb."
+        )
+    return to_pil(image.numpy().transpose(1, 2, 0) if image.ndim == 3 else image.numpy())
+
+
+def _shared_form(values: list[Any]) -> Form | None:
+    """The form of 8-bit images of one size. For any other values it is None."""
+    first = values[0]
+    if (
+        type(first).__module__.startswith("PIL.")
+        and getattr(first, "mode", "") in _CHANNELS_BY_MODE
+    ):
+        alike = ((getattr(v, "mode", ""), getattr(v, "size", 0)) for v in values)
+        return Form(_CHANNELS_BY_MODE[first.mode], True) if len(set(alike)) == 1 else None
+    # Other tv_tensors, such as a Mask, are left alone by ToDtype and Normalize.
+    if all(isinstance(v, Tensor) and type(v).__name__ in ("Tensor", "Image") for v in values):
+        if {(v.shape, v.dtype) for v in values} == {(first.shape, torch.uint8)} and first.ndim == 3:
+            return Form(len(first))
+    return None
+
+
+def _stacked(images: list[Any]) -> Tensor:
+    if isinstance(images[0], Tensor):
+        return torch.stack([image.as_subclass(Tensor) for image in images]).contiguous()
+    planes = [np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) for image in images]
+    return torch.from_numpy(np.stack(planes, out=np.empty((len(planes), *planes[0].shape), "u1")))

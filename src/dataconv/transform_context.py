@@ -1,0 +1,92 @@
+"""What a Loader or a Dataset tells `dataconv.transforms` about the values that they get."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from dataconv.dtypes import Array
+from dataconv.manifest import Manifest
+from dataconv.storage.locations import Location
+from dataconv.training_split import training_statistics
+
+
+class StoredInput:
+    """A dataset's input, as it is stored."""
+
+    def __init__(self, folder: Location, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder.resolve(), manifest
+        self.field = manifest.fields[manifest.input]
+
+    @cached_property
+    def training_statistics(self) -> dict[str, Any] | None:
+        return training_statistics(self._folder, self._manifest)
+
+
+@dataclass
+class Padding:
+    """The true `shapes` of the samples in a padded batch, and what fills the rest."""
+
+    shapes: Array
+    value: float
+
+    @property
+    def varying_axes(self) -> list[int]:
+        """As a sample counts them."""
+        return list(map(int, np.flatnonzero(np.ptp(self.shapes, axis=0))))
+
+    def describes(self, shape: Sequence[int]) -> bool:
+        """Whether a batch still has the padding. A user's function may have changed it."""
+        count, ndim = self.shapes.shape
+        axes, largest = self.varying_axes, self.shapes.max(axis=0)
+        if not axes or len(shape) != 1 + ndim or shape[0] != count:
+            return False
+        return all(shape[1 + axis] == largest[axis] for axis in axes)
+
+
+@dataclass
+class TransformContext:
+    # A Loader's seed, epoch, rank and batch, or a generator made from them. Else torch's counts.
+    seed: tuple[int, ...] | np.random.Generator | None = None
+    stored: StoredInput | None = None
+    # Whether the transforms are a dataset's, and so get one sample at a time.
+    has_samples: bool = False
+    padding: Padding | None = None
+    # The last of our transforms that has cut, padded or flipped the batch.
+    moved_by: str | None = None
+
+    @cached_property
+    def _seeded(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    @property
+    def random(self) -> np.random.Generator:
+        return torch_seeded() if self.seed is None else self._seeded
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+
+# A context variable, since a user's own function may stand between the Loader and our transforms.
+_CURRENT: ContextVar[TransformContext | None] = ContextVar("dataconv transform", default=None)
+
+
+def current_context() -> TransformContext:
+    return _CURRENT.get() or TransformContext()
+
+
+def torch_seeded() -> np.random.Generator:
+    """Random numbers that follow torch's seed, which a DataLoader sets anew in each worker."""
+    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
