@@ -25,7 +25,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/installed-dev $(PEERS)/installed
-	$(BIN)/python benchmarks/peers.py "$(FOLDER)" --python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/peers.py "$(FOLDER)" --python $(PEERS)/bin/python --dali-python $(PEERS)/dali/bin/python
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
@@ -39,12 +39,14 @@ $(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 # FFCV builds against OpenCV and TurboJPEG (Debian: libopencv-dev libturbojpeg0-dev).
+# SPDL needs FFmpeg. DALI comes from conda-forge, and is left out without micromamba.
 # mosaicml-streaming pins a transformers that datasets can't live with, and works with the newest.
 $(PEERS)/installed:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install torch torchvision setuptools wheel
 	$(PEERS)/bin/pip install --no-build-isolation ffcv
-	$(PEERS)/bin/pip install numba opencv-python-headless tensordict litdata webdataset
+	$(PEERS)/bin/pip install numba opencv-python-headless tensordict litdata webdataset turboloader spdl
 	$(PEERS)/bin/pip install mosaicml-streaming
 	$(PEERS)/bin/pip install --upgrade datasets transformers
+	-micromamba create -y -p "$(abspath $(PEERS))/dali" -c conda-forge nvidia-dali-python
 	touch $@

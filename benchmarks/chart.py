@@ -5,6 +5,7 @@ import math
 from matplotlib.figure import Figure
 
 COLOURS = {"dataconv": "#1f5fa8", "dataconv in a DataLoader": "#7fa9d8"}
+COLOURS["dataconv, fast_decode"] = COLOURS["dataconv"]
 LEFT_OUT = "gray: read"  # No peer takes part in it.
 
 

@@ -4,13 +4,15 @@ import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 WORKERS = min(
     16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 )
 QUALITY = 95
-BATCH = {"tab": 256, "tab-10": 10, "photos": 64, "photos-raw": 64, "gray": 256}
+BATCH = {"tab": 256, "tab-10": 10, "gray": 256}
+BATCH |= dict.fromkeys(["photos", "photos-raw", "recipe", "recipe-raw"], 64)
+# The short side and the JPEG quality with which photos are stored.
+STORED = {"photos": (256, QUALITY), "recipe": (375, 90)}
 
 
 class Tab:
@@ -28,22 +30,28 @@ class Tab:
 
 
 class Photos:
-    """Each photo with its short side at 256."""
+    """Each photo with its short side at `side`."""
 
-    def __init__(self, folder):
-        self.paths = sorted(Path(folder).glob("*/*.jpg"))
+    def __init__(self, folder, side):
+        self.side, self.paths = side, sorted(Path(folder).glob("*/*.jpg"))
 
     def __len__(self):
         return len(self.paths)
 
     def __getitem__(self, index):
+        from PIL import Image  # DALI's environment has none.
+
         image = Image.open(self.paths[index]).convert("RGB")
-        size = [int(256 * side / min(image.size)) for side in image.size]
+        size = [int(self.side * side / min(image.size)) for side in image.size]
         return image.resize(size, Image.Resampling.BILINEAR), int(self.paths[index].parent.name[5:])
 
 
 def source_of(workload, folder):
-    return Tab(folder) if workload == "tab" else Photos(folder)
+    return Tab(folder) if workload == "tab" else Photos(folder, stored_as(workload)[0])
+
+
+def stored_as(workload):
+    return STORED[workload.removesuffix("-raw")]
 
 
 def centre(image):

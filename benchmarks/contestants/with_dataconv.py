@@ -3,20 +3,29 @@
 import subprocess
 import sys
 
-from sources import BATCH, WORKERS
-
-FLAGS = {"photos": "--resize 256 --store jpeg", "photos-raw": "--resize 256 --store raw"}
+from sources import BATCH, WORKERS, stored_as
 
 
 def convert(workload, source, out):
-    command = ["dataconv", "convert", source, "-o", out, "--workers", str(WORKERS)]
-    subprocess.run([sys.executable, "-m", *command, *FLAGS.get(workload, "").split()], check=True)
+    command = ["dataconv", "convert", source, "-o", out, "--workers", WORKERS]
+    if workload not in ("tab", "gray"):
+        side, quality = stored_as(workload)
+        command += ["--resize", side, "--store"]
+        command += ["raw"] if "raw" in workload else ["jpeg", "--quality", quality]
+    subprocess.run([sys.executable, "-m", *map(str, command)], check=True)
 
 
-def opened(workload, out):
+def opened(workload, out, fast_decode=False):
     import dataconv
 
-    return dataconv.open(out, **({"crop": 224, "fast_decode": True} if workload in FLAGS else {}))
+    if "recipe" in workload:
+        from torchvision.transforms import v2
+
+        recipe = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+        return dataconv.open(out, transform=recipe, fast_decode=fast_decode)
+    return dataconv.open(
+        out, **({"crop": 224, "fast_decode": True} if "photos" in workload else {})
+    )
 
 
 def loaders(workload, source, out):
