@@ -19,6 +19,7 @@ import dataconv
 from dataconv import DataconvError
 from dataconv.codecs.jpeg_crop import excerpts
 from dataconv.formats.open_dataset import OpenDataset
+from dataconv.recycler import Scratch
 
 
 def planes(data, mode="RGB"):
@@ -187,7 +188,7 @@ def test_torchvision_transforms_keep_working():
     same, _ = next(iter(DataLoader(dataconv.open("out", transform=new), 4)))
     assert x.shape == (4, 3, 20, 20) and torch.allclose(x, same, atol=0.01)
     with pytest.raises(TypeError, match="pil=True"):
-        dataconv.open("out", transform=old)[0]
+        dataconv.open("out", transform=lambda x: old(x))[0]
 
 
 JPEG = picture(noise(64, 64), "JPEG")
@@ -328,9 +329,11 @@ def test_only_the_tiles_of_a_crop_are_decoded():
     write({"0.png": picture(noise(300, 400), "PNG")})
     dataset = OpenDataset(dataconv.convert("src", "out", resize=240, store="jpeg").path)
     (file,), _ = dataset.views("x", np.array([0]))
-    (part,) = excerpts([file], np.array([[240, 320]]), np.array([[40, 70, 100, 150]]))
-    assert part.box == [32, 64, 112, 160] and len(part.data) < len(file) / 6
-    whole, cut = (np.asarray(Image.open(io.BytesIO(data))) for data in (file, part.data))
+    ((part, box, _),) = excerpts(
+        [file], np.array([[240, 320]]), np.array([[40, 70, 100, 150]]), Scratch()
+    )
+    assert box == [32, 64, 112, 160] and len(part) < len(file) / 6
+    whole, cut = (np.asarray(Image.open(io.BytesIO(data))) for data in (file, part))
     assert np.array_equal(cut[2:-2, 2:-2], whole[34:110, 66:158])
 
 

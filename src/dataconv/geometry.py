@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -70,6 +71,14 @@ class Layout:
         self.sizes = sizes
         self.stages = [Stage.whole(sizes)]
         self.flips = np.zeros(sizes.shape, bool)
+
+    @cached_property
+    def most_pixels(self) -> Array:
+        """The most pixels that each image has after any cut or resize."""
+        sizes = [stage.boxes[:, 2:] - stage.boxes[:, :2] for stage in self.stages]
+        sizes += [stage.sizes for stage in self.stages if stage.sizes is not None]
+        most: Array = np.array(sizes).prod(axis=2).max(axis=0)
+        return most
 
     def cut(self, corners: Array, sizes: Array | Size, fill: Fill = BLACK) -> None:
         """Take a part of each image. Where that reaches past the image, it gets a border."""

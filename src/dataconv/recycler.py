@@ -1,4 +1,4 @@
-"""Reusing the memory of large batches."""
+"""Reusing memory. The system zeroes fresh memory, which costs half as much as filling it."""
 
 from __future__ import annotations
 
@@ -17,10 +17,7 @@ _SPARES = 4
 
 
 class Recycler:
-    """Hands out large arrays, and reuses their memory once nobody holds them.
-
-    The system zeroes fresh memory, which costs half as much as filling it with crops.
-    """
+    """Hands out large arrays, and reuses their memory once nobody holds them."""
 
     def __init__(self) -> None:
         self._spares: deque[Array] = deque(maxlen=_SPARES)
@@ -46,3 +43,15 @@ class _Lease:
     def __init__(self, memory: Array) -> None:
         self.memory = memory
         self.__array_interface__ = memory.__array_interface__
+
+
+class Scratch:
+    """One thread's bytes, which grow as needed. Whoever asks for them overwrites the last use."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def bytes(self, count: int) -> Array:
+        if len(self._memory) < count:
+            self._memory = np.empty(count + count // 4, np.uint8)
+        return self._memory[:count]

@@ -121,7 +121,7 @@ def _plain_jpeg(data: bytes) -> Array | None:
     return pixels[..., :3]
 
 
-def jpeg_orientation(data: bytes | bytearray | memoryview) -> object:
+def jpeg_orientation(data: bytes | memoryview) -> object:
     start = 2
     while start + 4 < len(data) and data[start] == 0xFF and data[start + 1] >= 0xE0:
         end = start + 2 + int.from_bytes(data[start + 2 : start + 4])

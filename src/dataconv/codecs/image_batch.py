@@ -1,41 +1,25 @@
-"""Decoding, cutting and resizing a batch of images on threads, straight into one array.
-
-The threads share the GIL, so whatever can be worked out for many images at once is left to NumPy.
-"""
+"""Decoding, cutting and resizing a batch of images on threads, straight into one array."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
-import simplejpeg
 
-from dataconv.codecs.image import decode_image, jpeg_orientation
-from dataconv.codecs.jpeg_crop import Excerpt, excerpts
-from dataconv.codecs.resample import Resampler, rgbx_planes
+from dataconv.codecs.image_painter import Painter
 from dataconv.dtypes import Array, DType
-from dataconv.errors import BadSample
-from dataconv.geometry import Fill, Filter, Geometry, Layout, Random
+from dataconv.geometry import Geometry, Random
 from dataconv.recycler import Recycler
 
 _MOST_THREADS = 16
 # Less work than this takes no longer than starting a thread, or is mostly Python's.
 _PIXELS_A_THREAD = 400_000
 _SMALL_IMAGE = 64 * 64
-_PIXELS_A_JOB = 6_000_000
-# A pixel's exact colour depends on those up to two away.
-_COLOUR_MARGIN = np.array([-2, -2, 2, 2])
-_MOST_HALVINGS = 3
-_ALIASED = Filter("bilinear", antialias=False)
-
-# CHW pixels that cover a box; their origin; and by what factor they are smaller than the image.
-_Pixels = tuple[Array, Sequence[int], int]
+_PIXELS_A_JOB = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +31,8 @@ class ImageBatcher:
     is_encoded: bool
     geometry: Geometry
     _recycler: Recycler = dataclasses.field(default_factory=Recycler)
+    # Those that no thread is using. They are kept for their buffers.
+    _painters: list[Painter] = dataclasses.field(default_factory=list)
 
     def read(
         self, views: list[Array], shapes: Array, random: Random | None, cpus: int
@@ -61,7 +47,7 @@ class ImageBatcher:
                 np.empty((self.shape[0] or 1, *size), self.dtype) for size in layout.sizes.tolist()
             ]
         )
-        pixels = np.maximum(sizes.prod(axis=1), layout.sizes.prod(axis=1))
+        pixels = sizes.prod(axis=1)
         threads = _thread_count(int(pixels.sum()), count, cpus)
         # Large jobs spare Python's time, but threads need several each to end together.
         step = max(1, min(_PIXELS_A_JOB // int(pixels.max()), count // (4 * threads - 3)))
@@ -73,11 +59,13 @@ class ImageBatcher:
                 _cut_out(views[rows], sizes[rows], first.boxes[rows], images[rows])
 
         def fill() -> None:
-            scratch = np.empty((4 * int(pixels.max()) + 4) * self.is_encoded, np.uint8)
-            painter = _Painter(layout, self.geometry.fast_decode)
+            try:
+                painter = self._painters.pop()
+            except IndexError:
+                painter = Painter(self.is_encoded, self.geometry.fast_decode)
             for rows in jobs:
-                found = self._pixels(views[rows], shapes[rows], layout, rows, scratch)
-                painter.paint(found, rows, images[rows])
+                painter.paint(views[rows], shapes[rows], layout, rows, images[rows])
+            self._painters.append(painter)
 
         only_cuts = (
             not (self.is_encoded or isinstance(images, list) or layout.flips.any())
@@ -87,108 +75,6 @@ class ImageBatcher:
         )
         _on_threads(cut if only_cuts else fill, threads)
         return images  # type: ignore[no-any-return]
-
-    def _pixels(
-        self, views: list[Array], shapes: Array, layout: Layout, rows: slice, scratch: Array
-    ) -> Iterator[_Pixels]:
-        """Yield what the first stage shows of each image. The next overwrites `scratch`."""
-        all_shapes, first = shapes.tolist(), layout.stages[0]
-        if not self.is_encoded:
-            return zip(map(np.ndarray.reshape, views, all_shapes), repeat((0, 0)), repeat(1))
-        boxes, factors = first.visible[rows], [1] * len(views)
-        if not self.geometry.fast_decode:
-            boxes = boxes + _COLOUR_MARGIN
-        elif first.sizes is not None and not first.has_border:
-            # A JPEG can be decoded at a half, a quarter or an eighth of its size.
-            excess = ((boxes[:, 2:] - boxes[:, :2]) / first.sizes[rows]).min(axis=1)
-            factors = (1 << np.log2(excess).clip(0, _MOST_HALVINGS).astype(int)).tolist()
-        parts = excerpts(views, shapes[:, 1:], boxes)
-        return map(partial(self._decoded, scratch), views, all_shapes, parts, factors)
-
-    def _decoded(
-        self, scratch: Array, file: Array, shape: list[int], part: Excerpt, factor: int
-    ) -> _Pixels:
-        """Decode one excerpt. Colour may come as uint32, whose low bytes are the pixels."""
-        channels, (data, box, has_rest) = shape[0], part
-        if data[0] == 0xFF and jpeg_orientation(data) in (None, 1):
-            height, width = -((box[0] - box[2]) // factor), -((box[1] - box[3]) // factor)
-            try:
-                pixels: Array = simplejpeg.decode_jpeg(
-                    data,
-                    "RGBX" if channels == 3 else "GRAY",
-                    self.geometry.fast_decode,
-                    min_height=height if factor > 1 else 0,
-                    min_width=width if factor > 1 else 0,
-                    buffer=scratch,
-                    strict=not has_rest,
-                )
-            except ValueError:
-                pass  # Slightly flawed files take the way that the conversion took.
-            else:
-                if pixels.shape[:2] == (height, width):
-                    if channels == 3:
-                        return rgbx_planes(scratch, height, width), box, factor
-                    return pixels[None, ..., 0], box, factor
-        image = decode_image(file.tobytes()).transpose(2, 0, 1)
-        if list(image.shape[1:]) != shape[1:] or len(image) > channels:
-            raise BadSample(f"expected an image of shape {tuple(shape)}, found {image.shape}")
-        return image, (0, 0), 1
-
-
-class _Painter:
-    """Takes decoded images through a layout's stages, on one thread."""
-
-    def __init__(self, layout: Layout, fast_decode: bool) -> None:
-        self._layout, self._fast_decode = layout, fast_decode
-        if any(stage.sizes is not None for stage in layout.stages):
-            self._resized = Resampler().resized
-
-    def paint(self, found: Iterator[_Pixels], rows: slice, targets: Sequence[Array]) -> None:
-        layout = self._layout
-        by_stage = [
-            zip(
-                stage.boxes[rows].tolist(),
-                stage.visible[rows].tolist(),
-                repeat(None) if stage.sizes is None else stage.sizes[rows].tolist(),
-                repeat(stage),
-            )
-            for stage in layout.stages
-        ]
-        directions = (1 - 2 * layout.flips[rows]).tolist()
-        for (image, origin, factor), target, (down, across), *stages in zip(
-            found, targets, directions, *by_stage, strict=True
-        ):
-            for box, visible, size, stage in stages:
-                top, left, bottom, right = visible
-                top, bottom = top - origin[0], bottom - origin[0]
-                left, right = left - origin[1], right - origin[1]
-                if factor > 1:
-                    top, left, bottom, right = (
-                        round(v / factor) for v in (top, left, bottom, right)
-                    )
-                image, origin, factor = image[:, top:bottom, left:right], (0, 0), 1
-                if box != visible:
-                    image = _with_border(image, box, visible, stage.fill)
-                if size and (image.shape[1] != size[0] or image.shape[2] != size[1]):
-                    image = self._resized(image, size, self._filter(stage.filter, image, size))
-            target[:] = image[:, ::down, ::across]
-
-    def _filter(self, asked: Filter, image: Array, size: list[int]) -> Filter:
-        # Below twice the size, every pixel still counts without antialiasing.
-        if self._fast_decode and asked.name == _ALIASED.name:
-            if image.shape[1] <= 2 * size[0] and image.shape[2] <= 2 * size[1]:
-                return _ALIASED
-        return asked
-
-
-def _with_border(image: Array, box: list[int], visible: list[int], fill: Fill) -> Array:
-    top, left, bottom, right = box
-    is_narrowed = image.strides[0] == 1 and image.itemsize == 4
-    shape = max(len(image), len(fill)), bottom - top, right - left
-    canvas = np.empty(shape, np.uint8 if is_narrowed else image.dtype)
-    canvas[:] = np.reshape(fill, (-1, 1, 1)) if len(fill) > 1 else fill[0]
-    canvas[:, visible[0] - top : visible[2] - top, visible[1] - left : visible[3] - left] = image
-    return canvas
 
 
 def _cut_out(views: list[Array], sizes: Array, corners: Array, targets: Array) -> None:

@@ -5,21 +5,23 @@ Images are (channels, height, width). Their values may be uint32, whose low byte
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from dataconv.dtypes import Array
 from dataconv.geometry import Filter
+from dataconv.recycler import Scratch
 
 
-def rgbx_planes(rgbx: Array, height: int, width: int) -> Array:
+def rgbx_planes(rgbx: Array, start: int, height: int, width: int) -> Array:
     """View RGBX pixels as three planes of uint32, each with its channel in the low byte.
 
     Narrowing them to bytes is vectorised, and three times as fast as a transposing copy. It reads
     a little past the last pixel, so `rgbx` needs a spare one.
     """
-    return np.ndarray((3, height, width), np.uint32, rgbx, 0, (1, 4 * width, 4))
+    return np.ndarray((3, height, width), np.uint32, rgbx, start, (1, 4 * width, 4))
 
 
 class Resampler:
@@ -30,8 +32,7 @@ class Resampler:
         import torch
 
         self._from_numpy = torch.from_numpy
-        # These are what `interpolate` calls. Its checks would hold the GIL for 2% of an image's
-        # time, and it can't write into a buffer.
+        # These are what `interpolate` calls, which can't write into a buffer.
         kernels: Any = torch._C._nn
         self._kernels = {
             Filter("bilinear", True): kernels._upsample_bilinear2d_aa,
@@ -39,29 +40,41 @@ class Resampler:
             Filter("bilinear", False): kernels.upsample_bilinear2d,
             Filter("bicubic", False): kernels.upsample_bicubic2d,
         }
-        self._input = np.empty(0, np.uint8)
-        self._size: list[int] = []
+        self._inputs = Scratch()
+        self._outputs: list[tuple[list[int], Any, Array]] = []
 
-    def resized(self, image: Array, size: list[int], filter: Filter) -> Array:
-        """The result is overwritten by the next."""
-        channels, height, width = image.shape
-        if len(self._input) < 4 * height * width:
-            self._input = np.empty(4 * height * width, np.uint8)
-        # torch would make a crop contiguous itself, but on a further team of threads.
-        if image.itemsize == 4 or channels == 1:
-            np.ndarray((height, width), np.uint32, self._input)[:] = image[0]
-        else:
-            for channel in range(channels):
-                plane = np.ndarray((height, width), np.uint8, self._input, channel, (4 * width, 4))
-                plane[:] = image[channel]
-        if size != self._size:
-            memory = np.empty(4 * size[0] * size[1] + 4, np.uint8)
-            self._size, self._planes = size, rgbx_planes(memory, *size)
-            self._output = self._as_tensor(memory, *size)
-        source = self._as_tensor(self._input, height, width)
-        self._kernels[filter](source, size, False, out=self._output)
-        return self._planes if channels == 3 else self._planes[:1]
+    def resized(
+        self, images: list[Array], sizes: list[list[int]], filters: list[Filter]
+    ) -> list[Array]:
+        """The results are overwritten by the next call, once that has read its images."""
+        shapes = [image.shape for image in images]
+        starts = [0, *accumulate([4 * height * width for _, height, width in shapes])]
+        memory, copies, sources = self._inputs.bytes(starts[-1]), [], []
+        for image, (channels, height, width), start in zip(images, shapes, starts, strict=False):
+            # torch would make a crop contiguous itself, but on a further team of threads.
+            rgbx = _channels_last(memory, start, height, width)
+            if image.itemsize == 4 or channels == 1:
+                copies.append((np.ndarray((height, width), np.uint32, memory, start), image[0]))
+            else:
+                copies += zip(rgbx[0], image, strict=False)
+            sources.append(self._from_numpy(rgbx))
+        outputs, kernels = self._outputs_for(sizes), [self._kernels[own] for own in filters]
+        for target, pixels in copies:
+            target[...] = pixels
+        for kernel, source, (size, output, _) in zip(kernels, sources, outputs, strict=True):
+            kernel(source, size, False, out=output)
+        pairs = zip(outputs, shapes, strict=True)
+        return [planes if shape[0] == 3 else planes[:1] for (_, _, planes), shape in pairs]
 
-    def _as_tensor(self, rgbx: Array, height: int, width: int) -> Any:
-        strides = 4 * height * width, 1, 4 * width, 4
-        return self._from_numpy(np.ndarray((1, 4, height, width), np.uint8, rgbx, 0, strides))
+    def _outputs_for(self, sizes: list[list[int]]) -> list[tuple[list[int], Any, Array]]:
+        for number, size in enumerate(sizes):
+            if number == len(self._outputs) or self._outputs[number][0] != size:
+                memory = np.empty(4 * size[0] * size[1] + 4, np.uint8)
+                tensor = self._from_numpy(_channels_last(memory, 0, *size))
+                self._outputs[number : number + 1] = [(size, tensor, rgbx_planes(memory, 0, *size))]
+        return self._outputs[: len(sizes)]
+
+
+def _channels_last(rgbx: Array, start: int, height: int, width: int) -> Array:
+    strides = 4 * height * width, 1, 4 * width, 4
+    return np.ndarray((1, 4, height, width), np.uint8, rgbx, start, strides)

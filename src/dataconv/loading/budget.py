@@ -41,7 +41,7 @@ def most_threads(pixels: float, resizes: bool) -> int:
 
 def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) -> Flight:
     """As many batches ahead as `room` bytes allow, and at least one."""
-    batch_bytes = max(1, batch_size * about.sample_bytes)
+    batch_bytes = max(1, batch_size * about.bytes.in_batch)
     count = 1
     if about.is_plain:
         # With few bytes to spare, a smaller group is little slower.
@@ -52,9 +52,10 @@ def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) ->
     wanted = min(max(_FEWEST_AT_ONCE, cpus), about.threads, 2 * _USUAL_THREADS)
     for ahead in range(2 * wanted + 2 if about.threads else _PLAIN_AHEAD, 0, -1):
         at_once = min(ahead // 2 + 1, wanted) if about.threads else 1
-        scratch = min(at_once * batch_size, cpus) * about.scratch_bytes
+        images, threads = at_once * batch_size, max(at_once, min(cpus, about.threads or cpus))
+        scratch = min(images * about.bytes.scratch, threads * about.bytes.most_scratch)
         # A loop holds its last batch until it has the next.
-        size = count * ((ahead + 2) * batch_bytes + at_once * batch_size * about.working_bytes)
+        size = count * ((ahead + 2) * batch_bytes + at_once * batch_size * about.bytes.working)
         # Further threads mustn't take the room in which the next window is read.
         if size + scratch <= (room if at_once <= _FEWEST_AT_ONCE else room // 2):
             break

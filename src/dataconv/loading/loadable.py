@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from dataconv.codecs.image_painter import GROUP_PIXELS
 from dataconv.columns import IMAGE_FILE, Batch
 from dataconv.dtypes import Array
 from dataconv.loading.collate import collate_samples
 from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
 from dataconv.loading.decoder import Decoder
-from dataconv.loading.protocol import Description, MadeBatch, Run
+from dataconv.loading.protocol import Description, MadeBatch, Run, SampleBytes
 from dataconv.tasks import Gate, call_each
 from dataconv.transform_context import Padding
 
@@ -40,7 +41,6 @@ class LoadableDataset:
         runs_as_written = recipe is not None and recipe.runs_on_samples
         is_serial = runs_as_written or data.target_transform is not None or overrides_getitem(data)
         is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
-        sample, working, scratch = self._bytes_of_a_sample(decoder, is_serial)
         return Description(
             name=str(self.opened.folder),
             checksum=self.checksum,
@@ -53,33 +53,32 @@ class LoadableDataset:
             is_plain=is_plain and not (is_serial or recipe),
             threads=decoder.most_threads if decoder.uses_threads and not is_serial else 0,
             is_random=decoder.is_random or runs_as_written,
-            sample_bytes=sample,
-            working_bytes=working,
-            scratch_bytes=scratch,
+            bytes=self._bytes_of_a_sample(decoder, is_serial),
         )
 
-    def _bytes_of_a_sample(self, decoder: Decoder, is_serial: bool) -> tuple[int, int, int]:
-        """In a batch, while that is being made, and in a decoding thread."""
-        sample = working = scratch = 0
+    def _bytes_of_a_sample(self, decoder: Decoder, is_serial: bool) -> SampleBytes:
+        sample = working = scratch = most_scratch = 0
         finish = decoder.recipe and decoder.recipe.finish_of_decoded
         dtype = finish.dtype if finish and finish.steps else self.data.dtype
         for name, kind in decoder.kinds.items():
             shape, size = self.largest[name], kind.field.stored_dtype.itemsize
-            is_input, rgbx = name == decoder.input, 4 * math.prod(shape[1:])
-            if kind.field.encoding == IMAGE_FILE:
+            is_input, is_encoded = name == decoder.input, kind.field.encoding == IMAGE_FILE
+            if is_encoded:
                 # Cutting a JPEG down to its crop copies it.
-                working += 3 * int(self.opened.bytes_on_disk([name]))
-                scratch = max(scratch, rgbx)
+                working += 4 * int(self.opened.bytes_on_disk([name]))
+            # A thread decodes into RGBX, and resizes from one such buffer into another.
+            buffers = is_encoded + 2 * (is_input and decoder.geometry.resizes)
+            scratch += 5 * math.prod(shape[1:]) * buffers
+            most_scratch += 5 * max(math.prod(shape[1:]), GROUP_PIXELS) * buffers
             if is_input and decoder.geometry.steps:
                 shape = (shape[0], *decoder.geometry.size_after(shape[1:]))
-                scratch += 2 * rgbx * decoder.geometry.resizes
             if is_input and dtype:
                 working += math.prod(shape) * size
                 size = dtype.itemsize
             sample += math.prod(shape) * size
         if is_serial or not decoder.stacks:
             working += sample
-        return sample, working, scratch
+        return SampleBytes(sample, working, scratch, most_scratch)
 
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
         # A subclass that changes the length has its own idea of which rows a sample needs.

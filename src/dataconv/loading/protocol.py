@@ -58,6 +58,18 @@ class Run:
         return Run(Buffer(both), np.arange(len(rows)), rows)
 
 
+class SampleBytes(NamedTuple):
+    """The most that a sample takes in a batch, besides while that is being made, and in a thread.
+
+    A decoding thread has several samples at a time, which take at most `most_scratch`.
+    """
+
+    in_batch: int = 0
+    working: int = 0
+    scratch: int = 0
+    most_scratch: int = 0
+
+
 @dataclass(frozen=True)
 class Description:
     """Facts about a dataset and its batches. The Loader asks anew for each epoch."""
@@ -82,11 +94,7 @@ class Description:
     threads: int
     # Whether `batch` draws random numbers.
     is_random: bool
-    # The most bytes that a sample takes in a batch, and besides while its batch is being made.
-    sample_bytes: int = 0
-    working_bytes: int = 0
-    # The most bytes that each decoding thread takes.
-    scratch_bytes: int = 0
+    bytes: SampleBytes = SampleBytes()  # noqa: RUF009
 
 
 class MadeBatch(NamedTuple):
