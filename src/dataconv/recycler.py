@@ -13,7 +13,8 @@ import numpy as np
 from dataconv.dtypes import Array, DType
 
 _LEAST_BYTES = 1 << 20
-_SPARES = 4
+# As many as a Loader can have under way.
+_SPARES = 10
 
 
 class Recycler:
@@ -31,12 +32,12 @@ class Recycler:
         memory = None
         with suppress(IndexError):
             memory = self._spares.pop()
-        if memory is None or len(memory) != size:
+        if memory is None or not size <= len(memory) <= 4 * size:
             memory = np.empty(size, np.uint8)
         # Every view and tensor holds the lease, so it ends only when the last of them does.
         lease = _Lease(memory)
         weakref.finalize(lease, self._spares.append, memory).atexit = False
-        return np.asarray(lease).view(dtype).reshape(shape)
+        return np.asarray(lease)[:size].view(dtype).reshape(shape)
 
 
 class _Lease:

@@ -95,12 +95,10 @@ class Painter:
                     images = _cut(images, visible)
                 if boxes != visible:
                     images = list(map(_with_border, images, boxes, visible, repeat(stage.fill)))
-                if stage is stages[-1]:
-                    # Before the resize, as whole pixels are mirrored faster than their channels.
-                    pairs = zip(images, directions[group], strict=True)
-                    images = [image[:, ::down, ::across] for image, (down, across) in pairs]
                 if stage.sizes:
                     images = self._resized(images, stage.sizes[group], stage.filter)
+            pairs = zip(images, directions[group], strict=True)
+            images = [image[:, ::down, ::across] for image, (down, across) in pairs]
             for target, image in zip(list(targets[group]), images, strict=True):
                 target[...] = image
 
