@@ -93,10 +93,16 @@ class ImageOptions:
     mode: str | None = None
     store: str | None = None
     quality: int | None = None
+    max_side: int | None = None
 
     @property
     def are_given(self) -> bool:
         return self != ImageOptions()
+
+    @property
+    def geometry_flags(self) -> str:
+        """Those given that can change an image's size, as in "--resize and --crop"."""
+        return " and ".join(flag(n) for n in ("resize", "max_side", "crop") if getattr(self, n))
 
     @property
     def store_for_pixels(self) -> str:
@@ -186,6 +192,7 @@ class Options:
     workers: int | None = None
     shard_size: int = 256_000_000
     dry_run: bool = False
+    max_side: int | None = None
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Options:
@@ -242,8 +249,10 @@ class Options:
             raise UsageError("--append excludes --overwrite. Give one.")
         if self.append and self.to == "memmap":
             raise UsageError("A memmap can't grow. For --append, convert --to shards.")
-        if self.store == "original" and (self.resize or self.crop):
-            raise UsageError("--store original excludes --resize and --crop. Give --store jpeg.")
+        if self.store == "original" and (flags := self.group(ImageOptions).geometry_flags):
+            raise UsageError(f"--store original excludes {flags}. Give --store jpeg.")
+        if self.max_side and len(self.resize or ()) == 2:
+            raise UsageError("--max-side excludes a --resize with a height and a width. Give one.")
         if self.quality and (self.quality > 100 or self.store in ("raw", "original")):
             raise UsageError("--quality: expected 1 to 100, and no --store but jpeg.")
 
@@ -346,6 +355,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "mode": _choice("rgb", "gray"),
     "store": _choice("raw", "jpeg", "original"),
     "quality": _at_least(1),
+    "max_side": _at_least(1),
     "seed": _at_least(0),
     "workers": _at_least(1),
     "shard_size": parse_size,

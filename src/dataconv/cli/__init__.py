@@ -139,6 +139,7 @@ _CONVERT_OPTIONS = {
         _flag("--encoding E", "The text's encoding, such as cp1251."),
     ],
     "Images, besides --resize": [
+        _flag("--max-side N", "Shrink images that are longer or taller than N.", type=int),
         _flag("--crop SIZE", "Keep the centre of images: 224, or HxW."),
         _flag("--mode MODE", "rgb or gray, with 8 bits."),
         _flag("--store HOW", "Images as raw pixels, as jpeg, or as their original."),

@@ -321,14 +321,16 @@ def as_shared_pil(pixels: Array, mode: str = "RGBX") -> Image:
     return Image.frombuffer(mode, padded.shape[1::-1], padded, "raw", mode, 0, 1)
 
 
-def resized_size(size: Size, resize: tuple[int, ...] | None) -> Size:
-    """One number is the short side's length."""
-    if resize is None:
-        return size
-    if len(resize) == 2:
+def resized_size(size: Size, resize: tuple[int, ...] | None, max_side: int | None) -> Size:
+    """One number in `resize` is the short side's length. `max_side` then limits the long one."""
+    if resize and len(resize) == 2:
         return resize[0], resize[1]
-    long = int(resize[0] * max(size) / min(size))
-    return (resize[0], long) if size[0] <= size[1] else (long, resize[0])
+    short, long = sorted(size)
+    if resize:
+        short, long = resize[0], int(resize[0] * long / short)
+    if max_side and long > max_side:
+        short, long = max(1, max_side * short // long), max_side
+    return (short, long) if size[0] <= size[1] else (long, short)
 
 
 def height_and_width(size: tuple[int, ...]) -> Size:

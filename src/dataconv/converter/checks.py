@@ -39,8 +39,8 @@ def check_result(
         if name not in survey:
             continue
         _check_padding(name, survey[name], own.field, notes)
-        if name != rules.input and (rules.images.resize or rules.images.crop):
-            _check_coordinates(name, own.field, notes)
+        if name != rules.input and (flags := rules.images.geometry_flags):
+            _check_coordinates(name, own.field, flags, notes)
         if name == rules.label:
             _check_labels(survey, own, rules, notes, is_complete)
 
@@ -183,9 +183,9 @@ def _check_padding(name: str, column: ColumnSurvey, field: Field, notes: Notes) 
         )
 
 
-def _check_coordinates(name: str, field: Field, notes: Notes) -> None:
+def _check_coordinates(name: str, field: Field, flags: str, notes: Notes) -> None:
     if field.shape and (_COORDINATES.search(name) or field.shape[1:] in ((2,), (4,))):
         notes.notice(
-            f"--resize and --crop change the images, and not {name}. If it has places in pixels, "
-            "such as boxes, they no longer match: leave those flags out."
+            f"{flags} can change the images, and not {name}. If it has places in pixels, such as "
+            "boxes, they no longer match: keep the images' size."
         )

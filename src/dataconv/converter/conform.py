@@ -152,7 +152,7 @@ def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Fou
             pixels = item.transpose(1, 2, 0) if data is None else decode_image(data, remarks)
             edited = _edit(pixels, options, remarks)
             for other, shapes in planes.items():
-                _check_plane(other, shapes[row], pixels, edited, keys[row], remarks)
+                _check_plane(other, shapes[row], pixels, edited, keys[row], options, remarks)
             stored = _encode(
                 edited, data if edited is pixels else None, data, options, store, remarks
             )
@@ -180,7 +180,13 @@ def _planes(batch: Batch, name: str) -> dict[str, list[list[int]]]:
 
 
 def _check_plane(
-    name: str, shape: list[int], before: Array, after: Array, key: str, remarks: set[str]
+    name: str,
+    shape: list[int],
+    before: Array,
+    after: Array,
+    key: str,
+    options: ImageOptions,
+    remarks: set[str],
 ) -> None:
     """Stop if an image's geometry changes, and that of a field of its size doesn't."""
     size, sizes = list(before.shape[:2]), (shape[-2:], shape[:2])
@@ -189,15 +195,15 @@ def _check_plane(
     if before.shape[:2] != after.shape[:2] and len(shape) == 3 and 3 in (shape[0], shape[2]):
         # A second picture may be meant to keep its size, as in super-resolution.
         remarks.add(
-            f"images that --resize or --crop changed while {name} keeps their old size: {{}}. If "
-            "it is a mask, the two no longer match"
+            f"images that {options.geometry_flags} changed while {name} keeps their old size: "
+            "{}. If it is a mask, the two no longer match"
         )
     elif before.shape[:2] != after.shape[:2]:
         raise DataconvError(
             f"Sample {key}: {name} has the shape {show_shape(shape)}, as a mask of its image of "
-            f"{size[0]} x {size[1]} would. --resize and --crop change only the image, so the two "
-            f"would no longer match. Leave those flags out and change both as you train, or leave "
-            f"{name} out with --drop."
+            f"{size[0]} x {size[1]} would. {options.geometry_flags} would change only the image, "
+            "so the two would no longer match. Keep their size and change both as you train, or "
+            f"leave {name} out with --drop."
         )
     elif size not in sizes:
         remarks.add(
@@ -207,7 +213,7 @@ def _check_plane(
 
 
 def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:
-    """Apply --mode, --resize and --crop. It returns the same array if nothing changes.
+    """Apply --mode, --resize, --max-side and --crop. It returns the same array if nothing changes.
 
     Gray becomes RGB later, once all images are known.
     """
@@ -215,7 +221,7 @@ def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:
         pixels = in_eight_bits(pixels)
     if options.mode == "gray":
         pixels = in_gray(pixels)
-    size = resized_size((pixels.shape[0], pixels.shape[1]), options.resize)
+    size = resized_size((pixels.shape[0], pixels.shape[1]), options.resize, options.max_side)
     if size[0] * size[1] > MOST_PIXELS:
         raise BadSample(f"--resize would make it {size[1]} x {size[0]}, which is too many pixels")
     pixels = resized(pixels, size)

@@ -130,6 +130,7 @@ def convert(
     shape: _Lengths | None = None,
     ragged: bool = False,
     resize: _Lengths | None = None,
+    max_side: int | None = None,
     crop: _Lengths | None = None,
     mode: str | None = None,
     store: str | None = None,
@@ -175,6 +176,7 @@ def convert(
         dtype, shape: cast and reshape x. Nothing is ever clipped.
         ragged: allow samples of different lengths.
         resize, crop: scale images and keep their centre, as torchvision's Resize and CenterCrop.
+        max_side: shrink the images whose long side is longer than this. It never enlarges.
         mode: "rgb" or "gray", with 8 bits.
         store: images as "raw", "jpeg" (at `quality`) or "original".
         workers: processes; by default the usable processors.

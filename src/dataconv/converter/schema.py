@@ -245,10 +245,9 @@ def _with_names_numbered(
 def _give_hints(fields: dict[str, Field], survey: Survey, rules: Rules, notes: Notes) -> None:
     for name, field in fields.items():
         if None in field.shape and name == rules.input and field.is_image:
-            flags = "--crop" if rules.images.resize else "--resize 256 --crop"
             notes.notice(
-                f"The images differ in size. To batch them, open the dataset with crop=224, or "
-                f"convert with {flags} 224. Otherwise batches are padded to their largest."
+                "The images differ in size. To batch them, open the dataset with a transform that "
+                "crops or resizes them. Otherwise batches are padded to their largest."
             )
         elif None in field.shape and not rules.ragged:
             notes.notice(
@@ -271,7 +270,8 @@ def shape_for(name: str, shapes: Counter[Shape], rules: Rules) -> ShapePattern:
         return (None, *old.shape[1:]) if old.is_image else old.shape
     treatment, ragged = rules.treatment(name), rules.may_be_ragged(name)
     if treatment.makes_images:
-        return _usual_image_size(shapes, ragged or bool(treatment.images.resize))
+        is_scaled = bool(treatment.images.resize or treatment.images.max_side)
+        return _usual_image_size(shapes, ragged or is_scaled)
     return _usual_shape(shapes, ragged)
 
 

@@ -18,7 +18,7 @@ from dataconv.storage.locations import Location
 # What is done to samples, whatever their reader.
 _SHAPING = (
     *("dtype", "shape", "ragged", "label_dtype", "reindex_labels"),
-    *("resize", "crop", "mode", "store", "quality"),
+    *("resize", "crop", "mode", "store", "quality", "max_side"),
 )
 # What is taken from a source.
 _CHOOSING = ("features", "drop", "label", "label_from", "label_regex")

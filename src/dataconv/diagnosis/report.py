@@ -107,8 +107,9 @@ def _advice(verdict: str, t: Timings, waiting: float) -> str:
     if verdict == "decode":
         if t.converted:
             convert = (
-                "Use dataconv.Loader, move the transforms to its batch_transform, and for images "
-                "convert with --resize or --store raw."
+                "Use dataconv.Loader. For images, begin the transform with its crops and flips "
+                "(print the dataset to see which are fused), and convert with --resize or --store "
+                "raw. For other data, move the transform to the Loader's batch_transform."
             )
         workers = " Until then, give the DataLoader num_workers." * (
             t.workers == 0 and not t.converted

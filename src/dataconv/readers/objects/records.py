@@ -22,7 +22,7 @@ from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes, shell_word, some
 from dataconv.options import ReadOptions, Selection
 from dataconv.readers.base import PART_BYTES, Found, Tally
-from dataconv.readers.image_store import choose_store
+from dataconv.readers.image_store import choose_store, store_for_pil
 from dataconv.readers.objects.values import (
     NO_AUDIO,
     Value,
@@ -133,9 +133,9 @@ class MemberRoles:
 
     def store(self, record: Any, options: ReadOptions, notes: Notes) -> str | None:
         """How the input is stored, if it is an image in this record."""
-        value = _opened(members_of(record), self.dicts).get(self.fields[INPUT][0])
+        value: Any = _opened(members_of(record), self.dicts).get(self.fields[INPUT][0])
         if is_pil_image(value):
-            return options.images.store or "raw"
+            return store_for_pil((value.height, value.width), options.images, notes)
         if isinstance(value, bytes | Mapping) and isinstance(data := _tried(value), bytes):
             return choose_store([data], options.images, options.arrays, notes)
         return None
