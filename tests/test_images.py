@@ -156,7 +156,7 @@ def test_resize_and_crop_agree_with_torchvision(resize, crop):
 def test_resized_photos_become_jpeg_with_a_notice():
     photos()
     report = dataconv.convert("src", "out", resize=140)
-    assert "quality 95" in said(report) and "crop=224" in said(report)
+    assert "quality 95" in said(report) and "differ in size" in said(report)
     small = dataconv.convert("src", "small", resize=140, quality=30)
     assert small.manifests[""].size < report.manifests[""].size / 2
 

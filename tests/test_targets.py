@@ -160,7 +160,7 @@ def test_an_ordinary_change_is_a_guess(y):
 @pytest.mark.filterwarnings("error:Using a target size")
 def test_the_printed_python_trains(y, loss):
     report = convert((X, y))
-    exec(code := training_snippet(report.path, report.manifests[""]), names := {})
+    exec(code := training_snippet(report.path, report.manifests), names := {})
     assert f"functional.{loss}(" in code and names["model"].weight.grad.any()
 
 
@@ -168,7 +168,7 @@ def test_sentences_are_text_unless_classes_are_asked_for(to, monkeypatch):
     texts = [f"the {n}th bird sings" for n in range(N)]
     report = convert(labelled(texts), to=to)
     assert "stored as text" in said(report) and read_all("out", "y") == [texts]
-    exec(training_snippet(report.path, report.manifests[""]), {})
+    exec(training_snippet(report.path, report.manifests), {})
     assert read_all(convert("out", "again"), "y") == [texts]
     convert([(X[0], "more")], "again", append=True, overwrite=False)
     assert read_all("again", "y") == [[*texts, "more"]]

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -8,14 +10,6 @@ from dataconv import Loader, transforms
 
 IMAGES = torch.randint(0, 256, (16, 3, 20, 25), generator=torch.Generator().manual_seed(0)).byte()
 SAME = IMAGES[:1].repeat(16, 1, 1, 1)
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    torch.manual_seed(0)
-    return request.param
 
 
 @pytest.mark.parametrize(
@@ -122,3 +116,101 @@ def test_a_mask_that_stays_behind_gets_one_warning(recwarn, transform, mask):
 )
 def test_no_warning_where_no_mask_stays_behind(recwarn, y, transform):
     assert not warned(recwarn, y.float(), transform)
+
+
+def mixed_sizes(**reading):
+    sizes = [(30, 41), (41, 30), (36, 36), (30, 50)]
+    images = [torch.full((3, *size), 50 + 40 * n).byte() for n, size in enumerate(sizes)]
+    return images, dataconv.open(
+        dataconv.convert([(image, 0) for image in images], "out"), **reading
+    )
+
+
+def first_batch(data, transform=None, device="cpu"):
+    return next(iter(Loader(data, 16, batch_transform=transform, device=device)))[0].cpu()
+
+
+@pytest.mark.parametrize("size", [12, 33, (9, 40)])
+def test_resize_is_torchvisions(device, size):
+    ours = transforms.Resize(size)(IMAGES.to(device)).cpu()
+    assert (ours.int() - v2.Resize(size)(IMAGES)).abs().max() <= 1 and ours.dtype == torch.uint8
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [transforms.CenterCrop(28)],
+        [transforms.RandomHorizontalFlip(), transforms.RandomCrop(28)],
+        [transforms.RandomResizedCrop(28)],
+        [transforms.Resize(32), transforms.CenterCrop(28)],
+    ],
+)
+def test_no_transform_cuts_from_padding(device, steps):
+    images, data = mixed_sizes()
+    expected = torch.stack([image[:, :28, :28] for image in images])
+    assert torch.equal(first_batch(data, transforms.Compose(steps), device), expected)
+    data.transform = transforms.Compose(steps)
+    assert "fused" in repr(data) and torch.equal(first_batch(data, None, device), expected)
+
+
+def test_normalize_leaves_padding_alone(device):
+    images, data = mixed_sizes()
+    batch = first_batch(data, transforms.Normalize(0.5, 0.5), device)
+    for found, image in zip(batch, images, strict=True):
+        _, height, width = image.shape
+        assert torch.allclose(found[:, :height, :width], image / 127.5 - 1, atol=1e-6)
+        assert not found[:, height:].any() and not found[:, :, width:].any()
+
+
+@pytest.mark.parametrize(
+    "reading", [{"dtype": torch.float32}, {"transform": v2.ToDtype(torch.float32, scale=True)}]
+)
+@pytest.mark.parametrize("figures", [(), ([0.4, 0.5, 0.6], [0.2, 0.3, 0.1])])
+def test_normalize_gives_the_same_for_bytes_and_floats(reading, figures):
+    report, normalize = dataconv.convert(IMAGES, "out"), transforms.Normalize(*figures)
+    expected = first_batch(dataconv.open(report), normalize)
+    found = first_batch(dataconv.open(report, **reading), normalize)
+    assert torch.allclose(found, expected, atol=1e-5) and found.mean().abs() < 1
+
+
+def test_figures_on_another_scale_get_a_warning():
+    with pytest.warns(UserWarning, match=r"a mean of \d{3}, not 0"):
+        transforms.Normalize(0.45, 0.22)(IMAGES.float())
+
+
+def test_every_split_takes_the_training_statistics():
+    dark, bright = IMAGES // 4, torch.cat([IMAGES[:1] // 4, IMAGES // 4 + 180])
+    dataconv.convert({"train": dark, "val": bright}, "out")
+
+    def same_image(path):
+        return dataconv.open(path, transform=transforms.Normalize())[0][0]
+
+    expected = same_image("out/train")
+    assert torch.equal(same_image("out/val"), expected)
+    assert torch.equal(same_image(shutil.move("out/val", "moved")), expected)
+    dataconv.convert(dark, "train.shards")
+    assert torch.equal(same_image(dataconv.convert(bright, "test.shards")), expected)
+    with pytest.warns(UserWarning, match="no training split"):
+        assert not torch.equal(same_image(dataconv.convert(bright, "other-val")), expected)
+
+
+@pytest.mark.parametrize(
+    ("transform", "fault"),
+    [
+        (v2.Compose([v2.ToImage(), v2.RandomHorizontalFlip()]), "one random choice"),
+        (v2.ColorJitter(0.5), "one random choice"),
+        (v2.CenterCrop(8), "takes the padding"),
+    ],
+)
+def test_torchvision_on_a_whole_batch_gets_a_warning(transform, fault):
+    with pytest.warns(UserWarning, match=fault) as caught:
+        list(Loader(mixed_sizes()[1], 2, batch_transform=transform))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_each_of_several_views_is_transformed():
+    data = dataconv.open(dataconv.convert(IMAGES, "out"), transform=lambda x: [x, 255 - x])
+    ((one, other),) = next(iter(Loader(data, 16, batch_transform=transforms.Normalize(0.5, 0.5))))
+    assert torch.allclose(one, IMAGES / 127.5 - 1, atol=1e-5) and torch.allclose(
+        one, -other, 0, 1e-5
+    )

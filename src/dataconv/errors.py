@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -21,6 +24,14 @@ def printable(text: object) -> str:
 def printable_message(text: str) -> str:
     """A message's own further lines are indented. Any other line break is from a user's name."""
     return _OWN_BREAK.join(map(printable, text.split(_OWN_BREAK)))
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep within dataconv. Python 3.12 has an argument for it."""
+    frame, level, package = sys._getframe(), 1, os.path.dirname(__file__) + os.sep
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class DataconvError(Exception):

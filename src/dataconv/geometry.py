@@ -153,6 +153,8 @@ class RandomCrop(Step):
     size: Size
     pad_if_needed: bool = False
     fill: Fill = BLACK
+    # As torchvision's v1 does, where only one has a choice. It decides what a seed gives.
+    draws_both_axes: bool = False
     is_random = fixes_size = True
 
     def plan(self, layout: Layout, random: Random) -> None:
@@ -165,8 +167,9 @@ class RandomCrop(Step):
                 )
             layout.cut(-lacking, layout.sizes + 2 * lacking, self.fill)
         spare = layout.sizes - self.size
-        corners = np.zeros_like(spare)
-        corners[spare > 0] = random.integers(0, spare[spare > 0] + 1)
+        corners, drawn = np.zeros_like(spare), spare > 0
+        drawn = drawn.any(axis=1) if self.draws_both_axes else drawn
+        corners[drawn] = random.integers(0, spare[drawn] + 1)
         layout.cut(corners, self.size)
 
 

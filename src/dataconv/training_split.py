@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from dataconv.errors import DataconvError, printable
+from dataconv.errors import DataconvError, printable, warn
 from dataconv.manifest import Manifest, dataset_folders, read_manifest
 from dataconv.storage.locations import Location
 
@@ -19,13 +18,13 @@ _HELD_OUT = re.compile(
 )
 
 
-def _is_for_training(name: str) -> bool:
+def is_for_training(name: str) -> bool:
     return bool(_TRAINING.search(name)) and not _HELD_OUT.search(name)
 
 
 def with_training_statistics(splits: dict[str, Manifest]) -> dict[str, Manifest]:
     """Give the other splits a copy of the training split's figures, in case they are moved."""
-    if (training := next(filter(_is_for_training, splits), None)) is None:
+    if (training := next(filter(is_for_training, splits), None)) is None:
         return splits
     figures = splits[training].fields[splits[training].input].statistics
     return splits | {
@@ -40,7 +39,7 @@ def training_statistics(folder: Location, manifest: Manifest) -> dict[str, Any] 
     folder, own = folder.resolve(), manifest.fields[manifest.input]
     made = manifest.provenance
     may_be_a_split = made is None or made.family or _HELD_OUT.search(folder.name)
-    if _is_for_training(folder.name) or not may_be_a_split:
+    if is_for_training(folder.name) or not may_be_a_split:
         return own.statistics
     # The split itself comes before the copy of its figures, as it may have grown since.
     for other in _training_splits(folder, manifest):
@@ -51,11 +50,10 @@ def training_statistics(folder: Location, manifest: Manifest) -> dict[str, Any] 
     if made and made.training_statistics:
         return made.training_statistics
     if _HELD_OUT.search(folder.name) or (made and made.family):
-        warnings.warn(
+        warn(
             f"{printable(folder)} has no training split of its kind beside it, so Normalize() "
             "takes its own statistics, and the model gets other values than in training. Give "
-            "Normalize the mean and std of the training data.",
-            stacklevel=2,
+            "Normalize the mean and std of the training data."
         )
     return own.statistics
 
@@ -65,7 +63,7 @@ def _training_splits(folder: Location, manifest: Manifest) -> Iterator[Manifest]
     stem = _HELD_OUT.sub("*", folder.name).casefold()
     with suppress(OSError):
         for name, path in dataset_folders(folder.parent).items():
-            if _is_for_training(name):
+            if is_for_training(name):
                 with suppress(DataconvError):
                     other = read_manifest(path)
                     is_kin = _family(manifest) and _family(manifest) == _family(other)

@@ -8,7 +8,6 @@ the rank and the batch's number; elsewhere on torch's seed.
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,9 +17,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dataconv.codecs.image import height_and_width
+from dataconv.codecs.image import height_and_width, resized_size
 from dataconv.dtypes import Array
-from dataconv.errors import UsageError
+from dataconv.errors import UsageError, warn
 from dataconv.geometry import centre_corner
 from dataconv.options import parse_image_size
 from dataconv.transform_context import Padding, StoredInput, current_context
@@ -33,6 +32,7 @@ __all__ = [
     "RandomCrop",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "Resize",
 ]
 
 _TRIES = 10
@@ -142,10 +142,9 @@ class Normalize(_Transform):
             scale = torch.where(_is_scaled(x), scale * _WHITE, scale)
         result = torch.addcmul(shift, x, scale)
         if is_new and are_given and abs(found := result.nanmean().item()) > _ABSURD_MEAN:
-            warnings.warn(
+            warn(
                 f"Normalize gives values with a mean of {found:.0f}, not 0. Its mean and std seem "
-                "meant for values on another scale: scale x first, or give figures on x's scale.",
-                stacklevel=3,
+                "meant for values on another scale: scale x first, or give figures on x's scale."
             )
         return result
 
@@ -186,6 +185,23 @@ class Pad(_Transform):
         left, top, right, bottom = np.resize(self.padding, 4).tolist()
         _note_move(self, np.any(self.padding))
         return functional.pad(x, (left, right, top, bottom), value=self.fill)
+
+
+@dataclass
+class Resize(_Transform):
+    """To a short side, or a height and a width. It is bilinear, with antialiasing."""
+
+    size: int | Sequence[int]
+
+    def _of_batch(self, x: Tensor) -> Tensor:
+        before = x.shape[-2], x.shape[-1]
+        if (size := resized_size(before, parse_image_size(self.size, "size"), None)) == before:
+            return x
+        _note_move(self, True)
+        planes = x.reshape(-1, 1, *before).to(torch.promote_types(x.dtype, torch.float32))
+        scaled = functional.interpolate(planes, size, mode="bilinear", antialias=True)
+        scaled = scaled if x.is_floating_point() else scaled.round_()
+        return scaled.to(x.dtype).reshape(*x.shape[:-2], *size)
 
 
 @dataclass

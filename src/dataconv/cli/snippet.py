@@ -4,64 +4,94 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import replace
 
+from dataconv.cli import image_snippet
+from dataconv.cli.image_snippet import Objective
 from dataconv.fields import Field
 from dataconv.formats import FORMATS
 from dataconv.manifest import Manifest
 from dataconv.storage.locations import Location
+from dataconv.training_split import is_for_training
 
 _MOST_CLASSES = 1000
 _MOST_WEIGHTS = 50_000_000
-_CROP = 224
+_TITLE = "# Paste this into Python to train on it:"
 # Inputs that spread further than this make the first steps of training diverge.
 _WIDEST_SPREAD = 10
 
 
-def training_snippet(path: Location, manifest: Manifest) -> str:
+def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
+    """`manifests` are by split."""
+    split = next(filter(is_for_training, manifests), next(iter(manifests)))
+    manifest, folder = manifests[split], path / split
     x, y = manifest.fields[manifest.input], manifest.fields.get(manifest.label or "")
     dataset_class = FORMATS[manifest.format].dataset_class
-    cast = "" if x.dtype in ("float32", "str") else ", dtype=torch.float32"
-    if x.is_image and None in x.shape:
-        side = min(_CROP, *(length or _CROP for length in x.shape[1:]))
-        cast, x = f"{cast}, crop={side}", replace(x, shape=(x.shape[0], side, side))
-    size = 64 if x.is_image else 256
+    objective = None
+    if y and None not in y.shape and "str" not in (x.dtype, y.dtype) and not _is_too_wide(x, y):
+        objective = _objective(y, manifest)
+    arguments = _literal(folder) + ", dtype=torch.float32" * (x.dtype not in ("float32", "str"))
+    imported = dataset_class
+    # A target with a height and a width may be a mask, which a crop would leave behind.
+    if x.is_image and len(y.shape if y else ()) < 2:
+        side = image_snippet.usual_short_side(folder, manifest)
+        if objective:
+            val = _validation_split(manifests, split)
+            paths = _literal(folder), val and _literal(path / val)
+            lines = image_snippet.training_lines(dataset_class, paths, manifest, side, objective)
+            return "\n".join([_TITLE, *lines])
+        prepare = image_snippet.transforms_for(x, side, classifies=False)[1]
+        arguments = f"{_literal(folder)}, transform={prepare}"
+        imported += ", transforms as T"
     lines = [
-        "# Paste this into Python to train on it:",
+        _TITLE,
         "import torch",
-        f"from dataconv import Loader, {dataset_class}",
+        f"from dataconv import Loader, {imported}",
         "",
-        f"data = {dataset_class}({json.dumps(path.as_posix(), ensure_ascii=False)}{cast})",
-        f"loader = Loader(data, batch_size={size}, shuffle=True)  # or your DataLoader",
+        f"data = {dataset_class}({arguments})",
+        f"loader = Loader(data, batch_size={64 if x.is_image else 256}, shuffle=True)  "
+        "# or your DataLoader",
     ]
-    if y is None or None in y.shape or "str" in (x.dtype, y.dtype) or _is_too_wide(x, y):
+    if objective is None:
         names = "(x,)" if y is None else "x, y"
         shown = "len(x)" if x.dtype == "str" else "x.shape"
         return "\n".join([*lines, f"for {names} in loader:", f"    print({shown})", "    break"])
-    inputs, prepare = _inputs(x)
-    outputs, target, loss = _targets(y, manifest)
-    output = "model(x)"
-    if loss == "cross_entropy" and y.shape:
-        output += f".unflatten(1, (-1, {y.shape[0]}))"
+    inputs, preparing = _inputs(x)
     return "\n".join(
         [
             *lines,
-            f"model = torch.nn.Linear({inputs}, {outputs})  # your model goes here",
+            f"model = torch.nn.Linear({inputs}, {objective.outputs})  # your model goes here",
             "optimizer = torch.optim.Adam(model.parameters())",
             "for x, y in loader:",
-            *(f"    {line}" for line in (*prepare, *target)),
-            f"    loss = torch.nn.functional.{loss}({output}, y)",
+            *(f"    {line}" for line in (*preparing, *objective.prepare)),
+            f"    loss = torch.nn.functional.{objective.loss}(model(x){objective.reshape}, y)",
             "    optimizer.zero_grad()",
             "    loss.backward()",
             "    optimizer.step()",
+            "",
             'print("loss", loss.item())',
         ]
     )
 
 
+def _literal(path: Location) -> str:
+    return json.dumps(path.as_posix(), ensure_ascii=False)
+
+
+def _validation_split(manifests: dict[str, Manifest], training: str) -> str | None:
+    """Another split that has the same kind of labels. A test split comes last."""
+    label = manifests[training].label or ""
+    for name in sorted(manifests.keys() - {training}, key=lambda name: ("test" in name, name)):
+        own = manifests[name]
+        if label in own.fields and set(own.class_counts or ()) != {"-1"}:
+            if not is_for_training(name):
+                return name
+    return None
+
+
 def _is_too_wide(x: Field, y: Field) -> bool:
     """Whether one linear layer from x to y would fill the memory, as from image to image."""
-    return bool(y.shape) and _inputs(x)[0] * math.prod(y.fixed_shape) > _MOST_WEIGHTS
+    inputs = image_snippet.FEATURES if x.is_image and len(y.shape) < 2 else _inputs(x)[0]
+    return bool(y.shape) and inputs * math.prod(y.fixed_shape) > _MOST_WEIGHTS
 
 
 def _inputs(x: Field) -> tuple[int, list[str]]:
@@ -82,7 +112,7 @@ def _inputs(x: Field) -> tuple[int, list[str]]:
     return math.prod(fixed), lines
 
 
-def _targets(y: Field, manifest: Manifest) -> tuple[int, list[str], str]:
+def _objective(y: Field, manifest: Manifest) -> Objective:
     labels = sorted(map(int, manifest.class_counts or ()))
     as_long = [] if y.dtype == "int64" else ["y = y.long()"]
     statistics = y.statistics or {}
@@ -92,14 +122,15 @@ def _targets(y: Field, manifest: Manifest) -> tuple[int, list[str], str]:
     is_vector = len(y.shape) == 1 and y.shape != (1,)
     if is_vector and y.dtype == "int64" and low >= 0 and 1 < high < _MOST_CLASSES:
         if (weights := (int(high) + 1) * y.fixed_shape[0]) <= _MOST_CLASSES**2 // 10:
-            return weights, [], "cross_entropy"
+            return Objective(weights, [], "cross_entropy", f".unflatten(1, (-1, {y.shape[0]}))")
     if manifest.classes or (labels and labels[0] == 0 and labels[-1] < 2 * len(labels)):
-        return len(manifest.classes or range(labels[-1] + 1)), as_long, "cross_entropy"
+        return Objective(len(manifest.classes or range(labels[-1] + 1)), as_long, "cross_entropy")
     if labels and len(labels) <= 20 and len(labels) <= manifest.count / 2:
-        renumber = f"y = torch.searchsorted(torch.tensor({labels}), y)  # as --reindex-labels does"
-        return len(labels), [*as_long, renumber], "cross_entropy"
+        renumber = f"y = torch.searchsorted(y.new_tensor({labels}), y)  # as --reindex-labels does"
+        return Objective(len(labels), [*as_long, renumber], "cross_entropy")
     if labels and labels == list(range(1, len(labels) + 1)) and len(labels) <= _MOST_CLASSES:
-        return len(labels), [*as_long, "y = y - 1  # as --reindex-labels does"], "cross_entropy"
+        renumber = "y = y - 1  # as --reindex-labels does"
+        return Objective(len(labels), [*as_long, renumber], "cross_entropy")
     lines = [] if y.dtype == "float32" else ["y = y.float()"]
     if statistics.get("missing"):
         lines.append("y = y.nan_to_num()  # it has missing values")
@@ -111,4 +142,4 @@ def _targets(y: Field, manifest: Manifest) -> tuple[int, list[str], str]:
     mean, std = statistics.get("mean") or 0, statistics.get("std") or 0
     is_binary = (low, high) == (0, 1) and math.isclose(std**2, mean * (1 - mean), rel_tol=1e-6)
     loss = "binary_cross_entropy_with_logits" if is_binary else "mse_loss"
-    return math.prod(y.fixed_shape), lines, loss
+    return Objective(math.prod(y.fixed_shape), lines, loss)

@@ -28,8 +28,7 @@ def of_conversion(report: Report, seconds: float) -> str:
     headline = f"{verb} {counted(report.written, 'sample')} in {seconds:.1f} s."
     if not report.written:
         headline = "Nothing to do: the dataset is up to date."
-    split, manifest = next(iter(report.manifests.items()))
-    snippet = "\n".join(map(printable, training_snippet(report.path / split, manifest).split("\n")))
+    snippet = "\n".join(map(printable, training_snippet(report.path, report.manifests).split("\n")))
     blocks = [headline, of_datasets(report.path, report.manifests), _left_out(report), snippet]
     return "\n\n".join(filter(None, blocks))
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from dataconv.errors import warn
 from dataconv.loading.known_steps import chooses_once, is_torchvisions, with_inner_steps
 from dataconv.loading.masks import is_per_pixel, warn_of_left_behind
 from dataconv.loading.protocol import Description
@@ -16,8 +16,6 @@ from dataconv.tasks import call_each
 from dataconv.transform_context import TransformContext
 
 _GEOMETRIC = re.compile("Crop|Resize|Pad")
-# From a warning here to the user's loop.
-_LOOP = 3
 
 
 class BatchTransformer:
@@ -46,7 +44,7 @@ class BatchTransformer:
             self._masks_checked = True
             if masks := _masks(parts, place, about.fields):
                 cause = f"{context.moved_by} in batch_transform"
-                warn_of_left_behind(cause, about.input, masks, _LOOP)
+                warn_of_left_behind(cause, about.input, masks)
         if isinstance(batch, dict):
             return batch | {place: x}
         return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
@@ -64,10 +62,9 @@ class BatchTransformer:
             else:
                 continue
             self._steps_checked.add((id(transform), not is_padded))
-            warnings.warn(
+            warn(
                 f"torchvision's {name} in batch_transform {fault}. Give it to the dataset instead, "
-                "as in dataconv.open(path, transform=...), where each image is taken by itself.",
-                stacklevel=_LOOP + 1,
+                "as in dataconv.open(path, transform=...), where each image is taken by itself."
             )
             return
 

@@ -83,7 +83,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         decoder = self._stored.decoder(self)
         if masks := decoder.left_behind(self, overrides_getitem(self)):
             cause = f"crop={crop}" if crop else "the transform"
-            warn_of_left_behind(f"{path}: {cause}", manifest.input, masks, stacklevel=2)
+            warn_of_left_behind(f"{path}: {cause}", manifest.input, masks)
 
     @property
     def fields(self) -> tuple[str, ...]:

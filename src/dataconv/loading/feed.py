@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-import warnings
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,7 +14,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.dtypes import Array
-from dataconv.errors import printable
+from dataconv.errors import printable, warn
 from dataconv.loading.order import INDEX_BYTES, Order, WindowPlan, count_windows
 from dataconv.loading.protocol import Buffer, Loadable, Run
 from dataconv.messages import shell_word
@@ -228,11 +227,10 @@ class Feed:
         ]
         skew, by_chance = (np.abs(own - counts / len(labels)).sum() / 2 for own in shares)
         if skew - by_chance > _MOST_SKEW:
-            warnings.warn(
+            warn(
                 f"{printable(about.name)} is stored in the order of its classes, and what fits "
                 f"in memory at a time has only {np.count_nonzero(shares[0]):,} of "
                 f"{len(classes):,}. That can harm learning. Give the Loader more memory, or mix "
                 "the dataset once: "
-                f"dataconv convert --shuffle {shell_word(about.name)} -o mixed",
-                stacklevel=3,
+                f"dataconv convert --shuffle {shell_word(about.name)} -o mixed"
             )

@@ -235,6 +235,8 @@ def as_geometry(step: Any, form: Form) -> list[Step] | None:
                 return [geometry.Pad(_widths(step.padding), _fill(step, form))]
             case "RandomCrop":
                 return _random_crop(step, form)
+            case "Resize" if is_ours(step):
+                return [geometry.Resize(parse_image_size(step.size, "size"))]
             case "Resize":
                 size, most = _whole_numbers(step.size, 1, (1, 2)), step.max_size
                 if most is None or (len(size) == 1 and isinstance(most, int) and most > size[0]):
@@ -252,7 +254,7 @@ def _random_crop(step: Any, form: Form) -> list[Step]:
     padding, if_needed = step.padding, bool(getattr(step, "pad_if_needed", False))
     has_border = padding is not None and np.any(padding)
     fill = _fill(step, form) if has_border or if_needed else geometry.BLACK
-    crop = geometry.RandomCrop(_size(step), if_needed, fill)
+    crop = geometry.RandomCrop(_size(step), if_needed, fill, _is_v1(step))
     if not has_border:
         return [crop]
     widths = _widths(padding)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -16,7 +15,7 @@ from torch import distributed
 from torch.utils.data import Subset
 
 from dataconv.dtypes import Array
-from dataconv.errors import DataconvError, UsageError
+from dataconv.errors import DataconvError, UsageError, warn
 from dataconv.loading.batch_transform import BatchTransformer
 from dataconv.loading.batches import BatchMaker, checked_device
 from dataconv.loading.budget import plan_flight
@@ -190,11 +189,10 @@ class Loader:
         epoch, number = self._reached = self._next
         if self._loaded and self._loaded != self._next:
             left, self._loaded = self._loaded, None
-            warnings.warn(
+            warn(
                 f"Epoch {left[0]} was resumed at batch {left[1]} and left after one batch, so this "
                 f"loop starts epoch {epoch} from its beginning. If that was only a peek, call "
-                "load_state_dict after it.",
-                stacklevel=3,
+                "load_state_dict after it."
             )
         # Only once, or a loop of next(iter(loader)) would get the same batch for ever. Whoever
         # takes an epoch's last batch may have counted its steps, and expects a new epoch.

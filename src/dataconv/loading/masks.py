@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 from numpy.typing import ArrayLike
+
+from dataconv.errors import warn
 
 
 def is_per_pixel(shapes: ArrayLike, image_shapes: ArrayLike) -> bool:
@@ -19,11 +19,10 @@ def is_per_pixel(shapes: ArrayLike, image_shapes: ArrayLike) -> bool:
     return bool((own[:, -2:] == size).all() or (own[:, :2] == size).all())
 
 
-def warn_of_left_behind(cause: str, image: str, others: list[str], stacklevel: int) -> None:
+def warn_of_left_behind(cause: str, image: str, others: list[str]) -> None:
     names = " and ".join(others)
-    warnings.warn(
+    warn(
         f"{cause} changes only {image}, and leaves {names} behind, with a value for each of its "
         "pixels, so they no longer line up. Cut and flip them together instead: in the training "
-        "loop, or in a subclass's __getitem__.",
-        stacklevel=stacklevel + 1,
+        "loop, or in a subclass's __getitem__."
     )

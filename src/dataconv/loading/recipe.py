@@ -6,7 +6,6 @@ whole batch. The steps between them run as written, on each sample.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ import torch
 from torch import Tensor
 
 from dataconv.codecs.image import to_pil
-from dataconv.errors import UsageError
+from dataconv.errors import UsageError, warn
 from dataconv.fields import Field
 from dataconv.geometry import Step
 from dataconv.loading import known_steps as known
@@ -206,11 +205,10 @@ def _warn_of_unscaled(steps: list[Any], form: Form, field: Field) -> None:
             if known.is_torchvisions(step) and form.dtype.is_floating_point and not form.is_scaled:
                 mean, std = known.figures_of(step)
                 if max(*mean, *std) < 1 < (field.statistics or {}).get("mean", 0):
-                    warnings.warn(
+                    warn(
                         "The transform's Normalize has figures for values from 0 to 1, and gets "
                         "values from 0 to 255. Leave the dataset's dtype out, and put ToTensor() "
-                        "or v2.ToDtype(torch.float32, scale=True) before Normalize.",
-                        stacklevel=6,
+                        "or v2.ToDtype(torch.float32, scale=True) before Normalize."
                     )
             return
 
