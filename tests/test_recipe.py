@@ -113,7 +113,7 @@ def steps_of(module):
 def test_any_chain_gives_torchvisions_pixels(stored, steps, store, pil, seed):
     steps = steps + [v1.PILToTensor()] * pil
     data = dataconv.open(stored[store], transform=v1.Compose(steps))
-    assert "as written" not in repr(data)
+    assert "as written" not in repr(data) or repr(data).count("Resize") > 2
     whole = dataconv.open(stored[store], pil=pil)[seed % 6][0]
     torch.manual_seed(seed)
     found = data[seed % 6][0]

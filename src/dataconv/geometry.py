@@ -256,8 +256,8 @@ class Geometry:
         return any(step.fixes_size for step in self.steps)
 
     @property
-    def resizes(self) -> bool:
-        return any(isinstance(step, Resize | RandomResizedCrop) for step in self.steps)
+    def resizes(self) -> int:
+        return sum(isinstance(step, Resize | RandomResizedCrop) for step in self.steps)
 
     def lay_out(self, sizes: Array, random: Random | None) -> Layout:
         """Only random steps need `random`."""

@@ -84,7 +84,7 @@ class Decoder:
     def most_threads(self) -> int:
         images = (self.opened.shapes(n) for n, kind in self.kinds.items() if kind.uses_threads)
         pixels = max((shapes[:, 1:].prod(axis=1).mean() for shapes in images), default=0)
-        return most_threads(pixels, self.geometry.resizes)
+        return most_threads(pixels, self.geometry.resizes > 0)
 
     def left_behind(self, data: ConvertedDataset, is_subclassed: bool) -> list[str]:
         """A sample's other fields that have the height and width which its image loses."""

@@ -67,7 +67,7 @@ class LoadableDataset:
                 # Cutting a JPEG down to its crop copies it.
                 working += 4 * int(self.opened.bytes_on_disk([name]))
             # A thread decodes into RGBX, and resizes from one such buffer into another.
-            buffers = is_encoded + 2 * (is_input and decoder.geometry.resizes)
+            buffers = is_encoded + 2 * (is_input and decoder.geometry.resizes > 0)
             scratch += 5 * math.prod(shape[1:]) * buffers
             most_scratch += 5 * max(math.prod(shape[1:]), GROUP_PIXELS) * buffers
             if is_input and decoder.geometry.steps:

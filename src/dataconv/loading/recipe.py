@@ -19,7 +19,7 @@ from torch import Tensor
 from dataconv.codecs.image import to_pil
 from dataconv.errors import UsageError, warn
 from dataconv.fields import Field
-from dataconv.geometry import Step
+from dataconv.geometry import Geometry, Step
 from dataconv.loading import known_steps as known
 from dataconv.loading.known_steps import AsTensor, BatchStep, Cast, Form
 from dataconv.loading.torch_random import OwnGenerator
@@ -28,6 +28,8 @@ from dataconv.tasks import call_each
 from dataconv.transform_context import StoredInput, TransformContext
 
 _CHANNELS_BY_MODE = {"L": 1, "RGB": 3}
+# Each can round a pixel the other way than torchvision, and we promise to be within 2 levels.
+_MOST_RESIZES = 2
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Recipe:
         postponed: list[Any] = []
         for step in steps:
             if (geometry := known.as_geometry(step, form)) is not None:
+                if Geometry((*self.geometry, *geometry)).resizes > _MOST_RESIZES:
+                    break
                 self.geometry += geometry
                 self.fused.append(step)
             elif converted := known.as_conversion(step, form):
