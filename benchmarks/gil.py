@@ -1,7 +1,8 @@
 """The share of the recipe's processor time in which the GIL is held. It limits many cores.
 
 py-spy, which has to be on the PATH, looks at a running Loader twice: once for the threads that
-are running, and once for the one that holds the GIL.
+are running, and once for the one that holds the GIL. With --pause 1 it stops the process for each
+look, which gives a larger share.
 """
 
 import subprocess
@@ -29,7 +30,7 @@ while True:
 def samples_by_line(process, args, *flags):
     out = args.folder / "py-spy.txt"
     command = ["py-spy", "record", "--pid", process.pid, "--duration", args.seconds, "--rate", 200]
-    command += ["--format", "raw", "--output", out, *flags]
+    command += ["--format", "raw", "--output", out, *flags, *["--nonblocking"] * (not args.pause)]
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
     found = Counter()
     for line in out.read_text().splitlines():
@@ -39,7 +40,7 @@ def samples_by_line(process, args, *flags):
 
 
 if __name__ == "__main__":
-    args = harness.arguments(__doc__, seconds=10, lines=5)
+    args = harness.arguments(__doc__, seconds=10, lines=5, pause=0)
     source = workloads.photos(args.folder)
     stored = dataconv.convert(source, args.folder / "gil", resize=375, quality=90)
     for fast_decode in (False, True):

@@ -9,6 +9,7 @@ import torch
 import workloads
 from torch import nn
 from torchvision.models import resnet50
+from torchvision.transforms import v2
 
 import dataconv
 from dataconv import transforms
@@ -44,6 +45,9 @@ def cases(folder):
         yield "digits", digits, size, convolutions(1, 10), padded
     photos = opened(workloads.photos(folder), "gpu-photos", {"crop": 224}, resize=256)
     yield "photos", photos, 128, resnet50(num_classes=10), transforms.Normalize()
+    recipe = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+    photos = opened(workloads.photos(folder), "gpu-recipe", {"transform": recipe}, resize=375)
+    yield "photos with the recipe", photos, 128, resnet50(num_classes=10), transforms.Normalize()
     table = opened((random.standard_normal((60_000, 20), np.float32), labels), "gpu-table")
     for size in (10, 1024):
         yield (

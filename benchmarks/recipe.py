@@ -25,16 +25,10 @@ def loaders(source, stored, device):
     workers["pin_memory"] = device == "cuda"
     yield "ImageFolder", DataLoader(ImageFolder(source, on_pil), BATCH, True, **workers)
     data = dataconv.open(stored, transform=recipe)
-    yield "torchvision's steps, in a DataLoader", DataLoader(data, BATCH, True, **workers)
-    yield "torchvision's steps, in a Loader", dataconv.Loader(data, BATCH, True, device=device)
-    steps = transforms.Compose(
-        [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
-    )
-    squares = dataconv.open(stored, crop=SHORT_SIDE, random_crop=True)
-    yield (
-        "batch transforms of squares, in a Loader",
-        dataconv.Loader(squares, BATCH, True, device=device, batch_transform=steps),
-    )
+    yield "dataconv in a DataLoader", DataLoader(data, BATCH, True, **workers)
+    yield "dataconv in the Loader", dataconv.Loader(data, BATCH, True, device=device)
+    fast = dataconv.open(stored, transform=recipe, fast_decode=True)
+    yield "the same with fast_decode", dataconv.Loader(fast, BATCH, True, device=device)
     centres = dataconv.open(stored, crop=224)
     yield "centre crops alone, in a Loader", dataconv.Loader(centres, BATCH, True, device=device)
 
