@@ -167,8 +167,8 @@ class RandomCrop(Step):
                 )
             layout.cut(-lacking, layout.sizes + 2 * lacking, self.fill)
         spare = layout.sizes - self.size
-        corners, drawn = np.zeros_like(spare), spare > 0
-        drawn = drawn.any(axis=1) if self.draws_both_axes else drawn
+        corners = np.zeros_like(spare)
+        drawn = spare.any(axis=1) if self.draws_both_axes else spare > 0
         corners[drawn] = random.integers(0, spare[drawn] + 1)
         layout.cut(corners, self.size)
 
