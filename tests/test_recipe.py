@@ -242,10 +242,68 @@ def test_steps_before_to_tensor_get_the_small_pil_image(path):
     assert seen == {(Image.Image, (24, 24))}
 
 
-def test_a_users_own_way_to_pil_keeps_getting_tensors(path):
-    steps = [lambda x: x.permute(1, 2, 0).numpy(), v1.ToTensor(), v1.CenterCrop(8)]
-    found = inputs(Loader(dataconv.open(path, transform=v1.Compose(steps)), 4))
-    assert gap(found, torch.stack(by_torchvision(path, v1.Compose(steps)))) == 0
+@pytest.mark.filterwarnings("ignore:__array__")
+@pytest.mark.parametrize("conversion", [v1.ToTensor(), v2.ToImage()])
+@pytest.mark.parametrize(
+    ("own", "pil"),
+    [
+        (lambda x: x.permute(1, 2, 0).numpy(), False),
+        (lambda x: np.asarray(x).transpose(1, 2, 0), False),
+        (lambda x: x.convert("L"), True),
+        (np.array, True),
+    ],
+)
+def test_a_users_step_gets_what_it_was_written_for(path, own, pil, conversion):
+    transform = v1.Compose([own, conversion, v1.CenterCrop(8)])
+    found = inputs(Loader(dataconv.open(path, transform=transform), 4))
+    assert gap(found, torch.stack(by_torchvision(path, transform, pil))) == 0
+
+
+@pytest.mark.filterwarnings("ignore:The transform `ToTensor")
+def test_own_scaling_after_v2s_to_tensor_is_not_done_twice(path):
+    with pytest.warns(UserWarning, match="open the dataset with pil=True"):
+        data = dataconv.open(path, transform=v2.Compose([v2.ToTensor(), lambda x: x / 255]))
+    assert 0.9 < data[0][0].max() <= 1
+
+
+def test_a_transform_for_image_folder_that_fails_gets_the_way_out(path):
+    with pytest.raises(AttributeError, match="pil=True"):
+        dataconv.open(path, transform=lambda x: x.convert("L"))[0]
+    gray = dataconv.convert(path, "gray", mode="gray")
+    with pytest.raises(RuntimeError, match="--mode rgb"):
+        dataconv.open(gray, transform=ResNet18_Weights.DEFAULT.transforms())[0]
+
+
+@pytest.mark.parametrize("pil", [False, True])
+@pytest.mark.parametrize("size", [30, (224, 224), (100, 300)])
+def test_bicubic_is_torchvisions_at_sharp_edges(pil, size):
+    edges = [(picture(noise(*own) // 128 * 255, "PNG"), 0) for own in SIZES]
+    resize = v2.Resize(size, v2.InterpolationMode.BICUBIC)
+    transform = v2.Compose([resize, v2.CenterCrop(30), v2.ToImage()])
+    data = dataconv.open(out := dataconv.convert(edges, "out"), transform=transform, pil=pil)
+    assert "fused: Resize" in repr(data)
+    assert gap(inputs(Loader(data, 6)), torch.stack(by_torchvision(out, transform, pil))) == 0
+
+
+def test_training_after_validating_in_inference_mode(path):
+    data = dataconv.open(path, transform=v2.Resize((16, 16)))
+    with torch.inference_mode():
+        expected = inputs(DataLoader(data, 6))
+    assert torch.equal(inputs(DataLoader(data, 6)), expected)
+
+
+def test_a_target_transform_leaves_the_draws_repeatable(path):
+    steps = v2.Compose([v2.CenterCrop(8), v2.ColorJitter(0.5), lambda x: x])
+    data = dataconv.open(path, transform=steps, target_transform=int)
+    assert torch.equal(inputs(Loader(data, 4)), inputs(Loader(data, 4)))
+
+
+def test_our_own_crops_take_pil_images(path):
+    def cut(crop):
+        steps = v1.Compose([v1.RandomInvert(1), crop(20), v1.ToTensor()])
+        return inputs(Loader(dataconv.open(path, transform=steps), 4))
+
+    assert torch.equal(cut(transforms.CenterCrop), cut(v1.CenterCrop))
 
 
 def test_trailing_steps_run_on_the_device(path, device):
@@ -287,13 +345,17 @@ def test_a_random_crop_that_cannot_fit_names_the_size(path):
         inputs(Loader(dataconv.open(path, transform=v2.RandomCrop(90)), 6))
 
 
-def test_a_fused_crop_warns_of_a_mask_that_stays_behind():
+@pytest.mark.parametrize("before", [[], [v2.ColorJitter(0.5)]])
+def test_a_crop_warns_of_a_mask_that_stays_behind(before):
     report = dataconv.convert([(image := ramps(20, 24), image[0])] * 2, "out")
     with pytest.warns(UserWarning, match="changes only x, and leaves y behind"):
-        dataconv.open(report, transform=v2.RandomCrop(8))
+        dataconv.open(report, transform=v2.Compose([*before, v2.RandomCrop(8)]))
 
 
-def test_normalize_of_unscaled_floats_warns(path):
+@pytest.mark.parametrize("step", [v2.Normalize(*FIGURES), v1.RandomApply([v1.ColorJitter(0.5)])])
+def test_a_step_for_scaled_floats_warns_of_unscaled_ones(path, step):
+    with pytest.warns(UserWarning, match="gets values from 0 to 255"):
+        next(iter(Loader(dataconv.open(path, dtype=torch.float32), 1, batch_transform=step)))
     with pytest.warns(UserWarning, match="gets values from 0 to 255") as caught:
-        dataconv.open(path, dtype=torch.float32, transform=v2.Normalize(*FIGURES))
+        dataconv.open(path, dtype=torch.float32, transform=step)
     assert caught[0].filename == __file__

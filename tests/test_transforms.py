@@ -173,7 +173,40 @@ def test_normalize_gives_the_same_for_bytes_and_floats(reading, figures):
     assert torch.allclose(found, expected, atol=1e-5) and found.mean().abs() < 1
 
 
+@pytest.mark.parametrize("images", [IMAGES // 16, torch.cat([IMAGES[:1] // 128, IMAGES[1:]])])
+@pytest.mark.parametrize("scales", [False, True])
+@pytest.mark.parametrize("figures", [(), (0.5, 0.5)])
+def test_normalize_does_not_take_dark_images_for_scaled_ones(images, scales, figures):
+    report, normalize = dataconv.convert(images, "out"), transforms.Normalize(*figures)
+    expected = first_batch(dataconv.open(report), normalize)
+    steps = v2.Compose([v2.ToDtype(torch.float32, scales), v2.Identity(), normalize])
+    assert torch.allclose(first_batch(dataconv.open(report, transform=steps)), expected, atol=1e-5)
+    alone = next(iter(Loader(dataconv.open(report), 1, batch_transform=steps)))[0]
+    assert torch.allclose(alone, expected[:1], atol=1e-5)
+
+
+def test_small_figures_of_small_counts_are_taken_as_they_are():
+    counts = (IMAGES.flatten(1) > 250).byte() * 3
+    data = dataconv.open(dataconv.convert(counts, "out"), dtype=torch.float32)
+    found = first_batch(data, transforms.Normalize(*map(data.statistics["x"].get, ("mean", "std"))))
+    assert found.std().item() == pytest.approx(1, abs=0.01)
+
+
+def test_padding_that_a_users_step_has_moved_hides_no_pixels():
+    steps = transforms.Compose([lambda x: x.flip(-1), transforms.Normalize(0.5, 0.5)])
+    assert first_batch(mixed_sizes()[1], steps).max() <= 1
+
+
+def test_no_view_of_a_batch_is_cut_from_padding():
+    crop = transforms.RandomResizedCrop(16)
+    both = first_batch(mixed_sizes()[1], lambda x: torch.cat([crop(x), crop(x)]))
+    assert both.min() == 50
+
+
 def test_figures_on_another_scale_get_a_warning():
+    steps = transforms.Compose([lambda x: x / 255, transforms.Normalize()])
+    with pytest.warns(UserWarning, match="gets values of at most 1"):
+        first_batch(dataconv.open(dataconv.convert(IMAGES, "out")), steps)
     with pytest.warns(UserWarning, match=r"a mean of \d{3}, not 0"):
         transforms.Normalize(0.45, 0.22)(IMAGES.float())
 
@@ -187,6 +220,7 @@ def test_every_split_takes_the_training_statistics():
 
     expected = same_image("out/train")
     assert torch.equal(same_image("out/val"), expected)
+    assert torch.equal(same_image(dataconv.convert("out/val", "again", to="memmap")), expected)
     assert torch.equal(same_image(shutil.move("out/val", "moved")), expected)
     dataconv.convert(dark, "train.shards")
     assert torch.equal(same_image(dataconv.convert(bright, "test.shards")), expected)

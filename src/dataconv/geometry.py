@@ -41,6 +41,10 @@ class Filter(NamedTuple):
     antialias: bool = True
 
 
+# At sharp edges, torch's is up to 7 levels away from it.
+PILLOWS_BICUBIC = Filter("Pillow's bicubic")
+
+
 @dataclass
 class Stage:
     """Cuts `boxes` from its input, and then resizes them if it has `sizes`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -30,7 +30,7 @@ class StoredInput:
         return training_statistics(self._folder, self._manifest)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Padding:
     """The true `shapes` of the samples in a padded batch, and what fills the rest."""
 
@@ -56,9 +56,12 @@ class TransformContext:
     # A Loader's seed, epoch, rank and batch, or a generator made from them. Else torch's counts.
     seed: tuple[int, ...] | np.random.Generator | None = None
     stored: StoredInput | None = None
+    # By a transform's id: whether the floats that it gets are the stored bytes over 255, if known.
+    is_scaled: dict[int, bool] = field(default_factory=dict)
     # Whether the transforms are a dataset's, and so get one sample at a time.
     has_samples: bool = False
-    padding: Padding | None = None
+    # That of the batch, and of each result so far, as any of them may be transformed again.
+    paddings: list[Padding] = field(default_factory=list)
     # The last of our transforms that has cut, padded or flipped the batch.
     moved_by: str | None = None
 

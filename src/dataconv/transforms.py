@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dataconv.codecs.image import height_and_width, resized_size
+from dataconv.codecs.image import height_and_width, resized_size, to_pil
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError, warn
 from dataconv.geometry import centre_corner
@@ -37,8 +37,6 @@ __all__ = [
 
 _TRIES = 10
 _WHITE = 255
-# Values of 0 to 1 stay below this, even with noise added. Those of 0 to 255 seldom do.
-_DARK = 16
 # A batch whose mean lies this many deviations from the given one has another scale.
 _ABSURD_MEAN = 50
 
@@ -62,6 +60,9 @@ class _Transform:
         given: Any = x
         if type(given) in (list, tuple):
             return type(given)(map(self, given))  # type: ignore[no-any-return]
+        if getattr(given, "mode", None) in ("L", "RGB") and not isinstance(self, Normalize):
+            planes = torch.from_numpy(np.atleast_3d(np.array(given))).permute(2, 0, 1)
+            return to_pil(self._of_sample(planes).permute(1, 2, 0).numpy())  # type: ignore[return-value]
         if not isinstance(given, Tensor):
             raise UsageError(
                 f"dataconv's {type(self).__name__}: expected a tensor, found "
@@ -70,8 +71,9 @@ class _Transform:
         context = current_context()
         if context.has_samples and context.stored and x.ndim == len(context.stored.field.shape):
             return self._of_sample(x)
-        if context.padding and context.padding.describes(x.shape):
-            return self._of_padded(x, context.padding)
+        for padding in reversed(context.paddings):
+            if padding.describes(x.shape):
+                return self._of_padded(x, padding)
         return self._of_batch(x)
 
     def _of_batch(self, x: Tensor) -> Tensor:
@@ -86,9 +88,10 @@ class _Transform:
         for sample, shape in zip(x, padding.shapes.tolist(), strict=True):
             true = tuple(slice(n if axis in varying else None) for axis, n in enumerate(shape))
             own.append(self._of_sample(sample[true]))
-        padding.shapes = np.array([sample.shape for sample in own])
+        padding = Padding(np.array([sample.shape for sample in own]), padding.value)
         if not padding.varying_axes:
             return torch.stack(own)
+        current_context().paddings.append(padding)
         batch = own[0].new_full((len(own), *padding.shapes.max(axis=0).tolist()), padding.value)
         for target, sample in zip(batch, own, strict=True):
             target[tuple(map(slice, sample.shape))] = sample
@@ -112,41 +115,56 @@ class Normalize(_Transform):
         return super()._of_sample(x) if x.ndim > 2 else self._of_batch(x)
 
     def _of_padded(self, x: Tensor, padding: Padding) -> Tensor:
-        result = self._of_batch(x)
+        is_true = torch.ones((), dtype=torch.bool, device=x.device)
         for axis in padding.varying_axes:
             later = [1] * (x.ndim - 2 - axis)
             lengths = _on(x, padding.shapes[:, axis].copy()).view(-1, *[1] * (x.ndim - 1))
             places = torch.arange(x.shape[1 + axis], device=x.device).view(-1, *later)
-            result = torch.where(places < lengths, result, x)
-        return result
+            is_true = is_true & (places < lengths)
+        # An earlier step may have moved or changed the padding, which is then like any value.
+        is_intact = (is_true | (x == padding.value)).all()
+        return torch.where(is_true | ~is_intact, self._of_batch(x), x)
 
     def _of_batch(self, x: Tensor) -> Tensor:
-        stored = current_context().stored
-        mean, std = self._figures(stored)
-        are_given, is_small = self.mean is not None, max(map(abs, mean)) <= 1
-        are_scaled = are_given and is_small and (x.dtype == torch.uint8 or max(std) <= 1)
-        may_be_either = x.dtype != torch.uint8 and _has_bright_bytes(stored)
-        if are_scaled and x.dtype == torch.uint8:
-            mean, std = (tuple(_WHITE * figure for figure in own) for own in (mean, std))
-        is_new = (key := (mean, std, x.device, x.ndim)) not in self._known
+        context = current_context()
+        mean, std = self._figures(context.stored)
+        is_scaled = context.is_scaled.get(id(self)) if x.is_floating_point() else None
+        factor = 1.0
+        if self.mean is None:
+            factor = 1 / _WHITE if is_scaled else 1
+        elif max(map(abs, mean)) <= 1:
+            are_bytes_cast = is_scaled is False and max(std) <= 1 < _stored_mean(context.stored)
+            factor = _WHITE if x.dtype == torch.uint8 or are_bytes_cast else 1
+        is_new = (key := (mean, std, factor, x.device, x.ndim)) not in self._known
         if is_new:
             shape = (-1, *[1] * (x.ndim - 2))
-            factors = 1 / np.array([deviation or 1 for deviation in std])
-            pair = (np.reshape(v, shape).astype(np.float32) for v in (-factors * mean, factors))
-            self._known[key] = _on(x, next(pair)), _on(x, next(pair))
+            factors = 1 / np.array([factor * deviation or 1 for deviation in std])
+            pair = -factors * factor * mean, factors
+            shift, scale = (_on(x, np.reshape(v, shape).astype(np.float32)) for v in pair)
+            self._known[key] = shift, scale
         shift, scale = self._known[key]
-        x = x if x.is_floating_point() else x.float()
-        if may_be_either and are_scaled:
-            scale = torch.where(_is_scaled(x), scale, scale / _WHITE)
-        elif may_be_either and not are_given:
-            scale = torch.where(_is_scaled(x), scale * _WHITE, scale)
-        result = torch.addcmul(shift, x, scale)
-        if is_new and are_given and abs(found := result.nanmean().item()) > _ABSURD_MEAN:
-            warn(
-                f"Normalize gives values with a mean of {found:.0f}, not 0. Its mean and std seem "
-                "meant for values on another scale: scale x first, or give figures on x's scale."
-            )
+        result = torch.addcmul(shift, x if x.is_floating_point() else x.float(), scale)
+        if is_new and x.numel():
+            self._check_scale(x, result, context.stored, is_scaled)
         return result
+
+    def _check_scale(
+        self, x: Tensor, result: Tensor, stored: StoredInput | None, is_scaled: bool | None
+    ) -> None:
+        """Warn where the user's own code has left the values on another scale than the figures."""
+        if self.mean is not None or is_scaled:
+            if abs(found := result.nanmean().item()) > _ABSURD_MEAN:
+                warn(
+                    f"Normalize gives values with a mean of {found:.0f}, not 0. Its mean and std "
+                    "seem meant for values on another scale: scale x first, or give figures on "
+                    "x's scale."
+                )
+        elif is_scaled is None and stored and stored.field.dtype.startswith("uint"):
+            if x.is_floating_point() and 0 < x.amax() <= 1 < _stored_mean(stored):
+                warn(
+                    "Normalize() takes the statistics of the stored whole numbers, and gets values "
+                    "of at most 1. Leave out the step that scales them, or give a mean and std."
+                )
 
     def _figures(self, stored: StoredInput | None) -> tuple[tuple[float, ...], tuple[float, ...]]:
         if self.mean is not None and self.std is not None:
@@ -161,17 +179,8 @@ class Normalize(_Transform):
         )
 
 
-def _has_bright_bytes(stored: StoredInput | None) -> bool:
-    """Whether the stored values are bytes that can be told from the same scaled to 0 to 1."""
-    if stored is None or stored.field.dtype != "uint8":
-        return False
-    return bool(((stored.field.statistics or {}).get("max") or 0) > 2 * _DARK)
-
-
-def _is_scaled(x: Tensor) -> Tensor:
-    """Whether floats that were bytes have been divided. A tensor, so as not to wait for a GPU."""
-    some = x.flatten()[:: 1 + x.numel() // 4093]
-    return x.amax() <= torch.where((some == some.round()).all(), 1, _DARK)
+def _stored_mean(stored: StoredInput | None) -> float:
+    return float(((stored and stored.field.statistics) or {}).get("mean") or 0)
 
 
 @dataclass
@@ -230,7 +239,10 @@ class RandomCrop(_Transform):
         x = Pad(self.padding)._of_batch(x) if np.any(self.padding) else x
         height, width = size = _size(self.size)
         if (spare := np.subtract(x.shape[-2:], size)).min() < 0:
-            raise UsageError(f"RandomCrop: expected images of at least {size}, found {x.shape}.")
+            raise UsageError(
+                f"RandomCrop: expected images of at least {height} x {width}, found one of "
+                f"{x.shape[-2]} x {x.shape[-1]}. Put a Resize before it, or give it padding."
+            )
         _note_move(self, spare.any())
         top, left = _on(
             x, current_context().random.integers(0, spare, (len(x), 2), endpoint=True).T.copy()

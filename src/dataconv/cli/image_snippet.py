@@ -42,6 +42,8 @@ def transforms_for(x: Field, short_side: int, classifies: bool) -> tuple[str, st
     side, (channels, height, width) = min(_CROP, short_side), x.shape
     # Small gray images are often digits or letters, and an amount can depend on place and size.
     augments = classifies and (channels == 3 or short_side >= _LEAST_FOR_SMALL_CROPS)
+    # A square would leave out most of a strip, such as a line of text.
+    augments &= not (height and width and max(height, width) > 2 * short_side)
     plain = [f"T.Resize({min(_RESIZE, short_side)})", f"T.CenterCrop({side})"]
     if height and width and (not augments or height == width == side):
         plain = [f"T.Resize({side})"] * (short_side > side)
@@ -80,7 +82,7 @@ def training_lines(
     metric, score = {
         "cross_entropy": ("accuracy", f"({output}.argmax(1) == y).float().mean()"),
         "mse_loss": ("error", f"({output} - y).abs().mean()"),
-    }.get(objective.loss, ("accuracy", f"(({output} > 0) == y).float().mean()"))
+    }.get(objective.loss, ("accuracy per label", f"(({output} > 0) == y).float().mean()"))
     return [
         "import torch",
         "from torch import nn",

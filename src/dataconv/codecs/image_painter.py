@@ -147,7 +147,7 @@ class Painter:
                 top, left, bottom, right = top - down, left - across, bottom - down, right - across
                 if factor > 1:
                     top, left, bottom, right = (
-                        round(n / factor) for n in (top, left, bottom, right)
+                        (n + factor // 2) // factor for n in (top, left, bottom, right)
                     )
             else:
                 image = _decoded_whole(file, shape)

@@ -81,7 +81,8 @@ def _top_rows(data: memoryview, size_at: int, size: list[int], bottom: int) -> E
 def _headers(files: Sequence[Array], sizes: Array) -> list[_Header]:
     """The files of one encoder differ only in their size, so most need no parsing."""
     headers, header, before, after = [], _Header(), b"", b""
-    written_sizes = (sizes[:, 0] << 16 | sizes[:, 1]).tolist()
+    # Only a PNG can have a side that doesn't fit.
+    written_sizes = (sizes[:, 0] << 16 | sizes[:, 1]).astype(np.uint32).tolist()
     for file, size in zip(files, written_sizes, strict=True):
         if not (
             before and file[: header.first_tile].tobytes() == before + size.to_bytes(4) + after

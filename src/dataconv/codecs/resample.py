@@ -9,9 +9,10 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from dataconv.dtypes import Array
-from dataconv.geometry import Filter
+from dataconv.geometry import PILLOWS_BICUBIC, Filter
 from dataconv.recycler import Scratch
 
 
@@ -31,7 +32,7 @@ class Resampler:
         # Conversions import this module, and start without torch.
         import torch
 
-        self._from_numpy = torch.from_numpy
+        self._from_numpy, self._inference_mode = torch.from_numpy, torch.inference_mode
         # These are what `interpolate` calls, which can't write into a buffer.
         kernels: Any = torch._C._nn
         self._kernels = {
@@ -39,6 +40,7 @@ class Resampler:
             Filter("bicubic", True): kernels._upsample_bicubic2d_aa,
             Filter("bilinear", False): kernels.upsample_bilinear2d,
             Filter("bicubic", False): kernels.upsample_bicubic2d,
+            PILLOWS_BICUBIC: _pillows_bicubic,
         }
         self._inputs = Scratch()
         self._outputs: list[tuple[list[int], Any, Array]] = []
@@ -70,9 +72,18 @@ class Resampler:
         for number, size in enumerate(sizes):
             if number == len(self._outputs) or self._outputs[number][0] != size:
                 memory = np.empty(4 * size[0] * size[1] + 4, np.uint8)
-                tensor = self._from_numpy(_channels_last(memory, 0, *size))
+                # One that is made in inference mode can't be written to outside it.
+                with self._inference_mode(False):
+                    tensor = self._from_numpy(_channels_last(memory, 0, *size))
                 self._outputs[number : number + 1] = [(size, tensor, rgbx_planes(memory, 0, *size))]
         return self._outputs[: len(sizes)]
+
+
+def _pillows_bicubic(source: Any, size: list[int], _align_corners: bool, out: Any) -> None:
+    rgbx = source.numpy()[0].transpose(1, 2, 0)
+    image = Image.frombuffer("RGBX", (rgbx.shape[1], rgbx.shape[0]), rgbx, "raw", "RGBX", 0, 1)
+    resized = image.resize((size[1], size[0]), Image.Resampling.BICUBIC)
+    out.numpy()[0].transpose(1, 2, 0)[...] = np.asarray(resized)
 
 
 def _channels_last(rgbx: Array, start: int, height: int, width: int) -> Array:

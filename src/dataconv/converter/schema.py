@@ -247,7 +247,7 @@ def _give_hints(fields: dict[str, Field], survey: Survey, rules: Rules, notes: N
         if None in field.shape and name == rules.input and field.is_image:
             notes.notice(
                 "The images differ in size. To batch them, open the dataset with a transform that "
-                "crops or resizes them. Otherwise batches are padded to their largest."
+                "gives them one size, as a crop does. Else batches are padded to their largest."
             )
         elif None in field.shape and not rules.ragged:
             notes.notice(

@@ -148,7 +148,9 @@ class Writer:
                 manifest = replace(manifest, recipe=made.recipe, provenance=made.provenance)
             manifests[split] = replace(manifest, skipped=skipped[split].count(b"\n"))
             report_missing(manifests[split], split, self.notes)
-        return with_training_statistics(manifests), skipped
+        planned = self.staging.plan.fields.get(self.staging.plan.input)
+        inherited = planned.as_in_training if planned and not old else None
+        return with_training_statistics(manifests, inherited), skipped
 
     def _at_once(self, task_bytes: int) -> int:
         """How many tasks of this size to hand out, within this machine's memory."""

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from dataconv.errors import warn
-from dataconv.loading.known_steps import chooses_once, is_torchvisions, with_inner_steps
+from dataconv.loading.known_steps import chooses_once, flattened, is_torchvisions, with_inner_steps
 from dataconv.loading.masks import is_per_pixel, warn_of_left_behind
 from dataconv.loading.protocol import Description
+from dataconv.loading.value_scale import follow_scale
 from dataconv.tasks import call_each
 from dataconv.transform_context import TransformContext
 
@@ -24,6 +25,7 @@ class BatchTransformer:
     def __init__(self) -> None:
         self._masks_checked = False
         self._steps_checked: set[tuple[int, bool]] = set()
+        self._followed: tuple[object, list[Any], dict[int, bool]] | None = None
 
     def apply(
         self,
@@ -37,7 +39,8 @@ class BatchTransformer:
         if isinstance(batch, tuple | list):
             place, parts = about.fields.index(about.input), dict(enumerate(batch))
         if torch.is_tensor(parts[place]) and parts[place].ndim and len(parts[place]) > 1:
-            self._check_steps(transform, bool(context.padding and context.padding.varying_axes))
+            self._check_steps(transform, any(own.varying_axes for own in context.paddings))
+        context.is_scaled = self._scales(transform, about)
         with context.active():
             (x,) = call_each(transform, [parts[place]], "batch_transform")
         if context.moved_by and not self._masks_checked:
@@ -48,6 +51,17 @@ class BatchTransformer:
         if isinstance(batch, dict):
             return batch | {place: x}
         return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
+
+    def _scales(self, transform: Any, about: Description) -> dict[int, bool]:
+        if about.stored_input is None or about.stored_input.field.dtype != "uint8":
+            return {}
+        steps = list(flattened(transform))
+        key = about.scale, list(map(id, steps))
+        if self._followed is None or self._followed[0] != key:
+            is_scaled, _ = follow_scale(steps, about.scale, about.stored_input.field)
+            # The steps are held, so that no other object can take one of their ids.
+            self._followed = key, steps, is_scaled
+        return self._followed[2]
 
     def _check_steps(self, transform: Any, is_padded: bool) -> None:
         if (id(transform), is_padded) in self._steps_checked:

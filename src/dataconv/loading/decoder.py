@@ -18,10 +18,17 @@ from dataconv.formats.open_dataset import OpenDataset
 from dataconv.geometry import Geometry, Random
 from dataconv.loading.budget import most_threads
 from dataconv.loading.collate import Sample, to_tensors
-from dataconv.loading.known_steps import Cast, arguments_of, flattened
+from dataconv.loading.known_steps import (
+    Cast,
+    arguments_of,
+    flattened,
+    moves_pixels,
+    with_inner_steps,
+)
 from dataconv.loading.masks import is_per_pixel
 from dataconv.loading.recipe import Finish, Recipe
 from dataconv.loading.torch_random import TorchDraws
+from dataconv.loading.value_scale import Scale
 from dataconv.storage import system
 from dataconv.tasks import call_each
 from dataconv.transform_context import StoredInput, torch_seeded
@@ -68,13 +75,16 @@ class Decoder:
         # Bytes are cast after the fused steps, and on the device if they can be.
         casts = [Cast(dtype)] if dtype and steps and stored[self.input].dtype == "uint8" else []
         self._recipe_casts = bool(casts)
+        self.scale = Scale.FLOATS_TO_255 if dtype and dtype.is_floating_point else Scale.BYTES
         if (steps or reading.pil) and self.input in self.origins:
             self.recipe = Recipe(casts + steps, reading.stored_input, self.input, reading.pil)
+            self.scale = self.recipe.scale
             self.geometry = replace(self._crop, steps=(*self._crop.steps, *self.recipe.geometry))
         whole = Geometry(fast_decode=self._crop.fast_decode)
         self.kinds = {
             n: kind_of(stored[n], self.geometry if n == self.input else whole) for n in self.origins
         }
+        self._has_mask = self.label in self.kinds and len(stored[self.label].shape) > 1
         self._ragged = {name for name, kind in self.kinds.items() if kind.is_padded}
         self.stacks = not self._ragged and list(self.fields) == self.origins
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
@@ -90,15 +100,18 @@ class Decoder:
         """A sample's other fields that have the height and width which its image loses."""
         # With a transform, a subclass may well do the same to the mask.
         geometry = self._crop if is_subclassed else self.geometry
-        if not geometry.steps or self.input not in self.fields:
+        written = self.recipe.written if self.recipe and not is_subclassed else []
+        movers = [step for own in written for step in with_inner_steps(own) if moves_pixels(step)]
+        if not (geometry.steps or movers) or self.input not in self.fields:
             return []
         others = [name for name in self.fields if name in self.kinds and name != self.input]
-        if data.target_transform is not None and not geometry.is_random:
+        is_random = geometry.is_random or any("Random" in type(own).__name__ for own in movers)
+        if data.target_transform is not None and not is_random:
             # It can take the same centre.
             others = [name for name in others if name != self.label]
         images = self.opened.shapes(self.input)
         masks = [name for name in others if is_per_pixel(self.opened.shapes(name), images)]
-        return masks if masks and geometry.moves(images[:, 1:]) else []
+        return masks if masks and (movers or geometry.moves(images[:, 1:])) else []
 
     def sample(self, data: ConvertedDataset, row: Array) -> tuple[Any, ...]:
         return self.samples(data, self.decode(data, self.opened, row, as_batch=False)[0])[0]
@@ -131,8 +144,8 @@ class Decoder:
                 raise UsageError(f"{self.opened.folder}: {error}") from None
             decoded[name] = to_tensors(values, dtype if name == self.input else None)
         if recipe := self.recipe:
-            # Code of the user's in both transforms may seed torch, to give them the same numbers.
-            seeds_torch = data.target_transform is None or not recipe.has_users_code
+            # Code of the user's in both transforms may seed torch, to cut a mask like its image.
+            seeds_torch = not (self._has_mask and data.target_transform and recipe.has_users_code)
             x = decoded[self.input]
             decoded[self.input], finish = recipe.apply(x, random, as_batch, seeds_torch)
         return decoded, finish

@@ -5,6 +5,7 @@ They are known by their exact class, and torchvision is never imported.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -47,6 +48,7 @@ _ARGUMENTS = {
 }
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _RANDOM_OTHERS = "AugMix AutoAugment ColorJitter ElasticTransform ScaleJitter TrivialAugmentWide"
+_MOVING = re.compile("Crop|Resize|Pad|Flip|Rotation|Affine|Perspective|Elastic|Zoom")
 
 # It may change its tensor in place, unless that is uint8.
 BatchStep = Callable[[Tensor], Tensor]
@@ -60,7 +62,7 @@ def is_ours(step: object) -> bool:
     return type(step).__module__ == transforms.__name__
 
 
-def _is_v1(step: object) -> bool:
+def is_v1(step: object) -> bool:
     return is_torchvisions(step) and ".v2." not in type(step).__module__
 
 
@@ -117,6 +119,10 @@ def has_users_code(transform: Any) -> bool:
     )
 
 
+def moves_pixels(step: Any) -> bool:
+    return (is_torchvisions(step) or is_ours(step)) and bool(_MOVING.search(type(step).__name__))
+
+
 def chooses_once(step: Any) -> bool:
     """Whether a step makes one random choice for all the images that it is given."""
     name = type(step).__name__
@@ -160,7 +166,7 @@ def as_conversion(step: Any, form: Form) -> tuple[Form, list[BatchStep]] | None:
     name = type(step).__name__ if isinstance(step, Cast | AsTensor) else known_name(step)
     is_bytes, tensor = form.dtype == torch.uint8, replace(form, is_pil=False)
     if name in ("ToTensor", "PILToTensor") and not form.is_pil:
-        return None if _is_v1(step) else (form, [])
+        return None if is_v1(step) else (form, [])
     if name == "ToTensor":
         floats = Cast(torch.get_default_dtype())
         return Form(form.channels, False, floats.dtype, True), [floats, _divided]
@@ -175,7 +181,7 @@ def as_conversion(step: Any, form: Form) -> tuple[Form, list[BatchStep]] | None:
             return form, []
         if step.dtype in _FLOATS:
             scales = is_bytes and (name == "ConvertImageDtype" or getattr(step, "scale", False))
-            scaling = [_divided if _is_v1(step) else _multiplied] * bool(scales)
+            scaling = [_divided if is_v1(step) else _multiplied] * bool(scales)
             after = replace(form, dtype=step.dtype, is_scaled=form.is_scaled or bool(scales))
             return after, [Cast(step.dtype), *scaling]
     return None
@@ -254,11 +260,11 @@ def _random_crop(step: Any, form: Form) -> list[Step]:
     padding, if_needed = step.padding, bool(getattr(step, "pad_if_needed", False))
     has_border = padding is not None and np.any(padding)
     fill = _fill(step, form) if has_border or if_needed else geometry.BLACK
-    crop = geometry.RandomCrop(_size(step), if_needed, fill, _is_v1(step))
+    crop = geometry.RandomCrop(_size(step), if_needed, fill, is_v1(step))
     if not has_border:
         return [crop]
     widths = _widths(padding)
-    if is_torchvisions(step) and not _is_v1(step):
+    if is_torchvisions(step) and not is_v1(step):
         left, right, top, bottom = widths
         widths = left, top, right, bottom
     return [geometry.Pad(widths, fill), crop]
@@ -295,9 +301,11 @@ def _filter(step: Any, form: Form) -> Filter:
     name = getattr(step.interpolation, "value", step.interpolation)
     name = {2: "bilinear", 3: "bicubic"}.get(name, name)
     # On floats, which v1 makes of a tensor, bicubic's overshoot isn't clipped between its passes.
-    is_clipped = form.is_pil or (form.dtype == torch.uint8 and not _is_v1(step))
+    is_clipped = form.is_pil or (form.dtype == torch.uint8 and not is_v1(step))
     if name != "bilinear" and (name != "bicubic" or not is_clipped):
         raise _Unmatched
     if step.antialias not in (True, False, None):
         raise _Unmatched
+    if name == "bicubic" and form.is_pil:
+        return geometry.PILLOWS_BICUBIC
     return Filter(name, form.is_pil or bool(step.antialias))

@@ -18,6 +18,7 @@ from dataconv.loading.collate import collate_samples
 from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
 from dataconv.loading.decoder import Decoder
 from dataconv.loading.protocol import Description, MadeBatch, Run, SampleBytes
+from dataconv.loading.value_scale import Scale
 from dataconv.tasks import Gate, call_each
 from dataconv.transform_context import Padding
 
@@ -54,6 +55,7 @@ class LoadableDataset:
             threads=decoder.most_threads if decoder.uses_threads and not is_serial else 0,
             is_random=decoder.is_random or runs_as_written,
             bytes=self._bytes_of_a_sample(decoder, is_serial),
+            scale=Scale.UNKNOWN if overrides_getitem(data) else decoder.scale,
         )
 
     def _bytes_of_a_sample(self, decoder: Decoder, is_serial: bool) -> SampleBytes:

@@ -170,7 +170,7 @@ class Loader:
                     batch, _, padding = batch
                 if self.batch_transform is not None:
                     context = TransformContext((*seed, number, 1), about.stored_input)
-                    context.padding = padding
+                    context.paddings = [padding] if padding else []
                     batch = self._transformer.apply(self.batch_transform, batch, about, context)
                 number += 1
                 self._reached = (epoch, number) if number < total else (epoch + 1, 0)

@@ -12,6 +12,7 @@ import torch
 from dataconv import columns
 from dataconv.columns import Batch, Column, Ragged
 from dataconv.dtypes import Array
+from dataconv.loading.value_scale import Scale
 from dataconv.tasks import Gate
 from dataconv.transform_context import Padding, StoredInput
 
@@ -95,6 +96,8 @@ class Description:
     # Whether `batch` draws random numbers.
     is_random: bool
     bytes: SampleBytes = SampleBytes()  # noqa: RUF009
+    # What has become of an input of bytes by the time that a batch transform gets it.
+    scale: Scale = Scale.UNKNOWN
 
 
 class MadeBatch(NamedTuple):

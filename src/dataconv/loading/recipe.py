@@ -6,8 +6,9 @@ whole batch. The steps between them run as written, on each sample.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,18 +17,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dataconv.codecs.image import to_pil
-from dataconv.errors import UsageError, warn
-from dataconv.fields import Field
 from dataconv.geometry import Geometry, Step
 from dataconv.loading import known_steps as known
 from dataconv.loading.known_steps import AsTensor, BatchStep, Cast, Form
+from dataconv.loading.pil_or_tensor import as_pil, expects_pil, first_conversion, suits
 from dataconv.loading.torch_random import OwnGenerator
+from dataconv.loading.value_scale import Scale, follow_scale
 from dataconv.recycler import Recycler
 from dataconv.tasks import call_each
 from dataconv.transform_context import StoredInput, TransformContext
 
 _CHANNELS_BY_MODE = {"L": 1, "RGB": 3}
+_WANTS_PIL = re.compile("PIL|'Tensor' object has no attribute")
 # Each can round a pixel the other way than torchvision, and we promise to be within 2 levels.
 _MOST_RESIZES = 2
 
@@ -38,7 +39,7 @@ class Finish:
 
     steps: Sequence[BatchStep]
     dtype: torch.dtype
-    stored: StoredInput
+    context: TransformContext
     recycler: Recycler
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ class Finish:
         if steps and steps[0] == Cast(torch.float32) and x.is_cpu:
             floats = self.recycler.empty(tuple(x.shape), np.dtype(np.float32))
             x, steps = torch.from_numpy(floats).copy_(x), steps[1:]
-        with TransformContext(stored=self.stored).active():
+        with self.context.active():
             for step in steps:
                 x = step(x)
         return x
@@ -59,18 +60,18 @@ class Recipe:
         self._stored, self._name, self._recycler = stored, name, Recycler()
         field = stored.field
         steps = [inner for step in steps for inner in known.unpacked(step)]
-        self.gives_pil = pil or _expects_pil(steps, field)
+        self.gives_pil = pil or expects_pil(steps, field)
+        self._is_scaled, self.scale = follow_scale(steps, Scale.BYTES, field)
         self.geometry: list[Step] = []
         self.fused: list[Any] = []
-        self._written = steps
+        self.written = steps
         self._trailing: list[Any] = []
         if field.is_image and field.dtype == "uint8":
-            form = Form(field.fixed_shape[0], self.gives_pil)
-            self._divide(steps, form)
-            _warn_of_unscaled(steps, form, field)
-        self._is_users = [known.has_users_code(step) for step in self._written]
-        # A step of the user's may itself make the PIL image or array that ToTensor needs.
-        self._may_want_tensors = self.gives_pil and not pil and self.has_users_code
+            self._divide(steps, Form(field.fixed_shape[0], self.gives_pil))
+        self._is_users = [known.has_users_code(step) for step in self.written]
+        # Only running the user's steps before a conversion tells what they were written for.
+        place = None if pil else first_conversion(self.written + self._trailing, field)
+        self._tried_count = place if place and any(self._is_users[:place]) else 0
         self._finishes: dict[Form, Finish | None] = {}
 
     def _divide(self, steps: list[Any], form: Form) -> None:
@@ -87,14 +88,14 @@ class Recipe:
                 postponed.append(step)
             else:
                 break
-        self._written = postponed + steps[len(self.fused) + len(postponed) :]
-        while self._written and _may_trail(self._written[-1]):
-            self._trailing.insert(0, self._written.pop())
+        self.written = postponed + steps[len(self.fused) + len(postponed) :]
+        while self.written and _may_trail(self.written[-1]):
+            self._trailing.insert(0, self.written.pop())
 
     @property
     def runs_on_samples(self) -> bool:
         """Whether any step has to be given one sample at a time."""
-        return bool(self._written) or self.finish_of_decoded is None
+        return bool(self.written) or self.finish_of_decoded is None
 
     @property
     def has_users_code(self) -> bool:
@@ -106,8 +107,8 @@ class Recipe:
 
     def describe(self) -> list[str]:
         """Which steps run where."""
-        last = "on the batch" if self._written or self.finish_of_decoded else "as written"
-        places = ("fused", self.fused), ("as written", self._written), (last, self._trailing)
+        last = "on the batch" if self.written or self.finish_of_decoded else "as written"
+        places = ("fused", self.fused), ("as written", self.written), (last, self._trailing)
         named = ((place, [n for n in map(_name_of, steps) if n]) for place, steps in places)
         return [f"{place}: {', '.join(names)}" for place, names in named if names]
 
@@ -117,8 +118,8 @@ class Recipe:
         """Transform decoded samples. With `as_batch` they may come stacked, and yet to finish."""
         if as_batch and isinstance(images, Tensor) and not self.runs_on_samples:
             return images, self.finish_of_decoded
-        drawing = OwnGenerator(random) if random and seeds_torch and self._written else None
-        with TransformContext(random, self._stored, has_samples=True).active():
+        drawing = OwnGenerator(random) if random and seeds_torch and self.written else None
+        with TransformContext(random, self._stored, self._is_scaled, has_samples=True).active():
             values = self._each(partial(self._through_written, drawing), images)
             form = _shared_form(values) if as_batch and self._trailing else None
             if form and (finish := self._finish(form)):
@@ -128,35 +129,48 @@ class Recipe:
     def _each(self, function: Any, values: Any) -> list[Any]:
         try:
             return call_each(function, values, f"The transform of {self._name}")
-        except TypeError as error:
-            if "PIL" not in str(error) or self.gives_pil:
-                raise
-            raise TypeError(
-                f"{error}. The transform expects a PIL image, and the dataset gives tensors: open "
-                "it with pil=True and without dtype, or replace ToTensor with "
-                "v2.ToDtype(torch.float32, scale=True)."
-            ) from error
-
-    def _through_written(self, drawing: OwnGenerator | None, image: Any) -> Any:
-        if not self.gives_pil:
-            return self._run(drawing, image)
-        if not self._may_want_tensors:
-            return self._run(drawing, _as_pil(image))
-        try:
-            result = self._run(drawing, _as_pil(image))
         except (TypeError, AttributeError) as error:
-            try:
-                result = self._run(drawing, image)
-            except Exception:
-                raise error from None
-            if isinstance(result, Tensor) and self._trailing:
+            gives_tensors = self._stored.field.is_image and not self.gives_pil
+            if not (gives_tensors and _WANTS_PIL.search(str(error))):
                 raise
-            self.gives_pil = False
-        self._may_want_tensors = False
-        return result
+            raise type(error)(
+                f"{error}. The dataset gives tensors. If the transform expects a PIL image, open "
+                "it with pil=True and without dtype."
+            ) from error
+        except RuntimeError as error:
+            if "broadcast shape [3," in str(error) and self._stored.field.shape[:1] == (1,):
+                error.add_note(
+                    "The images are gray, and have one channel. For three, as ImageFolder gives, "
+                    "convert them with --mode rgb."
+                )
+            raise
 
-    def _run(self, drawing: OwnGenerator | None, value: Any) -> Any:
-        for step, is_users in zip(self._written, self._is_users, strict=True):
+    def _through_written(self, drawing: OwnGenerator | None, image: Tensor) -> Any:
+        if not self._tried_count:
+            return self._run(drawing, as_pil(image) if self.gives_pil else image, slice(None))
+        return self._run(drawing, self._tried(drawing, image), slice(self._tried_count, None))
+
+    def _tried(self, drawing: OwnGenerator | None, image: Tensor) -> Any:
+        """Run the steps before the conversion on a PIL image or a tensor, whichever they suit."""
+        before, pil = slice(self._tried_count), self.gives_pil
+        conversion = (self.written + self._trailing)[self._tried_count]
+        value = failure = None
+        try:
+            value = self._run(drawing, as_pil(image) if pil else image, before)
+        except Exception as error:
+            failure = error
+        if failure or not suits(value, conversion):
+            with suppress(Exception):
+                other = self._run(drawing, image if pil else as_pil(image), before)
+                if suits(other, conversion):
+                    self.gives_pil = not pil
+                    return other
+        if failure:
+            raise failure
+        return value
+
+    def _run(self, drawing: OwnGenerator | None, value: Any, places: slice) -> Any:
+        for step, is_users in zip(self.written[places], self._is_users[places], strict=True):
             # The user's code may seed torch, and expect that to count.
             with nullcontext() if is_users or drawing is None else drawing:
                 value = step(value)
@@ -179,18 +193,8 @@ class Recipe:
             if not (done := known.as_conversion(step, form) or known.as_normalization(step, form)):
                 return None
             form, steps = done[0], steps + done[1]
-        return None if form.is_pil else Finish(steps, form.dtype, self._stored, self._recycler)
-
-
-def _expects_pil(steps: list[Any], field: Field) -> bool:
-    """Whether the first step that says so takes a PIL image, as after ImageFolder."""
-    if field.dtype == "uint8" and (field.is_image or len(field.shape) == 2):
-        for step in steps:
-            if isinstance(step, Cast) or known.known_name(step) in ("ToPILImage", "ToImage"):
-                return False
-            if known.known_name(step) in ("ToTensor", "PILToTensor"):
-                return True
-    return False
+        context = TransformContext(None, self._stored, self._is_scaled)
+        return None if form.is_pil else Finish(steps, form.dtype, context, self._recycler)
 
 
 def _may_trail(step: Any) -> bool:
@@ -198,38 +202,10 @@ def _may_trail(step: Any) -> bool:
     return known.known_name(step) == "Normalize" or any(known.as_conversion(step, f) for f in forms)
 
 
-def _warn_of_unscaled(steps: list[Any], form: Form, field: Field) -> None:
-    """Warn if torchvision's Normalize gets 0 to 255, and has figures for 0 to 1."""
-    for step in steps:
-        if converted := known.as_conversion(step, form):
-            form = converted[0]
-        elif known.has_users_code(step):
-            return
-        elif known.known_name(step) == "Normalize":
-            if known.is_torchvisions(step) and form.dtype.is_floating_point and not form.is_scaled:
-                mean, std = known.figures_of(step)
-                if max(*mean, *std) < 1 < (field.statistics or {}).get("mean", 0):
-                    warn(
-                        "The transform's Normalize has figures for values from 0 to 1, and gets "
-                        "values from 0 to 255. Leave the dataset's dtype out, and put ToTensor() "
-                        "or v2.ToDtype(torch.float32, scale=True) before Normalize."
-                    )
-            return
-
-
 def _name_of(step: Any) -> str:
     if isinstance(step, Cast | AsTensor):
         return ""
     return str(getattr(step, "__name__", type(step).__name__))
-
-
-def _as_pil(image: Tensor) -> Any:
-    if image.ndim == 3 and len(image) > 1 and image.dtype != torch.uint8:
-        raise UsageError(
-            f"pil=True: expected 8 bits a value, found colour images of {image.dtype}, which PIL "
-            "can't hold. Leave pil out, or convert them with --mode rgb."
-        )
-    return to_pil(image.numpy().transpose(1, 2, 0) if image.ndim == 3 else image.numpy())
 
 
 def _shared_form(values: list[Any]) -> Form | None:

@@ -77,6 +77,8 @@ class FieldPlan:
     are_classes: bool = False
     # The whole field, where the source is a dataset, so that nothing has to be guessed.
     stored: Field | None = None
+    # The same with the statistics of its training split, if that is another dataset.
+    as_in_training: Field | None = None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.selection import select
 from dataconv.storage.files import Files, name_of
 from dataconv.storage.locations import Location, locate
+from dataconv.training_split import statistics_of_training_split
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,11 @@ class ConvertedReader(Reader[None]):
             )
             for name, own in stored.items()
         }
+        first = next(iter(datasets.values()))
+        if figures := statistics_of_training_split(first.folder, first.manifest):
+            as_in_training = replace(stored[main], statistics=figures)
+            fields[main] = replace(fields[main], as_in_training=as_in_training)
         if stored[main].is_image:
-            first = next(iter(datasets.values()))
             fields[main] = replace(fields[main], store=_choose_store(source, first, main))
         side_files = tuple(
             path.removesuffix(MANIFEST) + name

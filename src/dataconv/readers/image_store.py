@@ -79,8 +79,8 @@ def choose_store(
         return "original"
     if are_photos:
         notes.notice(
-            f"The changed photos are stored as JPEG at quality {QUALITY}, which alters "
-            "their pixels a little. --store raw keeps them exactly and reads faster, but takes "
+            f"Any photo that is changed is stored as JPEG at quality {QUALITY}, which alters "
+            "its pixels a little. --store raw keeps them exactly and reads faster, but takes "
             "about five times the space."
         )
         return "jpeg"
