@@ -97,8 +97,7 @@ class Painter:
                     images = list(map(_with_border, images, boxes, visible, repeat(stage.fill)))
                 if stage.sizes:
                     images = self._resized(images, stage.sizes[group], stage.filter)
-            pairs = zip(images, directions[group], strict=True)
-            images = [image[:, ::down, ::across] for image, (down, across) in pairs]
+            images = list(map(_flipped, images, directions[group]))
             for target, image in zip(list(targets[group]), images, strict=True):
                 target[...] = image
 
@@ -180,6 +179,14 @@ def _groups(stored: list[_Stored], later_pixels: list[int]) -> Iterator[slice]:
 def _cut(images: list[Array], boxes: list[list[int]]) -> list[Array]:
     pairs = zip(images, boxes, strict=True)
     return [image[:, top:bottom, left:right] for image, (top, left, bottom, right) in pairs]
+
+
+def _flipped(image: Array, directions: list[int]) -> Array:
+    down, across = directions
+    if across < 0 and image.itemsize == 4:
+        # These are RGBX pixels in our own buffer. Narrowing them is vectorised only forwards.
+        image[0], across = image[0, :, ::-1], 1
+    return image[:, ::down, ::across]
 
 
 def _decoded_whole(file: Array, shape: list[int]) -> Array:
