@@ -181,10 +181,15 @@ def _cut(images: list[Array], boxes: list[list[int]]) -> list[Array]:
     return [image[:, top:bottom, left:right] for image, (top, left, bottom, right) in pairs]
 
 
+def _is_rgbx(image: Array) -> bool:
+    """Whether this is a view from `rgbx_planes`, whose three planes overlap in our own buffer."""
+    return image.strides[0] == 1 and image.itemsize == 4
+
+
 def _flipped(image: Array, directions: list[int]) -> Array:
     down, across = directions
-    if across < 0 and image.itemsize == 4:
-        # These are RGBX pixels in our own buffer. Narrowing them is vectorised only forwards.
+    if across < 0 and _is_rgbx(image):
+        # Narrowing is vectorised only forwards. The first plane holds whole pixels.
         image[0], across = image[0, :, ::-1], 1
     return image[:, ::down, ::across]
 
@@ -198,9 +203,8 @@ def _decoded_whole(file: Array, shape: list[int]) -> Array:
 
 def _with_border(image: Array, box: list[int], visible: list[int], fill: Fill) -> Array:
     top, left, bottom, right = box
-    is_narrowed = image.strides[0] == 1 and image.itemsize == 4
     shape = max(len(image), len(fill)), bottom - top, right - left
-    canvas = np.empty(shape, np.uint8 if is_narrowed else image.dtype)
+    canvas = np.empty(shape, np.uint8 if _is_rgbx(image) else image.dtype)
     canvas[:] = np.reshape(fill, (-1, 1, 1)) if len(fill) > 1 else fill[0]
     canvas[:, visible[0] - top : visible[2] - top, visible[1] - left : visible[3] - left] = image
     return canvas
