@@ -18,34 +18,16 @@ import torch
 from helpers import noise, picture, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numbered import COUNT, MEMORIES, numbered, numbers, same
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import dataconv
 from dataconv import DataconvError, Loader, transforms
+from dataconv.loading.buffer import Buffer
 from dataconv.loading.loadable import LoadableDataset
 from dataconv.loading.order import Order, count_windows
 from dataconv.loading.protocol import Description, MadeBatch
 from dataconv.tasks import run_in_order
-
-COUNT = 1000
-MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
-
-
-def numbered(to="shards", ragged=False, count=COUNT, classes=2, **reading):
-    """Sample n is filled with n, and the labels are sorted."""
-    x = [np.full((1 + n % 5 if ragged else 4, 8), n, np.float32) for n in range(count)]
-    y = np.arange(count) * classes // count
-    size = "1MB" if to == "webdataset" else "40kB"
-    return dataconv.open(dataconv.convert((x, y), "out", to=to, shard_size=size), **reading)
-
-
-def numbers(batches):
-    return [int(n) for batch in batches for n in batch[0][:, 0, 0]]
-
-
-def same(one, other):
-    pairs = (pair for a, b in zip(one, other, strict=True) for pair in zip(a, b, strict=True))
-    return all(torch.equal(a, b) if torch.is_tensor(a) else list(a) == list(b) for a, b in pairs)
 
 
 @MEMORIES
@@ -268,7 +250,7 @@ def test_a_state_from_elsewhere_is_refused():
     state = Loader(data, 10, True).state_dict()
     others = {
         "dataset": Loader(Subset(data, range(COUNT)[::-1]), 10, True),
-        "world size": Loader(data, 10, True, rank=0, world_size=2),
+        "batch size": Loader(data, 20, True),
         "memory": Loader(data, 10, True, memory="20kB"),
         "seed": Loader(data, 10, True, seed=1),
     }
@@ -304,7 +286,9 @@ def test_a_window_of_long_samples_is_read_in_parts_and_keeps_its_order(to, shuff
     data = Subset(dataconv.open(dataconv.convert(x, "out", to=to, ragged=True)), rows)
     loader = Loader(data, 7, shuffle, memory="8kB", rank=1, world_size=2)
     state = loader.state_dict()
-    order = Order(**{field.name: state[field.name] for field in fields(Order)})
+    order = Order(
+        **{field.name: state[field.name] for field in fields(Order) if field.name in state}
+    )
     stored = sorted(rows) if shuffle else rows
     for epoch, batch in (0, 0), (1, 0), (0, 9), (0, 30):
         positions = np.concatenate([p.positions()[p.indices()] for p in order.plan(epoch, 1)])
@@ -519,16 +503,6 @@ def test_another_device():
     assert x.is_meta and y.is_meta and x.shape == (10, 4, 8)
 
 
-@pytest.mark.parametrize(
-    ("name", "advice"),
-    [("num_workers", "leave that out"), ("pin_memory", "device="), ("shufle", "help")],
-)
-def test_a_dataloaders_argument_is_answered_with_advice(name, advice):
-    data = dataconv.open(dataconv.convert(np.zeros((4, 2)), "out"))
-    with pytest.raises(TypeError, match=f"no argument {name}: .*{advice}"):
-        dataconv.Loader(data, 2, **{name: True})
-
-
 @pytest.mark.parametrize("memory", ["1MB", 3000])
 def test_the_protocol_is_all_that_the_loader_needs(memory):
     class Squares:
@@ -546,10 +520,14 @@ def test_the_protocol_is_all_that_the_loader_needs(memory):
             return {"n": 8}
 
         def read(self, names, rows, spare_bytes, stop):
-            return dict.fromkeys(names, rows**2)
+            return Buffer(dict.fromkeys(names, rows**2))
 
         def batch(self, run, random, at_once):
             return MadeBatch((torch.from_numpy(run.buffer.gather("n", run.indices)),))
 
+        def samples(self, run, random, at_once):
+            return run.buffer.gather("n", run.indices).tolist()
+
     found = torch.cat([n for (n,) in Loader(Squares(), 32, True, memory=memory)]).tolist()
     assert found != sorted(found) == [n * n for n in range(500)]
+    assert sum(Loader(Squares(), 32, memory=memory, collate_fn=sum)) == sum(found)

@@ -11,6 +11,9 @@ from released_cases import GROUPS, conversions, records, stored
 
 record = cache(records.read)
 
+# What the release refused, and now works.
+LIFTED = {("loading", "refusals"): ["num_workers", "ConcatDataset"]}
+
 
 def check(recorded, case):
     differences = list(records.differences(recorded, records.result_of(case)))
@@ -26,7 +29,10 @@ def require_the_same_random_numbers():
 def test_a_case_gives_what_the_release_gave(group, name):
     if "seeded" in name:
         require_the_same_random_numbers()
-    check(record(group)[name], GROUPS[group][name])
+    recorded = record(group)[name]
+    if lifted := LIFTED.get((group, name)):
+        recorded = recorded | dict.fromkeys(lifted, "accepted")
+    check(recorded, GROUPS[group][name])
 
 
 def first_cases_by_flag():

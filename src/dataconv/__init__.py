@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dataconv.loading.dataset import TarDataset as TarDataset
     from dataconv.loading.dataset import open as open
     from dataconv.loading.loader import Loader as Loader
+    from dataconv.loading.split import split as split
     from dataconv.readers.plugin import FileReader as FileReader
 
 # Names load on first use, so that the command line and the workers start without torch.
@@ -30,6 +31,7 @@ _HOMES = {
     "convert": "converter.run",
     "diagnose": "diagnosis.diagnose",
     "open": "loading.dataset",
+    "split": "loading.split",
     "watch": "diagnosis.watch",
 }
 # `from dataconv import *` must not hide Python's own open.

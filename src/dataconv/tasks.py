@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import pickle
 import queue
 import threading
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -47,23 +49,23 @@ def run_in_order(
             else:
                 running.append(executor.submit(function, task))
             while running and (len(running) >= at_once or running[0].done()):
-                yield _result(running.popleft())
+                yield result_of(running.popleft())
         while running:
-            yield _result(running.popleft())
+            yield result_of(running.popleft())
     finally:
         for future in running:
             future.cancel()
 
 
-def call_each(function: Callable[[T], R], values: Iterable[T], name: str) -> list[R]:
-    """The results of a user's function, whose StopIteration must not end the loop around it."""
+def for_the_parent(error: Exception) -> Exception:
+    """A worker process's error, with its traceback, in a form that pickle can carry."""
+    text = "".join(traceback.format_exception(error))
+    error.add_note("In a worker:\n" + text)
     try:
-        return [function(value) for value in values]
-    except StopIteration as error:
-        raise RuntimeError(
-            f"{name}: expected a result, but it raised StopIteration. Look in the traceback above "
-            "for a call of next() on an iterator that has run out."
-        ) from error
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(text)
+    return error
 
 
 def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
@@ -72,10 +74,11 @@ def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
     return len(first) > 1, chain(first, tasks)
 
 
-def _result(future: Future[R]) -> R:
+def result_of(future: Future[R], stop: threading.Event | None = None) -> R:
     # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
-    while not wait([future], 0.2).done:
-        pass
+    while not wait([future], _PATIENCE_SECONDS).done:
+        if stop is not None and stop.is_set():
+            raise Stopped
     return future.result()
 
 

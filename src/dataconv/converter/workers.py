@@ -14,7 +14,6 @@ import queue
 import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -24,6 +23,7 @@ from dataconv import __version__
 from dataconv.errors import DataconvError, import_extra
 from dataconv.messages import Notes
 from dataconv.storage import system
+from dataconv.tasks import for_the_parent
 
 R = TypeVar("R")
 
@@ -169,12 +169,7 @@ def _run_call(call: bytes) -> bytes:
         function, args, kwargs = pickle.loads(call)
         return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)
     except Exception as error:
-        error.add_note("In a worker:\n" + traceback.format_exc())
-        try:
-            pickle.loads(message := pickle.dumps((None, error)))
-        except Exception:
-            message = pickle.dumps((None, RuntimeError(traceback.format_exc())))
-        return message
+        return pickle.dumps((None, for_the_parent(error)))
 
 
 class Cluster(Executor):

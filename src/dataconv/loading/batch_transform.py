@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from dataconv.errors import warn
+from dataconv.errors import UsageError, warn
 from dataconv.loading.known_steps import chooses_once, flattened, is_torchvisions, with_inner_steps
 from dataconv.loading.masks import is_per_pixel, warn_of_left_behind
 from dataconv.loading.protocol import Description
+from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import follow_scale
-from dataconv.tasks import call_each
+from dataconv.messages import some
 from dataconv.transform_context import TransformContext
 
 _GEOMETRIC = re.compile("Crop|Resize|Pad")
@@ -35,9 +36,14 @@ class BatchTransformer:
         context: TransformContext,
     ) -> Any:
         place: str | int = about.input
-        parts = batch if isinstance(batch, dict) else {place: batch}
+        parts: Any = batch if isinstance(batch, Mapping) else {place: batch}
         if isinstance(batch, tuple | list):
             place, parts = about.fields.index(about.input), dict(enumerate(batch))
+        if place not in parts:
+            raise UsageError(
+                f"batch_transform is a function of {about.input}, but the batch has only "
+                f"{some(parts, 8)}. Keep that name, or transform the batch in the loop."
+            )
         if torch.is_tensor(parts[place]) and parts[place].ndim and len(parts[place]) > 1:
             self._check_steps(transform, any(own.varying_axes for own in context.paddings))
         context.is_scaled = self._scales(transform, about)
@@ -48,8 +54,8 @@ class BatchTransformer:
             if masks := _masks(parts, place, about.fields):
                 cause = f"{context.moved_by} in batch_transform"
                 warn_of_left_behind(cause, about.input, masks)
-        if isinstance(batch, dict):
-            return batch | {place: x}
+        if isinstance(batch, Mapping):
+            return parts | {place: x}
         return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
 
     def _scales(self, transform: Any, about: Description) -> dict[int, bool]:

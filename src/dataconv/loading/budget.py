@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dataconv.columns import IMAGE_FILE
 from dataconv.loading.protocol import Description
 from dataconv.storage import system
 
@@ -37,6 +38,27 @@ def most_threads(pixels: float, resizes: bool) -> int:
     # Resizing a photo doubles the work that is done without the GIL.
     usual = _USUAL_THREADS * (2 if resizes and pixels >= _PIXELS_A_THREAD else 1)
     return max(usual, int(pixels // _PIXELS_A_THREAD))
+
+
+def needs_workers(about: Description, workers: int) -> bool:
+    """Whether processes make the batches faster than threads, which share the GIL."""
+    decodes = any(field.encoding == IMAGE_FILE for field in about.stored.values())
+    has_many_cores = min(workers, system.usable_cpus()) > _USUAL_THREADS
+    is_python = about.has_users_code or about.runs_on_samples
+    return workers > 0 and (is_python or (decodes and has_many_cores))
+
+
+def plan_workers(
+    about: Description, batch_size: int, stored_bytes: int, room: int, workers: int, each: int
+) -> Flight:
+    """Up to `each` batches ahead for a worker, as `room` bytes allow, and at least one."""
+    batch_bytes = max(1, batch_size * about.bytes.in_batch)
+    scratch = min(batch_size * about.bytes.scratch, about.bytes.most_scratch)
+    # A worker's stored samples and its batch are in both processes.
+    working = batch_size * (2 * stored_bytes + about.bytes.working) + batch_bytes + scratch
+    fixed = workers * working + 3 * batch_bytes
+    ahead = max(workers, min(workers * each, (room - fixed) // batch_bytes))
+    return Flight(1, ahead, workers, fixed + ahead * batch_bytes)
 
 
 def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) -> Flight:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,15 +23,36 @@ from dataconv.geometry import AnyCrop, CenterCrop, Geometry
 from dataconv.loading.collate import FinishedBatch
 from dataconv.loading.decoder import LENGTH, Reading
 from dataconv.loading.masks import warn_of_left_behind
+from dataconv.loading.padding import require_known
+from dataconv.loading.user_code import call_each
+from dataconv.loading.whole_field import read_field
 from dataconv.manifest import Manifest, read_manifest
 from dataconv.messages import counted, show_shape
 from dataconv.options import parse_image_size
 from dataconv.storage.locations import locate
-from dataconv.tasks import call_each
 
 
-class ConvertedDataset(Dataset[tuple[Any, ...]]):
-    """The samples of a converted dataset, as tuples of tensors.
+@dataclass(frozen=True)
+class FieldInfo:
+    """A field, as it is stored.
+
+    Attributes:
+        kind: "array", "category", "text" or "image".
+        dtype: its name, such as "float32".
+        shape: a sample's, with None for a length that varies.
+        columns: the names along the last axis, if the field is from a table.
+        categories: the names by number; for a table's field, a dict of those by column.
+    """
+
+    kind: str
+    dtype: str
+    shape: tuple[int | None, ...]
+    columns: list[str] | None
+    categories: list[str] | dict[str, list[str]] | None
+
+
+class ConvertedDataset(Dataset[Any]):
+    """The samples of a converted dataset, as tuples or dicts of tensors.
 
     `dataconv.open` explains the arguments.
     """
@@ -44,11 +67,12 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         dtype: torch.dtype | None = None,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
-        pad_value: float = 0,
+        pad_value: float | Mapping[str, float] = 0,
         crop: int | tuple[int, int] | None = None,
         random_crop: bool = False,
         fast_decode: bool = False,
         pil: bool = False,
+        as_dict: bool = False,
     ) -> None:
         opened = OpenDataset(locate(path))
         manifest = opened.manifest
@@ -71,6 +95,8 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
             raise UsageError(
                 "random_crop=True needs crop, as in crop=224; pil=True excludes dtype."
             )
+        if transform is None and target_transform is None and not overrides_getitem(self):
+            require_known(pad_value, frozenset(manifest.fields))
         self.classes = manifest.classes
         self.dtype = dtype
         self.transform = transform
@@ -79,7 +105,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         cut = AnyCrop if random_crop else CenterCrop
         steps = (cut(height_and_width(parse_image_size(crop, "crop"))),) if crop else ()
         # All else is in this one member, so that a subclass is free to choose its own names.
-        self._stored = Reading(opened, names, Geometry(steps, fast_decode), pil)
+        self._stored = Reading(opened, names, Geometry(steps, fast_decode), pil, as_dict)
         decoder = self._stored.decoder(self)
         if masks := decoder.left_behind(self, overrides_getitem(self)):
             cause = f"crop={crop}" if crop else "the transform"
@@ -98,6 +124,39 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         fields = self._stored.opened.manifest.fields
         return {name: field.statistics for name, field in fields.items() if field.statistics}
 
+    # These three are not plain properties, so that a subclass can set its own.
+    @cached_property
+    def schema(self) -> dict[str, FieldInfo]:
+        """Each stored field's `kind`, `dtype`, `shape`, `columns` and `categories`, by its name."""
+        return {
+            name: FieldInfo(f.kind, f.dtype, f.shape, f.columns, f.categories or f.classes)
+            for name, f in self._stored.opened.manifest.fields.items()
+        }
+
+    @cached_property
+    def targets(self) -> list[Any]:
+        """Each sample's label as it is stored, before any `target_transform`."""
+        opened = self._stored.opened
+        if opened.manifest.label is None:
+            raise AttributeError(f"{opened.folder} has no labels, and so no targets.")
+        labels = read_field(opened, opened.manifest.label)
+        return labels if isinstance(labels, list) else labels.tolist()
+
+    @cached_property
+    def class_to_idx(self) -> dict[str, int] | None:
+        """Each class's number by its name. Labels that were numbers are their own names."""
+        if self.classes:
+            return {name: number for number, name in enumerate(self.classes)}
+        counts = self._stored.opened.manifest.class_counts
+        return {name: int(name) for name in counts} if counts else None
+
+    def field(self, name: str) -> torch.Tensor | list[Any]:
+        """One field or column of all samples, as it is stored, without reading the other fields.
+
+        It is a tensor, or a list for text and for samples that differ in shape.
+        """
+        return read_field(self._stored.opened, name)
+
     def __len__(self) -> int:
         return len(self._stored.opened)
 
@@ -111,7 +170,7 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
         steps = decoder.recipe.describe() if decoder.recipe else []
         return f"{type(self).__name__}({'; '.join([about, *steps])})"
 
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
+    def __getitem__(self, index: int) -> Any:
         if isinstance(index, slice):
             raise TypeError(
                 "a dataset can't be sliced; use torch.utils.data.Subset(data, range(...))"
@@ -120,14 +179,16 @@ class ConvertedDataset(Dataset[tuple[Any, ...]]):
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The DataLoader's way to ask for a whole batch."""
-        if overrides_getitem(self):
+        if type(self).__getitem__ is not ConvertedDataset.__getitem__:
             return call_each(self.__getitem__, indices, "__getitem__")
         decoder = self._stored.decoder(self)
-        decoded, finish = decoder.decode(self, decoder.opened, _as_rows(indices))
+        decoded, finish = decoder.decode(self, *decoder.source_of(_as_rows(indices)))
         if finish:
             decoded[decoder.input] = finish(decoded[decoder.input])
         if decoder.needs_samples(self, decoded):
             return decoder.samples(self, decoded)
+        if decoder.as_dict:
+            return FinishedBatch({name: decoded[name] for name in decoder.fields})
         columns = [decoded[name] for name in decoder.fields]
         # Transformed samples collate into a list, as any Dataset's do.
         return FinishedBatch(columns if decoder.recipe else tuple(columns))
@@ -158,11 +219,12 @@ def open(
     dtype: torch.dtype | None = None,
     transform: Callable[[Any], Any] | None = None,
     target_transform: Callable[[Any], Any] | None = None,
-    pad_value: float = 0,
+    pad_value: float | Mapping[str, float] = 0,
     crop: int | tuple[int, int] | None = None,
     random_crop: bool = False,
     fast_decode: bool = False,
     pil: bool = False,
+    as_dict: bool = False,
 ) -> ConvertedDataset:
     """Open a converted dataset of any format, as a PyTorch Dataset.
 
@@ -180,11 +242,13 @@ def open(
             run while images are decoded, and its trailing conversions and Normalize on the whole
             batch. `print(data)` says which.
         target_transform: a function of one sample's `y`.
-        pad_value: what fills a batch of ragged samples.
+        pad_value: what fills a batch of samples that differ in shape, as stored or as a transform
+            returns them. A dict, such as `{"y": -100}`, gives it by field, and 0 to the others.
         crop: the size, or (height, width), of the centre that is taken from each image.
         random_crop: take the crop from a random place instead.
         fast_decode: decode JPEGs and resize faster, which changes pixels a little.
         pil: give `x` as a PIL image, for transforms that expect one and have no ToTensor.
+        as_dict: give each sample, and so each batch, as a dict by the fields' names.
     """
     classes = {own.format: own for own in (ShardDataset, MemmapDataset, TarDataset)}
     return classes[read_manifest(locate(path)).format](
@@ -198,11 +262,13 @@ def open(
         random_crop=random_crop,
         fast_decode=fast_decode,
         pil=pil,
+        as_dict=as_dict,
     )
 
 
 def overrides_getitem(data: ConvertedDataset) -> bool:
-    return type(data).__getitem__ is not ConvertedDataset.__getitem__
+    own, ours = type(data), ConvertedDataset
+    return own.__getitem__ is not ours.__getitem__ or own.__getitems__ is not ours.__getitems__
 
 
 def _as_rows(indices: Sequence[int]) -> Array:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,7 +20,8 @@ from dataconv.fields import Field, kind_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.geometry import Geometry, Random
 from dataconv.loading.budget import most_threads
-from dataconv.loading.collate import Sample, to_tensors
+from dataconv.loading.buffer import Run
+from dataconv.loading.collate import as_samples, to_tensors
 from dataconv.loading.known_steps import (
     Cast,
     arguments_of,
@@ -26,11 +30,12 @@ from dataconv.loading.known_steps import (
     with_inner_steps,
 )
 from dataconv.loading.masks import is_per_pixel
+from dataconv.loading.padding import Padder
 from dataconv.loading.recipe import Finish, Recipe
 from dataconv.loading.torch_random import TorchDraws
+from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import Scale
 from dataconv.storage import system
-from dataconv.tasks import call_each
 from dataconv.transform_context import StoredInput, torch_seeded
 
 if TYPE_CHECKING:
@@ -38,14 +43,20 @@ if TYPE_CHECKING:
 
 LENGTH = "_length"
 
+# A context variable, since a subclass's __getitem__ stands between the Loader and the decoder.
+_AT_HAND: ContextVar[tuple[OpenDataset, Rows, dict[int, int]] | None] = ContextVar(
+    "dataconv samples at hand", default=None
+)
+
 
 class Reading:
     """What a Dataset was opened with. Settings that users may change come from the Dataset."""
 
     def __init__(
-        self, opened: OpenDataset, fields: tuple[str, ...], crop: Geometry, pil: bool
+        self, opened: OpenDataset, fields: tuple[str, ...], crop: Geometry, pil: bool, as_dict: bool
     ) -> None:
         self.opened, self.fields, self.crop, self.pil = opened, fields, crop, pil
+        self.as_dict = as_dict
         self.stored_input = StoredInput(opened.folder, opened.manifest)
         self._latest: tuple[object, Decoder] | None = None
 
@@ -66,7 +77,7 @@ class Decoder:
 
     def __init__(self, reading: Reading, steps: list[Any], dtype: torch.dtype | None) -> None:
         self.opened, self.fields, self._crop = reading.opened, reading.fields, reading.crop
-        manifest = self.opened.manifest
+        self.as_dict, manifest = reading.as_dict, self.opened.manifest
         self.input, self.label, stored = manifest.input, manifest.label, manifest.fields
         # The stored field behind each of a sample's: itself, or the one whose length it is.
         self.origins = [n if n in stored else n.removesuffix(LENGTH) for n in self.fields]
@@ -88,11 +99,12 @@ class Decoder:
         self._ragged = {name for name, kind in self.kinds.items() if kind.is_padded}
         self.stacks = not self._ragged and list(self.fields) == self.origins
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
+        self.has_images = any(kind.field.is_image for kind in self.kinds.values())
         self.is_random = self.geometry.is_random and self.input in self.kinds
 
     @cached_property
     def most_threads(self) -> int:
-        images = (self.opened.shapes(n) for n, kind in self.kinds.items() if kind.uses_threads)
+        images = (self.opened.shapes(n) for n, kind in self.kinds.items() if kind.field.is_image)
         pixels = max((shapes[:, 1:].prod(axis=1).mean() for shapes in images), default=0)
         return most_threads(pixels, self.geometry.resizes > 0)
 
@@ -113,8 +125,26 @@ class Decoder:
         masks = [name for name in others if is_per_pixel(self.opened.shapes(name), images)]
         return masks if masks and (movers or geometry.moves(images[:, 1:])) else []
 
-    def sample(self, data: ConvertedDataset, row: Array) -> tuple[Any, ...]:
-        return self.samples(data, self.decode(data, self.opened, row, as_batch=False)[0])[0]
+    @contextmanager
+    def at_hand(self, run: Run) -> Iterator[None]:
+        """Within it, `source_of` finds the run's samples in memory, and leaves the disk alone."""
+        indices = dict(zip(run.rows.tolist(), run.indices.tolist(), strict=True))
+        token = _AT_HAND.set((self.opened, run.buffer, indices))
+        try:
+            yield
+        finally:
+            _AT_HAND.reset(token)
+
+    def source_of(self, rows: Array) -> tuple[Rows, Array]:
+        """Where the dataset's rows are to be had, and their indices there."""
+        if (at_hand := _AT_HAND.get()) and at_hand[0] is self.opened:
+            indices = list(map(at_hand[2].get, rows.tolist()))
+            if None not in indices:
+                return at_hand[1], np.array(indices, np.int64)
+        return self.opened, rows
+
+    def sample(self, data: ConvertedDataset, row: Array) -> Any:
+        return self.samples(data, self.decode(data, *self.source_of(row), as_batch=False)[0])[0]
 
     def decode(
         self,
@@ -159,8 +189,8 @@ class Decoder:
             return True
         return not self.stacks or data.target_transform is not None
 
-    def samples(self, data: ConvertedDataset, decoded: dict[str, Any]) -> list[tuple[Any, ...]]:
-        """A tuple for each sample, with the transform of the label applied."""
+    def samples(self, data: ConvertedDataset, decoded: dict[str, Any]) -> list[Any]:
+        """A tuple or a dict for each sample, with the transform of the label applied."""
         values = {name: list(samples) for name, samples in decoded.items()}
         if data.target_transform is not None and self.label in values:
             name = self.label
@@ -169,22 +199,27 @@ class Decoder:
             )
         for name, origin in zip(self.fields, self.origins, strict=True):
             if name != origin:
-                axis = _length_axis(self.kinds[origin].field)
+                axis = length_axis(self.kinds[origin].field)
                 values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
-        tuples = zip(*(values[name] for name in self.fields), strict=True)
-        padded = {name for name in self._ragged if isinstance(decoded[name], list)}
-        # A step that runs as written can undo the one size that the fused ones gave.
-        if self.recipe and self.recipe.geometry and self.recipe.runs_on_samples:
-            if None in self.kinds[self.input].field.shape and isinstance(decoded[self.input], list):
-                padded.add(self.input)
-        if not (padding := {n: data.pad_value for n, f in enumerate(self.fields) if f in padded}):
-            return list(tuples)
-        samples: list[Any] = [Sample(row) for row in tuples]
-        for sample in samples:
-            sample.padding = padding
-        return samples
+        columns = (values[name] for name in self.fields)
+        return as_samples(columns, self.fields, self.as_dict, self.padder(data, decoded))
+
+    def padder(self, data: ConvertedDataset, decoded: dict[str, Any]) -> Padder | None:
+        """What collates these samples, unless they are sure to have one shape."""
+        ragged = {name for name in self._ragged if isinstance(decoded[name], list)}
+        transformed = {self.label} if self.label and data.target_transform is not None else set()
+        if self.recipe and isinstance(decoded[self.input], list):
+            transformed.add(self.input)
+            # A step that runs as written can undo the one size that the fused ones gave.
+            if self.recipe.geometry and self.recipe.runs_on_samples:
+                if None in self.kinds[self.input].field.shape:
+                    ragged.add(self.input)
+        if not (ragged or transformed):
+            return None
+        stored = frozenset([*self.opened.manifest.fields, *self.fields])
+        return Padder(data.pad_value, stored, frozenset(ragged), frozenset(transformed))
 
 
-def _length_axis(field: Field) -> int:
+def length_axis(field: Field) -> int:
     """The axis that a length counts: the first that varies."""
     return field.shape.index(None) if None in field.shape else 0

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Generator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, pairwise
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import Batch
 from dataconv.dtypes import Array
 from dataconv.errors import printable, warn
-from dataconv.loading.order import INDEX_BYTES, Order, WindowPlan, count_windows
-from dataconv.loading.protocol import Buffer, Loadable, Run
-from dataconv.messages import shell_word
+from dataconv.loading.buffer import Buffer, Run
+from dataconv.loading.order import INDEX_BYTES, WindowPlan, count_windows
+from dataconv.loading.protocol import Loadable
+from dataconv.loading.schedule import Schedule
+from dataconv.loading.scratch_copy import ScratchCopy, has_room_for
+from dataconv.messages import shell_word, show_size
 from dataconv.tasks import Gate, Job
 
 _LEAST_SPARE = 1 << 16
@@ -28,16 +30,37 @@ _KEPT_BY_MALLOC = 16 << 20
 # The share of a window's samples that would have to change class for it to be a fair sample.
 _MOST_SKEW = 0.35
 _LABELS_JUDGED = 200_000
+# What a hard disk reads in the time of a seek.
+_SEEK_BYTES = 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Load:
-    """What is read into one buffer of `size` bytes: a window's turns from `start` to `stop`."""
+    """What is read into one buffer of `size` bytes: a window's turns from `start` to `stop`.
+
+    `rows` are those of the window's positions. `number` finds the load in a scratch copy.
+    """
 
     plan: WindowPlan
+    rows: Array
     start: int
     stop: int
     size: int
+    number: int | None = None
+
+    def is_like(self, other: _Load) -> bool:
+        one, two = ((own.plan, own.start, own.stop, own.number) for own in (self, other))
+        return one == two and np.array_equal(self.rows, other.rows)
+
+    def arranged(self) -> tuple[Array, Array]:
+        """The sorted rows to read, and the index among them for each turn."""
+        rows, indices = self.rows, self.plan.indices()
+        if self.stop - self.start < self.plan.count:
+            return np.unique(rows[indices[self.start : self.stop]], return_inverse=True)
+        if (np.diff(rows) <= 0).any():
+            rows, places = np.unique(rows, return_inverse=True)
+            indices = places[indices]
+        return rows, indices
 
 
 class Feed:
@@ -50,12 +73,14 @@ class Feed:
         self.names = list(sizes)
         totals = {name: int(np.sum(np.broadcast_to(s, self.count))) for name, s in sizes.items()}
         self.size = sum(totals.values())
+        self.sample_bytes = max(1, self.size // max(1, self.count))
         self.fits = self.size <= memory
         # Small fields, such as labels, are read once and kept: a second seek for each block would
         # cost an eighth of a hard disk's speed.
         small = [n for n in sizes if totals[n] <= min(self.size, memory) / 16 and n in separate]
         self._small = [] if self.fits else small
-        self._small_columns: Batch | None = None
+        self._large = [name for name in self.names if name not in self._small]
+        self._small_columns: Buffer | None = None
         self._spare = max(_LEAST_SPARE, memory // 12)
         for_windows = memory - sum(totals[name] for name in self._small)
         self._window_bytes = max(1, for_windows // 2)
@@ -64,84 +89,105 @@ class Feed:
         self._usable = for_windows - self._spare - min(self._spare, _KEPT_BY_MALLOC)
         # What is left for batches, beside all samples or one window.
         self.room = memory - self.size if self.fits else self._usable - self._window_bytes
-        self._resident: tuple[Buffer, Array, Array | None] | None = None
+        self._resident: tuple[Buffer, Array | None] | None = None
         # The next epoch's first window, which is read while this epoch ends.
         self._next_epoch: tuple[_Load, Job[Run]] | None = None
-        self._checked = False
+        self._copy: tuple[list[_Load], ScratchCopy] | None = None
+        self._needs_copy = self._has_checked_mixing = self._has_checked_reads = False
 
-    def count_windows(self, world_size: int) -> tuple[int, int]:
-        """The windows of a rank and the blocks of a window; both 0 if all samples fit."""
-        if self.fits:
+    def count_windows(self, count: int | None, world_size: int) -> tuple[int, int]:
+        """The windows of a rank and the blocks of a window; both 0 if all samples fit.
+
+        They are for all samples, or else for any `count` of them.
+        """
+        if self.fits or count == 0:
             return 0, 0
-        return count_windows(self.count, self._sizes(self.rows), self._window_bytes, world_size)
+        sizes = self._sizes(self.rows) if count is None else self.sample_bytes
+        return count_windows(count or self.count, sizes, self._window_bytes, world_size)
 
     def _sizes(self, rows: Array | None) -> Array | int:
         return sum(self.data.sizes(rows).values())
+
+    def rows_at(self, positions: Array) -> Array:
+        return positions if self.rows is None else self.rows[positions]
 
     @cached_property
     def _sorted_rows(self) -> Array:
         return np.arange(self.count) if self.rows is None else np.sort(self.rows)
 
-    def resident(self, stop: threading.Event) -> tuple[Buffer, Array, Array | None]:
-        """A buffer of all samples, their rows, and for a Subset each position's index in it."""
+    @cached_property
+    def in_disk_order(self) -> Array | None:
+        """The positions by their rows, or None if they are so already."""
+        if self.rows is None or (np.diff(self.rows) >= 0).all():
+            return None
+        return self.rows.argsort(kind="stable")
+
+    def resident(self, stop: threading.Event) -> tuple[Buffer, Array | None]:
+        """A buffer of all samples, and for a Subset each position's index in it."""
         if self._resident is None:
-            buffer = Buffer(self.data.read(self.names, self._sorted_rows, self._spare, Gate(stop)))
+            buffer = self.data.read(self.names, self._sorted_rows, self._spare, Gate(stop))
             places = None if self.rows is None else self._sorted_rows.searchsorted(self.rows)
-            self._resident = buffer, self._sorted_rows, places
+            self._resident = buffer, places
         return self._resident
 
     def runs(
-        self, order: Order, epoch: int, rank: int, skip: int, in_flight: int, stop: threading.Event
+        self,
+        schedule: Schedule,
+        first: int,
+        following: Callable[[], Schedule] | None,
+        in_flight: int,
+        stop: threading.Event,
     ) -> Generator[Run]:
-        """Yield a rank's samples after the first `skip`. All runs but the last are whole batches.
+        """Yield a rank's samples from the batch `first` on, in runs of whole batches.
 
-        A batch that spans two windows is copied into a run of its own. The next window is read
-        ahead as far as the current one and the `in_flight` bytes of batches leave room.
+        A batch that spans two windows is copied into a run of its own. The next window, at last
+        that of the `following` epoch, is read ahead as far as the current one and the `in_flight`
+        bytes of batches leave room.
         """
+        turn = schedule.start_of(first)
         if self.fits:
-            buffer, rows, places = self.resident(stop)
-            indices = order.resident_positions(epoch, rank)[skip:]
-            yield Run(buffer, indices if places is None else places[indices], rows)
+            buffer, places = self.resident(stop)
+            positions = schedule.positions()[turn:]
+            yield Run(
+                buffer, positions if places is None else places[positions], self.rows_at(positions)
+            )
             return
-        wanted, size = order.samples(rank) - skip, order.batch_size
-        plans = order.plan(epoch, rank)
-        while skip >= plans[0].count:
-            skip -= plans.pop(0).count
-        plans.append(order.plan(epoch + 1, rank)[0])
         room = self._usable - in_flight
-        loads = chain.from_iterable(map(partial(self._loads, room), plans))
-        while skip >= (load := next(loads)).stop:
-            pass
-        skip -= load.start
+        loads = self._loads(schedule, turn, room, stop)
+        load, skip = next(loads)
         started, self._next_epoch = self._next_epoch, None
-        job = started[1] if started and started[0] == load and not started[1].is_inherited else None
+        is_started = started and started[0].is_like(load) and not started[1].is_inherited
+        job = started[1] if started and is_started else None
         del started
         opened = threading.Event()
         job = job or self._reading(load, math.inf, opened)
         rest: Run | None = None
         try:
-            for following in loads:
-                current, opened = job.result(stop), threading.Event()
-                job, load = self._reading(following, room - load.size, opened), following
-                indices, skip = current.indices[skip:][:wanted], 0
-                wanted -= len(indices)
+            while job is not None and turn < schedule.count:
+                run, job = job.result(stop).cut(skip, skip + schedule.count - turn), None
+                opened, size, skip = threading.Event(), load.size, 0
+                if not (is_more := (end := turn + len(run)) < schedule.count):
+                    loads = self._loads(following(), 0, room, stop) if following else iter(())
+                for load, _ in islice(loads, 1):
+                    job = self._reading(load, room - size, opened)
                 if rest is not None:
-                    lacking = size - len(rest.indices)
-                    rest = rest.joined(current.copied(indices[:lacking]))
-                    indices = indices[lacking:]
-                    if len(rest.indices) == size or not wanted:
+                    lacking = schedule.start_of(schedule.batch_at(turn)) - turn
+                    rest = rest.joined(run.cut(0, lacking).copied())
+                    if lacking <= len(run):
                         yield rest
                         rest = None
-                whole = len(indices) - (len(indices) % size if wanted else 0)
-                if whole < len(indices):
-                    rest = current.copied(indices[whole:])
-                if whole:
-                    yield Run(current.buffer, indices[:whole], current.rows)
-                del current, indices
+                    run = run.cut(lacking)
+                unfinished = (
+                    end - schedule.start_of(schedule.batch_at(end + 1) - 1) if is_more else 0
+                )
+                if rest is None and unfinished:
+                    rest = run.cut(len(run) - unfinished).copied()
+                if len(run) > unfinished:
+                    yield run.cut(0, len(run) - unfinished)
+                del run
                 opened.set()
-                if not wanted:
-                    break
-            if load.plan is plans[-1]:
+                turn = end
+            if job is not None:
                 self._next_epoch, job = (load, job), None
         finally:
             opened.set()
@@ -151,74 +197,139 @@ class Feed:
     def stop_reading(self) -> None:
         self._next_epoch = None
 
-    def _rows_of(self, plan: WindowPlan) -> Array:
-        if self.rows is None:
-            return plan.positions()
-        return (self._sorted_rows if plan.seed else self.rows)[plan.positions()]
+    def _loads(
+        self, schedule: Schedule, turn: int, room: int, stop: threading.Event
+    ) -> Iterator[tuple[_Load, int]]:
+        """The loads from the one that has `turn`, each with its turns before that."""
+        loads: Iterator[_Load]
+        if self._needs_copy and schedule.is_fixed:
+            loads = iter(self._copied_loads(schedule, stop))
+        else:
+            plans = schedule.order.plan(schedule.epoch, schedule.rank)
+            while turn >= plans[0].count:
+                turn -= plans.pop(0).count
+            each = (self._parts(schedule, plan, room, self._window_bytes) for plan in plans)
+            loads = chain.from_iterable(each)
+        for load in loads:
+            if turn < load.stop - load.start:
+                yield load, turn
+            turn = max(0, turn - (load.stop - load.start))
 
-    def _loads(self, room: int, plan: WindowPlan) -> list[_Load]:
-        """A window as one load, or as several if its samples are so long that it takes too much.
+    def _rows_of(self, schedule: Schedule, plan: WindowPlan) -> Array:
+        positions = plan.positions()
+        return self.rows_at(positions if schedule.pool is None else schedule.pool[positions])
+
+    def _parts(self, schedule: Schedule, plan: WindowPlan, room: int, most: int) -> list[_Load]:
+        """A window as one load, or as several of about `most` bytes if it takes too much.
 
         The windows fix the order, which must not change, but need not be in memory at once.
         """
-        sizes = self._sizes(self._rows_of(plan)) + INDEX_BYTES
-        if isinstance(sizes, int):
-            return [_Load(plan, 0, plan.count, plan.count * sizes)]
+        rows = self._rows_of(schedule, plan)
+        sizes = np.broadcast_to(self._sizes(rows) + INDEX_BYTES, len(rows))
         # Each load of a shuffled window is a pass over its blocks, so a little more is let through.
-        if (size := int(sizes.sum())) <= max(room, self._window_bytes * 9 // 8):
-            return [_Load(plan, 0, plan.count, size)]
+        if (size := int(sizes.sum())) <= max(room, most * 9 // 8):
+            return [_Load(plan, rows, 0, plan.count, size)]
         ends = columns.offsets_of(sizes[plan.indices()])
-        cuts = [0, *(1 + np.flatnonzero(np.diff(ends[1:] // self._window_bytes))).tolist()]
+        cuts = [0, *(1 + np.flatnonzero(np.diff(ends[1:] // most))).tolist()]
         pairs = pairwise([*cuts, plan.count])
-        return [_Load(plan, start, stop, int(ends[stop] - ends[start])) for start, stop in pairs]
+        return [_Load(plan, rows, a, b, int(ends[b] - ends[a])) for a, b in pairs]
+
+    def _copied_loads(self, schedule: Schedule, stop: threading.Event) -> list[_Load]:
+        # A load is in memory twice while its pieces are joined.
+        most, plans = max(1, self._window_bytes // 2), schedule.order.plan(0, schedule.rank)
+        each = chain.from_iterable(self._parts(schedule, plan, 0, most) for plan in plans)
+        loads = [replace(load, number=number) for number, load in enumerate(each)]
+        if self._copy and not self._copy[1].is_inherited and len(self._copy[0]) == len(loads):
+            if all(map(_Load.is_like, self._copy[0], loads)):
+                return self._copy[0]
+
+        def read(rows: Array) -> Buffer:
+            return self.data.read(self._large, rows, self._spare, Gate(stop))
+
+        self._copy = None
+        wanted = [load.arranged()[0] for load in loads]
+        self._copy = loads, ScratchCopy(wanted, read, self._sizes, self._window_bytes)
+        return loads
 
     def _reading(self, load: _Load, room: float, opened: threading.Event) -> Job[Run]:
         """Start reading on a thread: `room` bytes now, and the rest once `opened` is set."""
-        plan = load.plan
         # The thread must not hold `self`, or dropping the Loader would not stop it.
-        data, rows, spare = self.data, self._rows_of(plan), self._spare
-        names, kept = [name for name in self.names if name not in self._small], self._small_fields()
+        data, spare, names, kept = self.data, self._spare, self._large, self._small_fields()
         all_rows = None if self.rows is None else self._sorted_rows
+        copy = self._copy[1] if self._copy else None
 
         def read(stop: threading.Event) -> Run:
-            sorted_rows, indices = rows, plan.indices()
-            if load.stop - load.start < plan.count:
-                wanted = rows[indices[load.start : load.stop]]
-                sorted_rows, indices = np.unique(wanted, return_inverse=True)
-            elif (np.diff(rows) < 0).any():
-                sorted_rows = np.sort(rows)
-                indices = sorted_rows.searchsorted(rows)[indices]
-            batch = columns.take_batch(
-                kept, sorted_rows if all_rows is None else all_rows.searchsorted(sorted_rows)
-            )
+            rows, indices = load.arranged()
+            small = kept.taken(rows if all_rows is None else all_rows.searchsorted(rows))
             gate = Gate(stop, room - INDEX_BYTES * len(indices), opened)
-            batch |= data.read(names, sorted_rows, spare, gate)
-            return Run(Buffer(batch), indices, sorted_rows)
+            if copy is None or load.number is None:
+                large = data.read(names, rows, spare, gate)
+            else:
+                if gate.holds_back(2 * load.size):
+                    gate.wait()
+                large = copy.read(load.number)
+            return Run(Buffer({**small.columns, **large.columns}), indices, rows[indices])
 
         return Job(read)
 
-    def _small_fields(self) -> Batch:
+    def _small_fields(self) -> Buffer:
         if self._small_columns is None and self._small:
             rows = np.arange(self.count) if self.rows is None else self._sorted_rows
             self._small_columns = self.data.read(self._small, rows, self._spare, Gate())
-        return self._small_columns or {}
+        return self._small_columns or Buffer({})
 
-    def warn_of_poor_mixing(self, order: Order) -> None:
-        """Warn, once, if the first window's classes are far from those of the whole dataset."""
-        checked, self._checked = self._checked, True
-        if checked or self.fits or not order.shuffle:
+    def check(self, schedule: Schedule) -> None:
+        """Before a schedule is streamed: warn, once, of what it costs, or plan a scratch copy."""
+        if self.fits:
             return
-        about, step = self.data.describe(), 1 + self.count // _LABELS_JUDGED
+        if schedule.order.shuffle and not self._has_checked_mixing:
+            self._has_checked_mixing = True
+            self._warn_of_poor_mixing(schedule)
+        if not schedule.order.shuffle and not self._has_checked_reads:
+            self._has_checked_reads = True
+            self._check_reads(schedule)
+
+    def _check_reads(self, schedule: Schedule) -> None:
+        if self.rows is None and schedule.pool is None:
+            return
+
+        def cost(rows: Array) -> int:
+            steps = np.diff(np.sort(rows)) * self.sample_bytes
+            return int(np.minimum(steps, self.sample_bytes + _SEEK_BYTES).sum())
+
+        windows = [self._rows_of(schedule, plan) for plan in schedule.order.plan(0, schedule.rank)]
+        as_it_is, in_one_pass = sum(map(cost, windows)), cost(np.concatenate(windows))
+        size = schedule.count * self.sample_bytes
+        if as_it_is <= in_one_pass + 2 * size:
+            return
+        self._needs_copy = schedule.is_fixed and has_room_for(size)
+        if not self._needs_copy:
+            cause, cure = (
+                "The sampler's order",
+                "Use shuffle=True or one of torch's random samplers",
+            )
+            if schedule.is_fixed:
+                cause = f"TMPDIR has no room for a copy of {show_size(size)}, so the Subset's order"
+                cure = "Sort its indices"
+            warn(
+                f"{cause} makes reading {printable(self.data.describe().name)} slow: it is larger "
+                f"than memory, and an epoch costs as much as {as_it_is / in_one_pass:,.0f} passes "
+                f"over it. {cure}, give the Loader more memory, or on an SSD use a DataLoader."
+            )
+
+    def _warn_of_poor_mixing(self, schedule: Schedule) -> None:
+        """Warn if the first window's classes are far from those of the whole epoch."""
+        about, order = self.data.describe(), schedule.order
         if about.label not in self.names or about.label not in about.separate:
             return
+        step = 1 + order.count // _LABELS_JUDGED
+        judged = np.arange(0, order.count, step)
+        rows = self.rows_at(judged if schedule.pool is None else schedule.pool[judged])
         if about.label in self._small:
-            labels = columns.values_of(self._small_fields()[about.label])[::step]
+            places = rows if self.rows is None else self._sorted_rows.searchsorted(rows)
+            labels = self._small_fields().taken(places).whole(about.label)
         else:
-            rows = (
-                np.arange(0, self.count, step) if self.rows is None else self._sorted_rows[::step]
-            )
-            found = self.data.read([about.label], rows, self._spare, Gate())
-            labels = columns.values_of(found[about.label])
+            labels = self.data.read([about.label], rows, self._spare, Gate()).whole(about.label)
         seen = labels[order.plan(0, 0)[0].positions()[::step] // step]
         fair = labels[np.random.default_rng(0).integers(0, len(labels), len(seen))]
         classes, counts = np.unique(labels, return_counts=True)
@@ -227,10 +338,10 @@ class Feed:
         ]
         skew, by_chance = (np.abs(own - counts / len(labels)).sum() / 2 for own in shares)
         if skew - by_chance > _MOST_SKEW:
+            name = "DATASET" if about.seams else shell_word(about.name)
             warn(
                 f"{printable(about.name)} is stored in the order of its classes, and what fits "
                 f"in memory at a time has only {np.count_nonzero(shares[0]):,} of "
                 f"{len(classes):,}. That can harm learning. Give the Loader more memory, or mix "
-                "the dataset once: "
-                f"dataconv convert --shuffle {shell_word(about.name)} -o mixed"
+                f"the dataset once: dataconv convert --shuffle {name} -o mixed"
             )

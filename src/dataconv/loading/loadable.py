@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,17 @@ import torch
 from torch.utils.data import default_collate
 
 from dataconv.codecs.image_painter import GROUP_PIXELS
-from dataconv.columns import IMAGE_FILE, Batch
+from dataconv.columns import IMAGE_FILE
 from dataconv.dtypes import Array
-from dataconv.loading.collate import collate_samples
+from dataconv.loading.buffer import Buffer, Run
+from dataconv.loading.collate import collate
 from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
 from dataconv.loading.decoder import Decoder
-from dataconv.loading.protocol import Description, MadeBatch, Run, SampleBytes
+from dataconv.loading.padding import joined_padder
+from dataconv.loading.protocol import Description, MadeBatch, SampleBytes
+from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import Scale
-from dataconv.tasks import Gate, call_each
+from dataconv.tasks import Gate
 from dataconv.transform_context import Padding
 
 
@@ -40,7 +44,9 @@ class LoadableDataset:
         data, decoder = self.data, self._decoder
         recipe = decoder.recipe
         runs_as_written = recipe is not None and recipe.runs_on_samples
-        is_serial = runs_as_written or data.target_transform is not None or overrides_getitem(data)
+        is_subclassed, relabels = overrides_getitem(data), data.target_transform is not None
+        has_users_code = is_subclassed or relabels or (recipe is not None and recipe.has_users_code)
+        is_threaded = decoder.uses_threads or (runs_as_written and decoder.has_images)
         is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
         return Description(
             name=str(self.opened.folder),
@@ -51,14 +57,21 @@ class LoadableDataset:
             stored_input=data._stored.stored_input,
             label=decoder.label if self.opened.manifest.class_counts else None,
             separate=frozenset(filter(self.opened.is_separate, decoder.kinds)),
-            is_plain=is_plain and not (is_serial or recipe),
-            threads=decoder.most_threads if decoder.uses_threads and not is_serial else 0,
+            is_plain=is_plain and not (has_users_code or recipe),
+            threads=decoder.most_threads if is_threaded and not has_users_code else 0,
             is_random=decoder.is_random or runs_as_written,
-            bytes=self._bytes_of_a_sample(decoder, is_serial),
-            scale=Scale.UNKNOWN if overrides_getitem(data) else decoder.scale,
+            bytes=self._bytes_of_a_sample(decoder, has_users_code or runs_as_written),
+            scale=Scale.UNKNOWN if is_subclassed else decoder.scale,
+            as_dict=decoder.as_dict,
+            has_users_code=has_users_code,
+            is_subclassed=is_subclassed,
+            runs_on_samples=runs_as_written,
+            stored={name: kind.field for name, kind in decoder.kinds.items()},
+            classes=None if is_subclassed or relabels else self.opened.manifest.classes,
+            finish_for=recipe.finish_for if recipe else None,
         )
 
-    def _bytes_of_a_sample(self, decoder: Decoder, is_serial: bool) -> SampleBytes:
+    def _bytes_of_a_sample(self, decoder: Decoder, by_sample: bool) -> SampleBytes:
         sample = working = scratch = most_scratch = 0
         finish = decoder.recipe and decoder.recipe.finish_of_decoded
         dtype = finish.dtype if finish and finish.steps else self.data.dtype
@@ -78,7 +91,7 @@ class LoadableDataset:
                 working += math.prod(shape) * size
                 size = dtype.itemsize
             sample += math.prod(shape) * size
-        if is_serial or not decoder.stacks:
+        if by_sample or not decoder.stacks:
             working += sample
         return SampleBytes(sample, working, scratch, most_scratch)
 
@@ -87,24 +100,44 @@ class LoadableDataset:
         names = self.largest if len(self.data) == len(self.opened) else ()
         return {name: self.opened.sizes(name, rows) for name in names}
 
-    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
-        return self.opened.read_rows(names, rows, spare_bytes, gate)
+    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Buffer:
+        return Buffer(self.opened.read_rows(names, rows, spare_bytes, gate))
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> MadeBatch:
         data, decoder = self.data, self._decoder
         if overrides_getitem(data):
-            samples = call_each(data.__getitem__, run.rows[run.indices].tolist(), "__getitem__")
-            return MadeBatch(default_collate(samples), None, _padding(decoder, samples))
+            return collated(self.samples(run, random, at_once), data.fields, decoder.input, True)
         decoded, finish = decoder.decode(data, run.buffer, run.indices, random, at_once)
         if decoder.needs_samples(data, decoded):
             samples = decoder.samples(data, decoded)
-            return MadeBatch(collate_samples(samples), finish, _padding(decoder, samples))
+            return collated(samples, data.fields, decoder.input, False)._replace(finish=finish)
+        if decoder.as_dict:
+            return MadeBatch({name: decoded[name] for name in decoder.fields}, finish)
         return MadeBatch(tuple([decoded[name] for name in decoder.fields]), finish)
 
+    def samples(self, run: Run, random: np.random.Generator | None, at_once: int) -> list[Any]:
+        data, decoder = self.data, self._decoder
+        if overrides_getitem(data):
+            # A subclass that changes the length has had nothing read for it.
+            with decoder.at_hand(run) if run.buffer.columns else nullcontext():
+                return list(call_each(data.__getitems__, [run.rows.tolist()], "__getitems__")[0])
+        decoded, finish = decoder.decode(data, run.buffer, run.indices, random, at_once)
+        if finish:
+            decoded[decoder.input] = finish(decoded[decoder.input])
+        return decoder.samples(data, decoded)
 
-def _padding(decoder: Decoder, samples: list[Any]) -> Padding | None:
-    """How the input is padded when the samples are collated, if it is."""
-    for place, value in getattr(samples[0], "padding", {}).items():
-        if decoder.fields[place] == decoder.input and torch.is_tensor(samples[0][place]):
-            return Padding(np.array([sample[place].shape for sample in samples]), value)
-    return None
+
+def collated(
+    samples: Sequence[Any], fields: tuple[str, ...], input: str, is_subclassed: bool
+) -> MadeBatch:
+    """A batch of samples, and how its input is padded, if it is."""
+    padder = joined_padder(getattr(sample, "padder", None) for sample in samples)
+    parts = default_collate(list(samples)) if is_subclassed else collate(samples, fields, padder)
+    if padder and input in padder.ragged | padder.transformed and input in fields:
+        place = input if isinstance(samples[0], dict) else fields.index(input)
+        if not is_subclassed or all(hasattr(sample, "padder") for sample in samples):
+            values: list[Any] = [s.get(place) if isinstance(s, dict) else s[place] for s in samples]
+            if torch.is_tensor(values[0]):
+                shapes = np.array([value.shape for value in values])
+                return MadeBatch(parts, None, Padding(shapes, padder.value_of(input)))
+    return MadeBatch(parts)

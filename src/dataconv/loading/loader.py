@@ -1,43 +1,40 @@
-"""`Loader`: its arguments, its epochs and its saved state."""
+"""`Loader`: its arguments, and the face that it shows as a DataLoader."""
 
 from __future__ import annotations
 
-import threading
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, Never
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import distributed
-from torch.utils.data import Subset
+from torch.utils.data import BatchSampler, DataLoader, Dataset, default_collate, default_convert
 
-from dataconv.dtypes import Array
-from dataconv.errors import DataconvError, UsageError, warn
-from dataconv.loading.batch_transform import BatchTransformer
-from dataconv.loading.batches import BatchMaker, checked_device
-from dataconv.loading.budget import plan_flight
-from dataconv.loading.dataset import ConvertedDataset
-from dataconv.loading.feed import Feed
-from dataconv.loading.loadable import LoadableDataset
-from dataconv.loading.order import SCHEME, Order
-from dataconv.loading.protocol import Loadable, MadeBatch
+from dataconv.errors import UsageError
+from dataconv.loading.device import checked_device
+from dataconv.loading.epochs import Epochs
+from dataconv.loading.frameworks import FinishingCollate, OwnSampler, Prepared
+from dataconv.loading.joined import unwrapped
+from dataconv.loading.pipeline import Pipeline, Settings
+from dataconv.loading.planner import Planner
+from dataconv.loading.sampling import Sampling
 from dataconv.messages import parse_size
-from dataconv.transform_context import TransformContext
-
-_SHARE_OF_FREE_GPU_MEMORY = 0.1
 
 
-class Loader:
-    """Batches of a converted dataset, in place of a DataLoader. It uses threads, not processes.
+class Loader(DataLoader[Any]):
+    """Batches of a converted dataset, in place of a DataLoader, whose arguments it takes too.
 
     Args:
-        data: a converted dataset, or a `Subset` of one.
+        data: a converted dataset, or Subsets and ConcatDatasets of those.
         batch_size: samples in a batch, in each process.
         shuffle: give each epoch a new order.
-        seed: the order and the random transforms depend on it, the epoch and the rank alone.
+        sampler, batch_sampler: torch's random and distributed samplers keep their distribution,
+            and are read sequentially. Any other keeps its exact order.
+        num_workers: the processes for your own transform, `__getitem__` or `collate_fn`, which
+            without them runs on one thread. Where there is no such work, none is started.
+        seed: the order and the random transforms depend on it, the epoch and the rank.
         drop_last: leave out the last batch if it is not full.
         device: where the batches arrive, such as "cuda".
         memory: the most that samples and batches under way take. A larger dataset is streamed.
@@ -46,6 +43,7 @@ class Loader:
         exact: for evaluation under torch.distributed: repeat no sample to give all ranks the
             same number of batches.
         rank, world_size: by default those of torch.distributed, where it is in use.
+        dataset: the DataLoader's name for `data`.
 
     Example:
         loader = Loader(dataconv.open("photos.shards", crop=224), 64, shuffle=True, device="cuda")
@@ -55,12 +53,25 @@ class Loader:
 
     def __init__(
         self,
-        data: ConvertedDataset | Subset[Any],
-        batch_size: int = 1,
-        shuffle: bool = False,
-        *,
-        seed: int = 0,
+        data: Dataset[Any] | None = None,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
         drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int = 0,
         device: torch.device | str | int | None = None,
         memory: int | str = "2GB",
         batch_transform: Callable[[Any], Any] | None = None,
@@ -68,219 +79,155 @@ class Loader:
         exact: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        **unknown: Never,
+        dataset: Dataset[Any] | None = None,
     ) -> None:
-        _refuse_options(unknown)
-        self._data, self._rows = _unwrapped(data)
-        for name, value, least in (("batch_size", batch_size, 1), ("seed", seed, 0)):
+        if (data is None) == (dataset is None):
+            raise TypeError("Loader expects one dataset, as in Loader(data, batch_size=64).")
+        whole, rows = unwrapped(data := dataset if data is None else data)
+        size = 1 if batch_size is None else batch_size
+        for name, value, least in (
+            ("batch_size", size, 1),
+            ("seed", seed, 0),
+            ("num_workers", num_workers, 0),
+        ):
             if not isinstance(value, int | np.integer) or value < least:
                 raise UsageError(f"{name}: expected a whole number from {least}, found {value!r}.")
         if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (world_size or 1):
             raise UsageError("Expected both rank and world_size or neither, and the rank below it.")
-        if exact and drop_last:
-            raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
-        if (
-            batch_transform is not None
-            and (about := self._data.describe()).input not in about.fields
-        ):
+        if shuffle and (sampler is not None or batch_sampler is not None):
+            raise UsageError("A sampler chooses the order, and so excludes shuffle=True.")
+        if batch_transform is not None and (about := whole.describe()).input not in about.fields:
             raise UsageError(
                 f"batch_transform is a function of {about.input}, which the dataset's fields lack."
             )
-        self.dataset = data
-        self.batch_size = int(batch_size)
-        self.batch_transform = batch_transform
-        self._settings = bool(shuffle), int(seed), bool(drop_last), bool(exact)
-        self._device = checked_device(device)
-        self._memory = parse_size(memory, "memory")
-        self._keep_on_device = keep_on_device and self._device.type == "cuda"
-        self._place = None if rank is None or world_size is None else (rank, world_size)
-        # The epoch and batch where the next iteration starts, and those after the last batch.
-        self._next = self._reached = (0, 0)
-        # A loaded state's epoch and batch, until an iteration asks for more than one batch.
-        self._loaded: tuple[int, int] | None = None
-        self._may_peek = False
-        self._transformer = BatchTransformer()
-        self._feed: Feed | None = None
-        self._orders: dict[int, Order] = {}
-        self._on_device: list[torch.Tensor] | None = None
+        place = None if rank is None or world_size is None else (rank, world_size)
+        sampling = Sampling(
+            int(size), bool(shuffle), int(seed), bool(drop_last), bool(exact), place
+        )
+        sampling = sampling.with_sampler(
+            sampler, batch_sampler, len(whole if rows is None else rows)
+        )
+        if sampling.exact and sampling.drop_last:
+            raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
+        entropy = sampling.entropy(generator)
+        self._epochs = Epochs(Planner(whole, rows, parse_size(memory, "memory"), sampling, entropy))
+        self._pipeline = Pipeline(self._epochs, keep_on_device)
+        self._device, self._has_device = checked_device(device), device is not None
+        self._prepared: Prepared | None = None
+        own = OwnSampler(self._epochs)
+        super().__init__(
+            data,  # type: ignore[arg-type]
+            batch_size if batch_size is None else int(batch_size),
+            sampler=own if sampler is None and batch_sampler is None else sampler,
+            batch_sampler=batch_sampler,
+            num_workers=int(num_workers),
+            collate_fn=collate_fn,
+            pin_memory=pin_memory and self._device.type == "cpu",
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+        )
+        if batch_sampler is not None:
+            vars(self)["sampler"] = own
+        elif batch_size is not None and sampling.listed is None:
+            vars(self)["batch_sampler"] = BatchSampler(own, int(batch_size), bool(drop_last))
+        self.in_order, self.batch_transform = in_order, batch_transform
+        # Lightning makes a Loader anew from the attributes that are named like its arguments.
+        ours = {"seed": seed, "device": device, "memory": memory, "keep_on_device": keep_on_device}
+        ours |= {"exact": exact, "rank": rank, "world_size": world_size}
+        vars(self).update(ours | vars(self))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_feed": None, "_on_device": None}
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A DataLoader refuses to have these set, which programs that use a Loader may do."""
+        if name not in ("batch_size", "dataset", "drop_last"):
+            return super().__setattr__(name, value)
+        if name == "batch_size" and vars(self).get(name) not in (None, value):
+            planner = self._epochs.planner
+            planner.sampling = replace(planner.sampling, batch_size=int(value))
+        vars(self)[name] = value
 
-    @property
-    def sampler(self) -> Loader:
-        """The Loader itself, so that `loader.sampler.set_epoch(n)` keeps working."""
-        return self
+    def check_worker_number_rationality(self) -> None:
+        """A DataLoader warns of more workers than cores, but a Loader may need none of them."""
 
     def __len__(self) -> int:
-        order, rank = self._order()
-        return order.batches(rank)
+        return len(self._epochs)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch's number, and so its order. It is counted up without this."""
-        if epoch != self._next[0]:
-            self._next = (int(epoch), 0)
-        self._reached = self._next
-        if self._loaded and epoch != self._loaded[0]:
-            self._loaded = None
+        self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the Loader is. Any rank's state serves for all of them."""
-        epoch, batch = self._reached
-        return {"epoch": epoch, "batch": batch, **self._identity()}
+        return self._epochs.state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Continue with the batch that would have come next."""
-        for name, own in self._identity().items():
-            if state.get(name) != own:
-                cause = _CAUSES.get(name, name)
-                raise DataconvError(
-                    f"The state was saved with another {cause} ({state.get(name)!r}, and here it "
-                    f"is {own!r}), so its batches can't be continued. Use the same as then, or "
-                    "start the epoch again with set_epoch."
-                )
-        self._next = self._reached = int(state["epoch"]), int(state["batch"])
-        self._loaded, self._may_peek = self._next, True
+        """Continue with the next batch or, on another number of ranks, with the samples left."""
+        self._epochs.load(state)
 
-    def __iter__(self) -> Iterator[Any]:
-        order, rank = self._order()
-        total = order.batches(rank)
-        epoch, number = self._start(total)
-        if number >= total:
-            self._loaded = None
-            return
-        feed, seed = self._current_feed(), (order.seed, epoch, rank)
-        feed.warn_of_poor_mixing(order)
-        sample_bytes = max(1, feed.size // feed.count)
-        about = self._data.describe()
-        flight = plan_flight(about, self.batch_size, self._device.type == "cpu", feed.room)
-        maker = BatchMaker(
-            self._data, about, self.batch_size, sample_bytes, flight, self._device, seed, number
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        collate_fn = self._users_collate_fn
+        if self.batch_sampler is None:
+            collate_fn = partial(_alone, vars(self)["collate_fn"])
+        settings = Settings(
+            self.dataset,
+            collate_fn,
+            self.batch_transform,
+            self._device,
+            self.pin_memory,
+            self.num_workers,
+            self.prefetch_factor or 1,
+            self.persistent_workers,
+            self.worker_init_fn,
+            self.multiprocessing_context,
+            self.timeout,
         )
-        skip = number * self.batch_size
-        if (tensors := self._kept_on_device(maker)) is not None:
-            run = next(feed.runs(order, epoch, rank, skip, flight.size, threading.Event()))
-            batches: Any = maker.batches_on_device(tensors, run.indices)
-        else:
-            batches = maker.batches(partial(feed.runs, order, epoch, rank, skip, flight.size))
-        finished, loaded, padding = False, self._loaded, None
-        try:
-            for batch in batches:
-                if type(batch) is MadeBatch:
-                    batch, _, padding = batch
-                if self.batch_transform is not None:
-                    context = TransformContext((*seed, number, 1), about.stored_input)
-                    context.paddings = [padding] if padding else []
-                    batch = self._transformer.apply(self.batch_transform, batch, about, context)
-                number += 1
-                self._reached = (epoch, number) if number < total else (epoch + 1, 0)
-                yield batch
-                if loaded and loaded is self._loaded:
-                    self._loaded, self._next = None, (epoch + 1, 0)
-            finished = True
-        finally:
-            batch = None
-            batches.close()
-            if not finished:
-                feed.stop_reading()
+        batches = self._pipeline.epoch(settings)
+        return self._prepared.announced(batches) if self._prepared else batches
 
-    def _start(self, total: int) -> tuple[int, int]:
-        """Where an iteration starts. A peek at a loaded state leaves the Loader there."""
-        epoch, number = self._reached = self._next
-        if self._loaded and self._loaded != self._next:
-            left, self._loaded = self._loaded, None
-            warn(
-                f"Epoch {left[0]} was resumed at batch {left[1]} and left after one batch, so this "
-                f"loop starts epoch {epoch} from its beginning. If that was only a peek, call "
-                "load_state_dict after it."
-            )
-        # Only once, or a loop of next(iter(loader)) would get the same batch for ever. Whoever
-        # takes an epoch's last batch may have counted its steps, and expects a new epoch.
-        if not (self._loaded and self._may_peek and number + 1 < total):
-            self._next = (epoch + 1, 0)
-        self._may_peek = False
-        return epoch, number
+    @property
+    def _users_collate_fn(self) -> Callable[[Any], Any] | None:
+        given = vars(self)["collate_fn"]
+        return None if given in (default_collate, default_convert) else given
 
-    def _current_feed(self) -> Feed:
-        if self._feed is None:
-            self._feed = Feed(self._data, self._rows, self._memory)
-        return self._feed
+    @property
+    def collate_fn(self) -> Callable[[Any], Any]:
+        if self.batch_transform is None and self._device.type == "cpu":
+            return vars(self)["collate_fn"]  # type: ignore[no-any-return]
+        data = self._epochs.planner.data
+        return FinishingCollate(data, self._users_collate_fn, self._device, self.batch_transform)
 
-    def _order(self) -> tuple[Order, int]:
-        # Lightning starts torch.distributed only after the Loader has been made.
-        rank, world_size = self._place or (0, 1)
-        if self._place is None and distributed.is_available() and distributed.is_initialized():
-            rank, world_size = distributed.get_rank(), distributed.get_world_size()
-        if world_size not in self._orders:
-            feed = self._current_feed()
-            settings = feed.count, self.batch_size, *self._settings, world_size
-            self._orders[world_size] = Order(*settings, *feed.count_windows(world_size))
-        return self._orders[world_size], rank
+    @collate_fn.setter
+    def collate_fn(self, given: Callable[[Any], Any]) -> None:
+        if isinstance(given, FinishingCollate):
+            given = given.collate_fn or default_collate
+        vars(self)["collate_fn"] = given
 
-    def _kept_on_device(self, maker: BatchMaker) -> list[torch.Tensor] | None:
-        feed = self._current_feed()
-        if not (self._keep_on_device and feed.fits and maker.about.is_plain):
-            return None
-        if self._on_device is None:
-            free = torch.cuda.mem_get_info(self._device)[0]
-            if feed.size + 8 * feed.count > _SHARE_OF_FREE_GPU_MEMORY * free:
-                self._keep_on_device = False
-                return None
-            self._on_device = maker.upload(feed.resident(threading.Event())[0])
-        return self._on_device
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate's `prepare` asks this first."""
+        if not self._prepared and (found := Prepared.by_caller(sys._getframe(1), self._epochs)):
+            self._prepared = found
+            if found.device is not None and not self._has_device:
+                self._device = found.device
+                self.pin_memory = self.pin_memory and found.device.type == "cpu"
+            if found.batch_sampler is not None:
+                vars(self)["batch_sampler"] = found.batch_sampler
+        return self._prepared is not None
 
-    def _identity(self) -> dict[str, Any]:
-        """What a saved state has to agree with. Released states fix these names and values."""
-        rows = b"" if self._rows is None else self._rows.tobytes()
-        dataset = zlib.crc32(rows, self._data.describe().checksum)
-        # NumPy does not promise the same random numbers in every version.
-        random = zlib.crc32(np.random.default_rng(0).permutation(100).astype("<i8").tobytes())
-        return {"dataset": dataset, "scheme": f"{SCHEME}-{random}", **asdict(self._order()[0])}
-
-
-_INSTEAD = {
-    **dict.fromkeys(
-        ("num_workers", "persistent_workers", "prefetch_factor", "worker_init_fn"),
-        "it needs no worker processes, so leave that out",
-    ),
-    **dict.fromkeys(
-        ("sampler", "batch_sampler", "collate_fn"),
-        "it shuffles, pads and shares out batches among ranks by itself. For a rule of your own, "
-        "give the same dataset to a DataLoader",
-    ),
-    "pin_memory": 'give device="cuda" instead, and the batches arrive on the GPU',
-    "generator": "give seed instead",
-}
-_CAUSES = {
-    "scheme": "ordering scheme, from another version of dataconv or NumPy",
-    "world_size": "world size",
-    "windows": "memory, and so another number of windows",
-    "blocks": "memory, and so another number of blocks",
-}
-
-
-def _refuse_options(unknown: dict[str, Never]) -> None:
-    """Refuse a DataLoader's arguments, saying what to do instead."""
-    for name in unknown:
-        advice = _INSTEAD.get(name, "help(dataconv.Loader) lists those that it has")
-        raise TypeError(f"Loader has no argument {name}: {advice}.")
-
-
-def _unwrapped(data: Any) -> tuple[Loadable, Array | None]:
-    """The dataset under any Subsets, and the rows that they leave."""
-    if isinstance(data, ConvertedDataset):
-        return LoadableDataset(data), None
-    if isinstance(data, Loadable):
-        return data, None
-    if not isinstance(data, Subset) or type(data).__getitem__ is not Subset.__getitem__:
+    def __getitems__(self, indices: Any) -> NoReturn:
+        """A DataLoader calls this if it is given a Loader for its dataset."""
         raise UsageError(
-            f"Expected a converted dataset or a plain Subset of one, found {type(data).__name__}. "
-            'Convert it with dataconv.convert(data, "out"), or use a DataLoader.'
+            "Expected a dataset, found a Loader. Give loader.dataset instead. To train with the "
+            "Loader in Hugging Face's Trainer: trainer.get_train_dataloader = lambda: "
+            "trainer.accelerator.prepare(loader)"
         )
-    base, inner = _unwrapped(data.dataset)
-    indices = data.indices.cpu() if isinstance(data.indices, torch.Tensor) else data.indices
-    rows, count = np.asarray(indices), len(base if inner is None else inner)
-    if len(rows) and (rows.dtype.kind not in "iu" or rows.min() < -count or rows.max() >= count):
-        raise UsageError(f"Expected the Subset's indices to be whole numbers below {count:,}.")
-    rows = rows.astype(np.int64) % max(1, count)
-    return base, rows if inner is None else inner[rows]
+
+
+def _alone(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
+    """With batch_size=None, a DataLoader gives each sample by itself."""
+    return convert(samples[0])

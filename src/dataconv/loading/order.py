@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -46,7 +47,11 @@ class WindowPlan:
 
 @dataclass(frozen=True)
 class Order:
-    """`windows` is how many each rank has in an epoch: 0 where all samples stay in memory."""
+    """`windows` is how many each rank has in an epoch: 0 where all samples stay in memory.
+
+    `pads` says whether samples are repeated to even out the ranks; by default, unless `drop_last`.
+    `seams` are the positions at which one joined dataset ends and the next begins.
+    """
 
     count: int
     batch_size: int
@@ -57,11 +62,14 @@ class Order:
     world_size: int
     windows: int = 0
     blocks: int = 0
+    pads: bool | None = None
+    seams: tuple[int, ...] = ()
 
     def samples(self, rank: int) -> int:
         """How many samples a rank gets. Unless `exact`, all get the same number."""
         share, spare = divmod(self.count, self.world_size)
-        count = share + (rank < spare if self.exact else spare > 0 and not self.drop_last)
+        pads = not self.drop_last if self.pads is None else self.pads
+        count = share + (rank < spare if self.exact else spare > 0 and pads)
         return count - count % self.batch_size if self.drop_last else count
 
     def batches(self, rank: int) -> int:
@@ -96,6 +104,13 @@ class Order:
         lacking = max(0, self.samples(rank) - sum(plan.count for plan in plans))
         return [*plans[:-1], WindowPlan(plans[-1].runs, plans[-1].seed, lacking)]
 
+    def positions(self, epoch: int, rank: int) -> Array:
+        """A rank's positions in the order in which they come, whether it streams or not."""
+        if not self.windows:
+            return self.resident_positions(epoch, rank)
+        windows = [plan.positions()[plan.indices()] for plan in self.plan(epoch, rank)]
+        return np.concatenate(windows)[: self.samples(rank)]
+
     def _share(self, rank: int) -> tuple[int, int]:
         """A rank that would have nothing borrows a sample."""
         share, spare = divmod(self.count, self.world_size)
@@ -108,15 +123,23 @@ class Order:
         The result has the shape (windows of all ranks, blocks, start and stop).
         """
         windows = self.windows * self.world_size
-        each, spare = divmod(self.count, windows)
-        lengths = np.diff(np.linspace(0, each, self.blocks + 1).round().astype(np.int64))
-        sizes = np.tile(lengths[:, None], windows)
-        sizes[-1, :spare] += 1
-        in_order = np.tile(np.arange(windows), (self.blocks, 1))
+        # Each joined dataset has strata of its own, so that even a small one is in every window.
+        bounds = pairwise(dict.fromkeys((0, *self.seams, self.count)))
+        sizes = np.concatenate([self._block_sizes(*own, windows) for own in bounds])
+        in_order = np.tile(np.arange(windows), (len(sizes), 1))
         owners = np.random.default_rng((self.seed, epoch)).permuted(in_order, axis=1)
         stops = np.take_along_axis(sizes, owners, 1).cumsum().reshape(sizes.shape)
         stops = np.take_along_axis(stops, owners.argsort(axis=1), 1)
         return np.stack([(stops - sizes).T, stops.T], axis=2)
+
+    def _block_sizes(self, start: int, stop: int, windows: int) -> Array:
+        """The samples that each window has of each stratum between two positions."""
+        each, spare = divmod(stop - start, windows)
+        blocks = math.ceil(self.blocks * (stop - start) / self.count)
+        lengths = np.diff(np.linspace(0, each, blocks + 1).round().astype(np.int64))
+        sizes = np.tile(lengths[:, None], windows)
+        sizes[-1, np.arange(start, start + spare) % windows] += 1
+        return sizes
 
 
 def count_windows(

@@ -2,61 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 
-from dataconv import columns
-from dataconv.columns import Batch, Column, Ragged
 from dataconv.dtypes import Array
+from dataconv.fields import Field
+from dataconv.loading.buffer import Buffer, Run
+from dataconv.loading.known_steps import Form
+from dataconv.loading.recipe import Finish
 from dataconv.loading.value_scale import Scale
 from dataconv.tasks import Gate
 from dataconv.transform_context import Padding, StoredInput
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """Stored samples in memory, not yet decoded."""
-
-    columns: Batch
-
-    def gather(self, name: str, rows: Array) -> Column:
-        column = self.columns[name]
-        return columns.take(column, rows) if isinstance(column, Ragged) else column.take(rows, 0)
-
-    def views(self, name: str, rows: Array) -> tuple[list[Array], Array]:
-        column = self.columns[name]
-        if not isinstance(column, Ragged):
-            shapes = np.tile(column.shape[1:], (len(rows), 1))
-            return [column[row].reshape(-1) for row in rows.tolist()], shapes
-        bounds = zip(column.offsets[rows].tolist(), column.offsets[rows + 1].tolist(), strict=True)
-        return [column.values[start:stop] for start, stop in bounds], column.shapes[rows]
-
-
-@dataclass(frozen=True)
-class Run:
-    """Samples to yield in order. `indices` index the buffer; `rows` maps those to dataset rows."""
-
-    buffer: Buffer
-    indices: Array
-    rows: Array
-
-    def copied(self, indices: Array) -> Run:
-        """A run of some samples with a buffer of its own, so that the large one can be freed."""
-        own = {name: self.buffer.gather(name, indices) for name in self.buffer.columns}
-        return Run(Buffer(own), np.arange(len(indices)), self.rows[indices])
-
-    def joined(self, other: Run) -> Run:
-        """Two copied runs as one."""
-        both = {
-            name: columns.concatenate([column, other.buffer.columns[name]])
-            for name, column in self.buffer.columns.items()
-        }
-        rows = np.concatenate([self.rows, other.rows])
-        return Run(Buffer(both), np.arange(len(rows)), rows)
 
 
 class SampleBytes(NamedTuple):
@@ -98,21 +58,42 @@ class Description:
     bytes: SampleBytes = SampleBytes()  # noqa: RUF009
     # What has become of an input of bytes by the time that a batch transform gets it.
     scale: Scale = Scale.UNKNOWN
+    as_dict: bool = False
+    # Whether making a sample runs code of the user's, and whether that decides all of its form.
+    has_users_code: bool = False
+    is_subclassed: bool = False
+    # Whether each sample goes through steps that are written in Python.
+    runs_on_samples: bool = False
+    # The stored fields that a batch needs, and the classes that its labels stand for, if known.
+    stored: dict[str, Field] = field(default_factory=dict)
+    classes: list[str] | None = None
+    # The first row of each dataset after the first, where several are joined.
+    seams: tuple[int, ...] = ()
+    # Gives back the `finish` of a batch from its `form`, which is all that a worker sends of it.
+    finish_for: Callable[[Form], Finish | None] | None = None
+
+    def packed(self, parts: Iterable[Any]) -> Any:
+        """A batch, from a part for each field."""
+        return dict(zip(self.fields, parts, strict=True)) if self.as_dict else tuple(parts)
 
 
 class MadeBatch(NamedTuple):
     """A batch, a function that its input still needs once it is on the device, and its padding."""
 
     parts: Any
-    finish: Callable[[torch.Tensor], torch.Tensor] | None = None
+    finish: Finish | None = None
     padding: Padding | None = None
 
     def finished(self, about: Description) -> MadeBatch:
         if self.finish is None:
             return self
-        named = zip(about.fields, self.parts, strict=True)
-        parts = tuple(self.finish(part) if name == about.input else part for name, part in named)
-        return MadeBatch(parts, None, self.padding)
+        named = zip(about.fields, parts_of(self.parts), strict=True)
+        parts = (self.finish(part) if name == about.input else part for name, part in named)
+        return MadeBatch(about.packed(parts), None, self.padding)
+
+
+def parts_of(batch: Any) -> Any:
+    return batch.values() if isinstance(batch, dict) else batch
 
 
 @runtime_checkable
@@ -126,8 +107,11 @@ class Loadable(Protocol):
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
         """For each stored field that a batch needs, the bytes of each row, or one size for all."""
 
-    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Batch:
+    def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Buffer:
         """Read stored fields of sorted rows, with about `spare_bytes` of reads under way."""
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> MadeBatch:
         """Make one batch. `at_once` batches, this among them, share the processors."""
+
+    def samples(self, run: Run, random: np.random.Generator | None, at_once: int) -> list[Any]:
+        """The same batch's samples, as a `collate_fn` gets them."""

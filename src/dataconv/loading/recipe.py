@@ -22,9 +22,9 @@ from dataconv.loading import known_steps as known
 from dataconv.loading.known_steps import AsTensor, BatchStep, Cast, Form
 from dataconv.loading.pil_or_tensor import as_pil, expects_pil, first_conversion, suits
 from dataconv.loading.torch_random import OwnGenerator
+from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import Scale, follow_scale
 from dataconv.recycler import Recycler
-from dataconv.tasks import call_each
 from dataconv.transform_context import StoredInput, TransformContext
 
 _CHANNELS_BY_MODE = {"L": 1, "RGB": 3}
@@ -37,6 +37,7 @@ _MOST_RESIZES = 2
 class Finish:
     """The trailing steps, as a function of a uint8 batch on any device."""
 
+    form: Form
     steps: Sequence[BatchStep]
     dtype: torch.dtype
     context: TransformContext
@@ -103,7 +104,7 @@ class Recipe:
 
     @property
     def finish_of_decoded(self) -> Finish | None:
-        return self._finish(Form(self._stored.field.fixed_shape[0], self.gives_pil))
+        return self.finish_for(Form(self._stored.field.fixed_shape[0], self.gives_pil))
 
     def describe(self) -> list[str]:
         """Which steps run where."""
@@ -122,7 +123,7 @@ class Recipe:
         with TransformContext(random, self._stored, self._is_scaled, has_samples=True).active():
             values = self._each(partial(self._through_written, drawing), images)
             form = _shared_form(values) if as_batch and self._trailing else None
-            if form and (finish := self._finish(form)):
+            if form and (finish := self.finish_for(form)):
                 return _stacked(values), finish
             return self._each(self._through_trailing, values), None
 
@@ -181,20 +182,21 @@ class Recipe:
             value = step(value)
         return value
 
-    def _finish(self, form: Form) -> Finish | None:
+    def finish_for(self, form: Form) -> Finish | None:
         """The trailing steps for a batch, if they make tensors of images in this form."""
         if form not in self._finishes:
             self._finishes[form] = self._planned_finish(form)
         return self._finishes[form]
 
-    def _planned_finish(self, form: Form) -> Finish | None:
+    def _planned_finish(self, given: Form) -> Finish | None:
         steps: list[BatchStep] = []
+        form = given
         for step in self._trailing:
             if not (done := known.as_conversion(step, form) or known.as_normalization(step, form)):
                 return None
             form, steps = done[0], steps + done[1]
         context = TransformContext(None, self._stored, self._is_scaled)
-        return None if form.is_pil else Finish(steps, form.dtype, context, self._recycler)
+        return None if form.is_pil else Finish(given, steps, form.dtype, context, self._recycler)
 
 
 def _may_trail(step: Any) -> bool:
