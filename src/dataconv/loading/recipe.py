@@ -104,7 +104,8 @@ class Recipe:
 
     @property
     def finish_of_decoded(self) -> Finish | None:
-        return self.finish_for(Form(self._stored.field.fixed_shape[0], self.gives_pil))
+        channels, *_ = self._stored.field.fixed_shape or (0,)
+        return self.finish_for(Form(channels, self.gives_pil))
 
     def describe(self) -> list[str]:
         """Which steps run where."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import multiprocessing
 import os
 import pickle
@@ -12,12 +13,13 @@ import sys
 import threading
 import time
 import weakref
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import wait
+from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
 
@@ -153,6 +155,10 @@ def _end(workers: list[_Worker], parent: int) -> None:
             own.end(deadline)
 
 
+class _SetupPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
+
+
 class _ByValue:
     """Carries lambdas, and what a script or a notebook defines, to a process that isn't a fork."""
 
@@ -162,13 +168,14 @@ class _ByValue:
     def __reduce__(self) -> tuple[Any, ...]:
         # Only now, while a process is being started, can shared values and locks be pickled.
         try:
-            return bytes, (cloudpickle.dumps(self._setup),)
+            _SetupPickler(file := io.BytesIO()).dump(self._setup)
         except Exception as error:
             raise UsageError(
                 "num_workers: expected a dataset, a transform and a collate_fn that can be copied "
                 f"to another process, but: {error}. Open files and locks within your function, or "
                 "leave num_workers out."
             ) from error
+        return bytes, (file.getvalue(),)
 
 
 @contextmanager
