@@ -22,3 +22,6 @@ jobs:
       - run: python -m pytest -q
       - if: runner.os == 'Linux'
         run: ruff check . && ruff format --check . && mypy && lint-imports
+      - if: runner.os == 'Linux'
+        name: Colab's fsspec
+        run: python -m pip install s3fs==2025.3.0 && python -m pytest -q tests/test_remote.py

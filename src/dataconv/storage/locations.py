@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from http import HTTPStatus
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
 
@@ -275,6 +276,10 @@ def _web_error(error: BaseException) -> BaseException:
 def _file_system(protocol: str, process: int) -> Any:
     """One for each process, since its connections don't survive a fork."""
     fsspec = import_extra("fsspec", "s3", f"{protocol}://")
+    asyn = import_module("fsspec.asyn")
+    # Before fsspec 2025.5.1, a forked child keeps its parent's event loop, which no thread runs.
+    if (thread := asyn.iothread[0]) and not thread.is_alive():
+        asyn.reset_lock()
     try:
         return fsspec.filesystem(protocol)
     except ImportError as error:
