@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,8 @@ from torch.utils.data import DataLoader
 
 import dataconv
 from dataconv import DataconvError, Loader
+from dataconv.converter.workspace import Busy, workspace_for
+from dataconv.storage.locations import locate
 
 NAMES = itertools.count()
 
@@ -114,7 +116,7 @@ def test_the_loader_streams_ranges_and_survives_spoiled_ones(proxy, url):
     ):
         assert y.tolist() == expected.tolist() == x[:, -1].tolist()
     assert all(is_range and size < 200_000 for _, _, is_range, size in proxy.log)
-    assert next(iter(DataLoader(data, 4, num_workers=1)))[1].tolist() == [0, 1, 2, 3]
+    assert next(iter(DataLoader(data, 4, num_workers=1, timeout=20)))[1].tolist() == [0, 1, 2, 3]
     proxy.files.rm(f"{url}/out/shard-00001.safetensors")
     with pytest.raises(DataconvError, match=r"shard-00001\.safetensors"):
         list(Loader(data, 100))
@@ -134,6 +136,50 @@ def test_a_living_conversions_lock_holds_and_a_dead_ones_does_not(proxy, url):
     proxy.files.pipe_file(f"{url}/out/notes.md", b"mine")
     with pytest.raises(DataconvError, match=r"notes\.md"):
         dataconv.convert(np.ones((2, 1)), f"{url}/out", overwrite=True)
+
+
+def stale_lock(proxy, url):
+    holder = json.dumps({"host": "elsewhere", "process": 1, "time": 0}).encode()
+    proxy.files.pipe_file(f"{url}/out.partial/dataconv.lock", holder)
+    return workspace_for(locate(f"{url}/out"), False)
+
+
+def during_read(number, act):
+    reads = itertools.count()
+    return iter(lambda: act() if next(reads) == number else None, "never")
+
+
+@pytest.mark.parametrize("late_read", [0, 1])
+def test_a_stale_lock_is_won_once(proxy, url, late_read):
+    """The rival tries while the answer to one of our reads of the lock is under way."""
+    workspace, winners = stale_lock(proxy, url), []
+
+    def take(name):
+        with suppress(Busy):
+            held.enter_context(workspace.locked())
+            winners.append(name)
+
+    with ExitStack() as held:
+        proxy.faults = during_read(late_read, lambda: take("rival"))
+        take("we")
+        assert len(winners) == 1
+    assert not any(contents(proxy, url).values())
+
+
+def test_dying_while_taking_over_a_lock_blocks_nobody(proxy, url):
+    stale_lock(proxy, url)
+    command = [*COMMAND, "convert", write({"t.csv": "a,label\n0.5,1\n1.5,0\n"}), "-o", f"{url}/out"]
+    with subprocess.Popen(command) as process:
+        proxy.faults = during_read(1, lambda: process.kill() or "drop")
+    assert len(contents(proxy, url)) == 2
+    assert dataconv.convert("src", f"{url}/out").count == 2
+    assert not any(contents(proxy, f"{url}/out.partial").values())
+
+
+def test_a_file_is_created_only_once(proxy, url):
+    locate(url).write_bytes(b"first", "create")
+    with pytest.raises(FileExistsError):
+        locate(url).write_bytes(b"second", "create")
 
 
 @pytest.fixture
@@ -239,6 +285,11 @@ def test_a_dataset_on_a_web_server_needs_no_listing(web, refused):
         dataconv.open(f"{web.url}/data")
     result = cli("info", f"{web.url}/data")
     assert ("doesn't list the folder" in result.stderr) == bool(refused) == bool(result.exit_code)
+
+
+def test_workers_read_from_a_server_that_their_parent_has_used(web):
+    loader = DataLoader(dataconv.open(f"{web.url}/data/train"), 2, num_workers=1, timeout=20)
+    assert [x.tolist() for (x,) in loader] == [[[1], [2]]]
 
 
 def test_a_web_servers_refusal_is_told_from_a_missing_shard(web):

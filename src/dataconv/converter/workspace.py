@@ -35,6 +35,7 @@ _TICKS = 10**7  # NTFS keeps times to 100 ns.
 
 _HEARTBEAT_SECONDS = 15
 _STALE_SECONDS = 120
+_LOCK_BYTES = 512
 _WAIT_SECONDS = 0.5
 _PUBLISHING = "publishing"
 
@@ -322,21 +323,26 @@ class RemoteWorkspace(Workspace):
                 lock.unlink()
 
     def _take(self, lock: Url) -> None:
-        if lock.is_file():
-            with suppress(ValueError, KeyError, FileNotFoundError):
-                holder = json.loads(lock.read_bytes())
-                is_dead = holder["host"] == socket.gethostname() and not _is_alive(
-                    holder["process"]
-                )
-                if not is_dead and time.time() - holder["time"] < _STALE_SECONDS:
-                    raise self._busy(f" (if it has died, for {_STALE_SECONDS} seconds)")
-            lock.unlink()
+        if (found := _content(lock)) is None:
+            try:
+                lock.write_bytes(mine := _holder(), "create")
+            except FileExistsError:
+                # A request that was tried again finds its own first try.
+                if _content(lock) != mine:
+                    raise self._busy() from None
+            return
+        if not _is_stale(found):
+            raise self._busy(f" (if it has died, for {_STALE_SECONDS} seconds)")
+        # Only creating is exclusive, so the right to replace this very lock is a lock too.
+        digest = hashlib.blake2b(lock.name.encode() + found, digest_size=8).hexdigest()
+        self._take(right := lock.with_name(f"{LOCK}.{digest}"))
         try:
-            lock.write_bytes(mine := _holder(), "create")
-        except FileExistsError:
-            # A request that was tried again finds its own first try.
-            if lock.read_bytes() != mine:
-                raise self._busy() from None
+            if _content(lock) != found:
+                raise self._busy()
+            lock.write_bytes(_holder())
+        finally:
+            with suppress(OSError):
+                right.unlink()
 
     def discard_staged(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -455,7 +461,22 @@ def _foreign_in(folder: Path, top: bool = True) -> Iterator[Path]:
 
 def _holder() -> bytes:
     holder = {"host": socket.gethostname(), "process": os.getpid(), "time": time.time()}
-    return json.dumps(holder).encode()
+    # A read takes the size first, and the lock may be replaced before it takes the bytes.
+    return json.dumps(holder).encode().ljust(_LOCK_BYTES)
+
+
+def _content(lock: Url) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return lock.read_bytes()
+    return None
+
+
+def _is_stale(lock: bytes) -> bool:
+    with suppress(ValueError, KeyError):
+        holder = json.loads(lock)
+        is_dead = holder["host"] == socket.gethostname() and not _is_alive(holder["process"])
+        return bool(is_dead or time.time() - holder["time"] >= _STALE_SECONDS)
+    return True
 
 
 def _is_alive(process: int) -> bool:

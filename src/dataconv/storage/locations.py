@@ -228,8 +228,17 @@ class Url:
         return io.BufferedReader(RangedFile(self.read_range, size), _BUFFER)
 
     def write_bytes(self, data: bytes, mode: str = "overwrite") -> None:
+        def write(system: Any, url: str) -> None:
+            try:
+                system.pipe_file(url, data, mode=mode)
+            except OSError as error:
+                # s3fs understands the refusal only in Amazon's own words.
+                if "PreconditionFailed" in str(error.__cause__):
+                    raise FileExistsError from error
+                raise
+
         self._make_room()
-        self._call(lambda system, url: system.pipe_file(url, data, mode=mode))
+        self._call(write)
 
     def upload(self, file: Path) -> None:
         self._make_room()
