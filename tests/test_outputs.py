@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
 from dataclasses import replace
@@ -274,3 +275,19 @@ def test_a_split_that_is_overwritten_with_other_columns_is_pointed_out():
     dataconv.convert({"train": table("a.csv"), "test": table("b.csv")}, "out", label="p")
     report = dataconv.convert("b.csv", "out/test", label="q", overwrite=True)
     assert "f, g, p here, and the columns f, g, q in the other splits" in said(report)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="reads POSIX modes")
+def test_no_file_is_private_or_comes_from_a_private_folder():
+    """On Windows it would stay private."""
+    script = """if True:
+        import os, sys, numpy, dataconv
+        def show(event, paths):
+            if event == "os.rename":
+                print(os.stat(os.path.dirname(paths[0])).st_mode & os.stat(paths[0]).st_mode & 0o44)
+        sys.addaudithook(show)
+        for to in ("shards", "memmap", "webdataset"):
+            dataconv.convert(numpy.ones((2, 1)), to, to=to, workers=1)
+    """
+    modes = subprocess.check_output([sys.executable, "-c", script], umask=0o22).split()
+    assert set(map(int, modes)) == {0o44}

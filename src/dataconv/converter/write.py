@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import json
 import math
+import os
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -272,6 +274,18 @@ def share_under_way(scratch: Location, total_bytes: float) -> float:
     return size / max(1, total_bytes)
 
 
+@contextmanager
+def _own_folder(scratch: Location) -> Iterator[Path]:
+    """A folder for one run of a task, since the same task may be running elsewhere too."""
+    # On Windows, a file from a private folder, such as tempfile's, stays private when it is moved.
+    parent, mode = (scratch, 0o777) if isinstance(scratch, Path) else (tempfile.gettempdir(), 0o700)
+    (folder := Path(parent, UNDER_WAY + os.urandom(6).hex())).mkdir(mode)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def write_shard(task: ShardTask) -> Written:
     written, shard, destination = Written(), task.shard, task.destination
 
@@ -284,15 +298,13 @@ def write_shard(task: ShardTask) -> Written:
             written.add(statistics)
             yield batch
 
-    # The task may be running elsewhere too, so it writes in a folder of its own.
-    beside = destination.scratch if isinstance(destination.scratch, Path) else None
     with (
-        tempfile.TemporaryDirectory(prefix=UNDER_WAY, dir=beside) as folder,
+        _own_folder(destination.scratch) as folder,
         # There may be only one shard, so its writing is shared out too.
         ThreadPoolExecutor(2, "dataconv-write") as threads,
     ):
-        for name in FORMATS[destination.format].write(Path(folder), shard, batches()):
-            path = Path(folder, name)
+        for name in FORMATS[destination.format].write(folder, shard, batches()):
+            path = folder / name
             flushed = threads.submit(system.flush_to_disk, path)
             size, checksum = path.stat().st_size, file_checksum(path)
             written.files.append(FileEntry(name, shard.number, shard.count, size, checksum))
