@@ -21,11 +21,11 @@ def bench(*arguments):
 
 
 def test_a_plain_folder_is_measured_and_left_as_it_was():
-    os.mkdir("empty")
-    (result,) = bench("empty")
+    os.mkdir(folder := "leer ü 空")
+    (result,) = bench(folder)
     assert result["kind"] in ("hdd", "ssd", "memory") and isinstance(result["cold"], bool)
     assert min(result[name] for name in ("sequential_mb_s", "random_iops", "small_files_s")) > 0
-    assert len(result["iops_by_readers"]) == 4 and not result["epochs"] and not os.listdir("empty")
+    assert len(result["iops_by_readers"]) == 4 and not result["epochs"] and not os.listdir(folder)
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs a folder in memory")

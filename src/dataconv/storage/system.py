@@ -28,8 +28,15 @@ if sys.platform != "win32":
     _libc.mmap.restype = ctypes.c_void_p
     _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
     _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+else:
+    from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID
 
-_NO_BUFFERING = 0x20000000
+    # Before Python 3.13, _winapi.CreateFile takes only ASCII paths.
+    _create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+    _create_file.restype = HANDLE
+    _create_file.argtypes = [LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE]
+
+_GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING, _NO_BUFFERING = 0x80000000, 0x7, 3, 0x20000000
 
 
 @cache
@@ -160,14 +167,15 @@ def spawn_ignoring_ctrl_c(command: list[str], **options: Any) -> subprocess.Pope
 def open_uncached(path: str, writing: bool = False) -> io.FileIO:
     """A file whose reads go to the disk, where the system allows it. They must be page-aligned."""
     if sys.platform == "win32":
-        import _winapi
         import msvcrt
 
         if not writing:
-            shared = 0x7
-            handle = _winapi.CreateFile(
-                path, _winapi.GENERIC_READ, shared, 0, _winapi.OPEN_EXISTING, _NO_BUFFERING, 0
+            handle = _create_file(
+                path, _GENERIC_READ, _SHARE_ALL, None, _OPEN_EXISTING, _NO_BUFFERING, None
             )
+            if handle == HANDLE(-1).value:
+                code = ctypes.get_last_error()
+                raise OSError(None, ctypes.FormatError(code), path, code)
             return io.FileIO(msvcrt.open_osfhandle(handle, os.O_RDONLY))
     elif sys.platform == "darwin":
         import fcntl
