@@ -137,6 +137,7 @@ def test_a_late_colour_image_stays_in_colour(to, store):
     data = opened(to=to, store=store)
     assert np.array_equal(data[98][0].permute(1, 2, 0), noise(8, 8))
     assert np.array_equal(data[0][0].permute(1, 2, 0), noise(8, 8, 1).repeat(3, axis=2))
+    del data  # Windows renames no folder that has a mapped file.
     assert opened(mode="gray", store=store)[98][0].shape == (1, 8, 8)
 
 
@@ -261,7 +262,8 @@ def test_an_odd_size_among_equal_ones_is_damage():
     write({f"{n}.png": picture(noise(8, 8 + (n == 5)), "PNG") for n in range(20)})
     with pytest.raises(DataconvError, match=r"5\.png.*--resize"):
         opened()
-    assert len(opened(resize=8)) == len(opened(ragged=True)) == 20
+    for options in ({"resize": 8}, {"ragged": True}):
+        assert dataconv.convert("src", "out", overwrite=True, **options).count == 20
 
 
 def test_arrays_count_as_images_and_encoded_ones_change_format(to):
