@@ -1,8 +1,11 @@
 import io
 import os
 import struct
+import subprocess
+import sys
 import tarfile
 import zlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -285,7 +288,26 @@ def test_preview_draws_every_kind_of_sample(shape):
 
 
 def test_the_version_names_the_resizer():
-    assert ("Pillow-SIMD" if ".post" in Image.__version__ else "cykooz") in cli("--version").stdout
+    name = "cykooz" if find_spec("cykooz_resizer") else "Pillow"
+    name = "Pillow-SIMD" if ".post" in Image.__version__ else name
+    assert f"resizing with {name}" in cli("--version").stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="makes symbolic links")
+def test_pillow_resizes_where_the_resizer_is_not_installed():
+    os.mkdir("site")
+    for package in Path(np.__file__).parents[1].iterdir():
+        if not package.name.startswith("cykooz"):
+            Path("site", package.name).symlink_to(package)
+    paths = f"{Path.cwd()}/site:{Path(dataconv.__file__).parents[1]}"
+    command, env = [sys.executable, "-S", "-m", "dataconv"], os.environ | {"PYTHONPATH": paths}
+    assert b"resizing with Pillow" in subprocess.check_output([*command, "--version"], env=env)
+    files = photos(count=2)
+    flags = ["-o", "out", "--resize", "40x50", "--store", "raw"]
+    subprocess.run([*command, "convert", "src", *flags], env=env, check=True)
+    for file, (x, _) in zip(files, dataconv.open("out"), strict=True):
+        expected = Image.open(io.BytesIO(file)).resize((50, 40), Image.Resampling.BILINEAR)
+        assert np.array_equal(x.permute(1, 2, 0), expected)
 
 
 def test_a_part_of_a_batch_that_is_kept_is_never_overwritten():

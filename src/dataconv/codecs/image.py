@@ -12,8 +12,9 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -356,7 +357,14 @@ def centre_cropped(pixels: Array, size: Size) -> Array:
 def resizer_name() -> str:
     if _has_pillow_simd():
         return f"Pillow-SIMD {version('pillow-simd')}"
+    if _resizes_with_pillow():
+        return f"Pillow {version('pillow')}"
     return f"cykooz.resizer {version('cykooz.resizer')} (Pillow {version('pillow')} decodes)"
+
+
+@cache
+def _resizes_with_pillow() -> bool:
+    return _has_pillow_simd() or find_spec("cykooz_resizer") is None
 
 
 def _has_pillow_simd() -> bool:
@@ -378,7 +386,7 @@ def resized(pixels: Array, size: Size) -> Array:
         return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
     # Of the modes with four bytes, the resizer takes only this one without regard to alpha.
     image = as_shared_pil(pixels, "CMYK")
-    if _has_pillow_simd():
+    if _resizes_with_pillow():
         target = image.resize(size[::-1], bilinear)
     else:
         resizer, options = _resizer(threading.get_ident())
