@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import tarfile
+import zlib
 from pathlib import Path
 
 import h5py
@@ -372,6 +373,19 @@ def test_any_format_converts_to_any_other_losing_nothing(to):
         assert back.manifests == first.manifests
         assert snapshot("c").keys() == snapshot("a").keys()
     assert dataconv.convert("b", "c", to="memmap").count == 21
+
+
+@pytest.mark.parametrize("damage", ["a value", "a checksum"])
+def test_a_torch_file_is_checked_if_it_has_checksums(request, damage):
+    request.addfinalizer(lambda: torch.serialization.set_crc32_options(True))
+    for name, has_checksums in (("without.pt", False), ("with.pt", True)):
+        torch.serialization.set_crc32_options(has_checksums)
+        torch.save({"x": torch.tensor(X), "y": torch.tensor(Y)}, name)
+        assert converted(name) == EXPECTED
+    found = X.tobytes() if damage == "a value" else struct.pack("<I", zlib.crc32(X))
+    Path("with.pt").write_bytes(Path("with.pt").read_bytes().replace(found, bytes(len(found))))
+    with pytest.raises(DataconvError, match=r"with\.pt.*damaged"):
+        converted("with.pt")
 
 
 def test_a_damaged_dataset_is_not_converted():

@@ -34,7 +34,7 @@ class Member(NamedTuple):
     size: int
     method: int = _IN_TAR
     packed_size: int = 0
-    crc: int = 0
+    crc: int | None = 0
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def open_member(file: IO[bytes], member: Member, owns: bool = False) -> IO[bytes
         raise BadSample("the zip is damaged: this member is not where its list says")
     start = member.start + 30 + sum(struct.unpack("<HH", header[26:]))
     info = zipfile.ZipInfo()
-    info.compress_type, info.CRC = member.method, member.crc
+    info.compress_type, info.CRC = member.method, member.crc  # type: ignore[assignment]
     info.compress_size, info.file_size = member.packed_size, member.size
     # A ZipFile would read the whole list of members again in each worker.
     packed = _section(file, start, member.packed_size, owns)

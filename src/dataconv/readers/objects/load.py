@@ -92,6 +92,9 @@ def _load_with_torch(file: IO[bytes]) -> Any:
 def _load_zip(file: IO[bytes], trust: bool) -> Any:
     members = dict(zip_members(file))
     if structure := next((n for n in members if re.fullmatch(r"[^/]*/data\.pkl", n)), None):
+        # After set_crc32_options(False), torch writes zero for each. One zero alone is damage.
+        if not any(member.crc for member in members.values()):
+            members = {name: member._replace(crc=None) for name, member in members.items()}
         try:
             return load_zipped(file, members, structure.removesuffix("data.pkl"))
         except Refused:
