@@ -297,7 +297,8 @@ def _note_move(transform: object, moves_pixels: object) -> None:
 
 
 def _on(x: Tensor, values: Array) -> Tensor:
-    return torch.from_numpy(values).to(x.device, non_blocking=True)
+    # CUDA has read unpinned memory when the call returns. MPS may read it after it is freed.
+    return torch.from_numpy(values).to(x.device, non_blocking=x.is_cuda)
 
 
 def _size(size: int | Sequence[int]) -> tuple[int, int]:
