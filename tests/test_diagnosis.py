@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_sequence, pad_sequence
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import dataconv
 
@@ -65,7 +67,134 @@ def test_a_slow_line_is_named(log):
 
     report = diagnosed(Slow(), step)
     assert report.verdict == "step-overhead"
-    assert "test_diagnosis.py" in report.line and "`log()`" in report.line
+    assert "test_diagnosis.py" in report.line and re.search(r"time\.|in compute", report.line)
+    assert "less often" in report.advice
+
+
+def tokenize(x):
+    for _ in x:
+        for _ in range(20_000):
+            pass
+    return x
+
+
+def log_mel(x):
+    time.sleep(0.002)
+    time.sleep(0.002)
+    time.sleep(0.002)
+    time.sleep(0.002)
+    return x
+
+
+def log_batch(x):
+    return tokenize(x)
+
+
+class Tokenizing(torch.nn.Module):
+    @torch.no_grad()
+    def forward(self, x):
+        return tokenize(x)
+
+
+def same(x):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "name", "remedy"),
+    [
+        (tokenize, same, "tokenize", "once, before training"),
+        (log_mel, same, "log_mel", "once, before training"),
+        (Tokenizing(), same, "tokenize", "once, before training"),
+        (log_batch, same, "tokenize", "less often"),
+        (same, log_mel, "log_mel", "less often"),
+    ],
+)
+@pytest.mark.alone
+def test_a_nested_step_gets_its_innermost_line_and_a_remedy_that_fits(before, after, name, remedy):
+    model = torch.nn.Linear(4, 2)
+
+    def train(x):
+        model.zero_grad()
+        model(before(x)).sum().backward()
+        after(x)
+
+    report = dataconv.diagnose(Slow(), lambda batch: train(batch[0]), seconds=0.4)
+    assert f"` in {name}()" in report.line
+    assert re.findall("once, before training|less often", report.advice) == [remedy]
+
+
+def working(x):
+    tokenize(range(3))
+    return x + 1
+
+
+def waiting(x):
+    time.sleep(0.002)
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("transform", "verdict", "shape"),
+    [(working, "decode", (4,)), (working, "decode", (3, 8, 8)), (waiting, "disk", (4,))],
+)
+@pytest.mark.alone
+def test_a_loader_with_a_slow_transform(transform, verdict, shape):
+    dataconv.convert(torch.ones(8, *shape, dtype=torch.uint8), "out")
+    data = dataconv.open("out", transform=transform)
+    loader = dataconv.watch(dataconv.Loader(Subset(Subset(data, range(8)), range(4)), 4))
+    report = dataconv.diagnose(loader, same, seconds=0.4)
+    assert report.verdict == verdict and "dataconv.Loader" not in report.advice
+    assert "the Loader num_workers" in report.advice
+    assert ("images" in report.advice) == (len(shape) == 3)
+    assert 'dataconv.convert(data, "features")' in report.advice
+    assert dataconv.open(dataconv.convert(data, "features"))[7][0].unique().tolist() == [2]
+
+
+@pytest.mark.alone
+def test_converted_datasets_are_known_however_they_are_nested():
+    data = dataconv.open(dataconv.convert(torch.ones(8, 4), "out"), transform=working)
+    nested = Subset(ConcatDataset([data, ConcatDataset([Subset(data, [0])])]), range(9))
+    advice = dataconv.diagnose(DataLoader(nested, 4), same, seconds=0.3).advice
+    assert "Use dataconv.Loader" in advice and "FOLDER" not in advice
+
+
+@pytest.mark.parametrize(
+    ("length", "join", "is_told"),
+    [
+        (27, pad_sequence, False),
+        (4, pad_sequence, False),
+        (27, pack_sequence, False),
+        (27, list, True),
+    ],
+)
+def test_batches_whose_first_axis_is_time(length, join, is_told):
+    def collate(samples):
+        return join(samples), torch.zeros(len(samples))
+
+    def step(batch):
+        x, y = batch
+        states = model(pad_sequence(x) if join is list else x)[1][0]
+        sizes.add(len(states[:, 0] + y))
+
+    model, sizes = torch.nn.GRU(3, 2), set()
+    loader = DataLoader([torch.zeros(length, 3)] * 8, 4, collate_fn=collate)
+    report = dataconv.diagnose(loader if is_told else list(loader), step, seconds=0.05)
+    assert str(report).startswith("A batch of 4 ") and sizes in ({4, 8}, {4, 32})
+
+
+def test_the_loaders_batch_size_settles_what_the_shapes_leave_open():
+    loader = DataLoader([torch.zeros(27)] * 8, 4, collate_fn=pad_sequence)
+    shapes = set()
+    dataconv.diagnose(loader, lambda x: shapes.add(x.shape), seconds=0.05)
+    assert shapes == {(27, 4), (27, 32)}
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_work_on_a_gpu_that_is_not_the_current_one_is_waited_for():
+    weights = torch.rand(4000, 4000, device="cuda:1")
+    dataconv.diagnose([weights], lambda x: x @ weights, seconds=0.05)
+    assert torch.cuda.current_stream(1).query()
 
 
 @pytest.mark.alone

@@ -5,18 +5,18 @@ from __future__ import annotations
 import gc
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import psutil
 import torch
 
-from dataconv.diagnosis.lines import slowest_line
+from dataconv.diagnosis.batches import repeated, size_of
+from dataconv.diagnosis.lines import profile
+from dataconv.diagnosis.pipeline import Pipeline
 from dataconv.diagnosis.report import Diagnosis, Timings, judge
 from dataconv.errors import UsageError
-from dataconv.loading.dataset import ConvertedDataset
 from dataconv.storage import system
 
 _FACTORS = (8, 2)
@@ -37,14 +37,14 @@ def diagnose(
         step: a function of one batch that does all that the loop's body does.
         seconds: about how long to measure.
     """
-    share, batches = seconds / 6, _Batches(loader)
+    share, pipeline, batches = seconds / 6, Pipeline.of(loader), _Batches(loader)
     try:
         if not batches.advance():
             raise UsageError("Expected the loader to give batches, found none.")
         first = batches.current
         _timed(lambda: step(first), share / 3)
         # Batches that workers made meanwhile would flatter the loader.
-        workers = getattr(loader, "num_workers", None)
+        workers = pipeline.workers
         for _ in range(min(2 * (workers or 0), 32)):
             batches.advance()
         together = _timed(lambda: step(batches.current), 1.5 * share, batches)
@@ -60,14 +60,12 @@ def diagnose(
     assert alone is not None
     if together is None or loading is None:
         loading, busy = batches.mean_wait(), batches.busy()
-    line = slowest_line(lambda: _timed(lambda: step(first), share))
-
-    data = getattr(loader, "dataset", None)
-    converted = isinstance(getattr(data, "dataset", data), ConvertedDataset)
-    larger = _time_larger(step, first, alone, share)
+    profiled = profile(lambda: step(first), lambda call: _timed(call, share))
+    size = size_of(first, pipeline.batch_size)
+    larger = _time_larger(step, first, size, alone, share)
     # A disturbance only ever adds time, and would pass for a fixed cost.
     alone = min(alone, _timed(lambda: step(first), share / 3) or alone)
-    facts = busy, _size_of(first), *larger, *line, workers, converted
+    facts = busy, size, *larger, profiled, pipeline
     return judge(Timings(loading, alone, together or loading + alone, *facts))
 
 
@@ -120,9 +118,18 @@ def _timed(
 
 def _synchronise() -> None:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        torch.cuda.synchronize()
+        for device in _gpus_in_use():
+            torch.cuda.synchronize(device)
     elif torch.backends.mps.is_available():
         torch.mps.synchronize()
+
+
+def _gpus_in_use() -> list[int]:
+    """Waiting for any other would start CUDA on it, which takes seconds and memory."""
+    try:
+        return [n for n in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(n)]
+    except RuntimeError:  # An allocator that is not torch's own keeps no such figures.
+        return [torch.cuda.current_device()]
 
 
 def _own_seconds() -> float:
@@ -141,49 +148,26 @@ def _processor_seconds() -> float:
 
 
 def _time_larger(
-    step: Callable[[Any], object], batch: Any, alone: float, seconds: float
+    step: Callable[[Any], object], batch: Any, size: int | None, alone: float, seconds: float
 ) -> tuple[int, float | None, str]:
     """Time the step on a repeated batch. Return (factor, seconds or None, why it failed)."""
-    if (size := _size_of(batch)) is None:
+    if size is None:
         return 1, None, "the batch holds no tensor or array"
     problem = ""
     # A slow step on a large batch would take long, and may take all of the memory.
     for factor in _FACTORS[alone > seconds / 4 :]:
-        try:
-            larger = _repeated(batch, size, factor)
-            step(larger)
-            return factor, _timed(lambda: step(larger), seconds), ""  # noqa: B023
-        except Exception as error:
-            is_memory = isinstance(error, MemoryError) or "memory" in str(error).lower()
-            problem = "it ran out of memory" if is_memory else f"the step raised {error!r:.100}"
-        larger = None
-        gc.collect()
-        torch.cuda.empty_cache()
+        # Where both axes have the batch's size, only the step knows which counts the samples.
+        for axes in ((0, 1), (1, 0)):
+            try:
+                larger = repeated(batch, size, factor, axes)
+                step(larger)
+                return factor, _timed(lambda: step(larger), seconds), ""  # noqa: B023
+            except Exception as error:
+                is_memory = isinstance(error, MemoryError) or "memory" in str(error).lower()
+                problem = "it ran out of memory" if is_memory else f"the step raised {error!r:.100}"
+            larger = None
+            gc.collect()
+            torch.cuda.empty_cache()
+            if is_memory:
+                break
     return 1, None, problem
-
-
-def _size_of(batch: Any) -> int | None:
-    if isinstance(batch, torch.Tensor | np.ndarray):
-        return len(batch) if batch.ndim else None
-    items = batch.values() if isinstance(batch, Mapping) else batch
-    return (
-        next(filter(None, map(_size_of, items)), None)
-        if isinstance(batch, Mapping | list | tuple)
-        else None
-    )
-
-
-def _repeated(batch: Any, size: int, factor: int) -> Any:
-    if isinstance(batch, torch.Tensor | np.ndarray) and batch.shape[:1] == (size,):
-        return (
-            torch.cat([batch] * factor)
-            if torch.is_tensor(batch)
-            else np.concatenate([batch] * factor)
-        )
-    if isinstance(batch, Mapping):
-        return {key: _repeated(value, size, factor) for key, value in batch.items()}
-    if not isinstance(batch, list | tuple):
-        return batch
-    if len(batch) == size and _size_of(batch) is None:
-        return batch * factor
-    return getattr(batch, "_make", type(batch))([_repeated(item, size, factor) for item in batch])
