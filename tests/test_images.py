@@ -1,8 +1,11 @@
 import io
 import os
 import struct
+import subprocess
+import sys
 import tarfile
 import zlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +140,7 @@ def test_a_late_colour_image_stays_in_colour(to, store):
     data = opened(to=to, store=store)
     assert np.array_equal(data[98][0].permute(1, 2, 0), noise(8, 8))
     assert np.array_equal(data[0][0].permute(1, 2, 0), noise(8, 8, 1).repeat(3, axis=2))
+    del data  # Windows renames no folder that has a mapped file.
     assert opened(mode="gray", store=store)[98][0].shape == (1, 8, 8)
 
 
@@ -261,7 +265,8 @@ def test_an_odd_size_among_equal_ones_is_damage():
     write({f"{n}.png": picture(noise(8, 8 + (n == 5)), "PNG") for n in range(20)})
     with pytest.raises(DataconvError, match=r"5\.png.*--resize"):
         opened()
-    assert len(opened(resize=8)) == len(opened(ragged=True)) == 20
+    for options in ({"resize": 8}, {"ragged": True}):
+        assert dataconv.convert("src", "out", overwrite=True, **options).count == 20
 
 
 def test_arrays_count_as_images_and_encoded_ones_change_format(to):
@@ -283,7 +288,26 @@ def test_preview_draws_every_kind_of_sample(shape):
 
 
 def test_the_version_names_the_resizer():
-    assert ("Pillow-SIMD" if ".post" in Image.__version__ else "cykooz") in cli("--version").stdout
+    name = "cykooz" if find_spec("cykooz_resizer") else "Pillow"
+    name = "Pillow-SIMD" if ".post" in Image.__version__ else name
+    assert f"resizing with {name}" in cli("--version").stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="makes symbolic links")
+def test_pillow_resizes_where_the_resizer_is_not_installed():
+    os.mkdir("site")
+    for package in Path(np.__file__).parents[1].iterdir():
+        if not package.name.startswith("cykooz"):
+            Path("site", package.name).symlink_to(package)
+    paths = f"{Path.cwd()}/site:{Path(dataconv.__file__).parents[1]}"
+    command, env = [sys.executable, "-S", "-m", "dataconv"], os.environ | {"PYTHONPATH": paths}
+    assert b"resizing with Pillow" in subprocess.check_output([*command, "--version"], env=env)
+    files = photos(count=2)
+    flags = ["-o", "out", "--resize", "40x50", "--store", "raw"]
+    subprocess.run([*command, "convert", "src", *flags], env=env, check=True)
+    for file, (x, _) in zip(files, dataconv.open("out"), strict=True):
+        expected = Image.open(io.BytesIO(file)).resize((50, 40), Image.Resampling.BILINEAR)
+        assert np.array_equal(x.permute(1, 2, 0), expected)
 
 
 def test_a_part_of_a_batch_that_is_kept_is_never_overwritten():
