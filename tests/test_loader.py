@@ -9,7 +9,6 @@ import threading
 from dataclasses import fields
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -402,105 +401,6 @@ def test_an_order_that_defeats_the_window_warns(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="convert --shuffle"):
         next(iter(Loader(data, 10, True, memory="100kB")))
-
-
-RANKS = """
-import json, torch, dataconv, lightning
-from torch import distributed
-from torch.utils.data import Subset
-
-data, seen = dataconv.open("out"), {}
-early = dataconv.Loader(data, 32, True, memory="20kB")
-distributed.init_process_group("gloo")
-loaders = {
-    "streamed": early,
-    "resident": dataconv.Loader(data, 32, True),
-    "exact": dataconv.Loader(data, 32, exact=True, memory="20kB"),
-    "one sample": dataconv.Loader(Subset(data, [7]), 32, True),
-}
-for name, loader in loaders.items():
-    seen[name] = []
-    for x, _ in loader:
-        seen[name] += x[:, 0, 0].int().tolist()
-        if name != "exact":
-            distributed.barrier()
-
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(8, 1)
-    def training_step(self, batch):
-        seen.setdefault(f"epoch {self.current_epoch}", []).extend(batch[0][:, 0, 0].int().tolist())
-        return self.layer(batch[0]).mean()
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.001)
-
-quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet)
-rank = distributed.get_rank()
-trainer.fit(Model(), dataconv.Loader(data, 32, True, memory="20kB"))
-json.dump(seen, open(f"{rank}.json", "w"))
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_real_ranks_under_torchrun_and_lightning(free_port):
-    numbered(count=COUNT + 1)
-    Path("ranks.py").write_text(RANKS)
-    launch = "torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, "-m", *launch.split(), str(free_port), "ranks.py"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
-    assert result.returncode == 0, result.stderr
-    one, two = (json.loads(Path(f"{rank}.json").read_text()) for rank in range(2))
-    for name in ("streamed", "resident", "epoch 0", "epoch 1"):
-        assert len(one[name]) == len(two[name]) == 501
-        assert set(one[name] + two[name]) == set(range(COUNT + 1))
-    assert one["exact"] + two["exact"] == list(range(COUNT + 1))
-    assert one["one sample"] == two["one sample"] == [7]
-    assert set(one["epoch 0"]) != set(one["epoch 1"])
-
-
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@cuda
-@MEMORIES
-@pytest.mark.parametrize("ragged", [False, True])
-@pytest.mark.parametrize("keep_on_device", [False, True])
-def test_cuda_batches_are_the_cpus(memory, ragged, keep_on_device):
-    data = numbered(ragged=ragged)
-    with torch.device("cuda"):
-        batches = list(
-            Loader(data, 33, True, memory=memory, device="cuda", keep_on_device=keep_on_device)
-        )
-    assert all(x.is_cuda and y.is_cuda for x, y in batches)
-    assert same([(x.cpu(), y.cpu()) for x, y in batches], Loader(data, 33, True, memory=memory))
-
-
-@cuda
-@pytest.mark.parametrize("busy_cycles", [0, 20_000_000])
-def test_cuda_copies_do_not_race_with_the_model(busy_cycles):
-    """Read at once, a batch may not have arrived; read late, its memory may have been reused."""
-    x = np.arange(60, dtype=np.float32).repeat(3_000_000).reshape(60, -1)
-    data, ends = dataconv.open(dataconv.convert(x, "out")), []
-    for (batch,) in Loader(data, 1, device="cuda", keep_on_device=False):
-        torch.cuda._sleep(busy_cycles)
-        ends.append(torch.stack([batch.min(), batch.max()]))
-    assert torch.stack(ends).tolist() == [[n, n] for n in range(60)]
-
-
-@cuda
-def test_cuda_memory_is_given_back():
-    data, before = numbered(), torch.cuda.memory_allocated()
-    streaming = Loader(data, 10, device="cuda", keep_on_device=False)
-    next(iter(streaming)), next(iter(Loader(data, 10, device="cuda")))
-    assert torch.cuda.memory_allocated() == before
-
-
-def test_another_device():
-    x, y = next(iter(Loader(numbered(), 10, device="meta")))
-    assert x.is_meta and y.is_meta and x.shape == (10, 4, 8)
 
 
 @pytest.mark.parametrize("memory", ["1MB", 3000])

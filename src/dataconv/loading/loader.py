@@ -219,6 +219,10 @@ class Loader(DataLoader[Any]):
                 vars(self)["batch_sampler"] = found.batch_sampler
         return self._prepared is not None
 
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        """`prepare` marks all that it returns."""
+
     def __getitems__(self, indices: Any) -> NoReturn:
         """A DataLoader calls this if it is given a Loader for its dataset."""
         raise UsageError(
