@@ -73,9 +73,14 @@ class Epochs:
             planner.sampling.sharing_place()[0]
         )
 
+    @property
+    def next_epoch(self) -> int:
+        return self._next[0]
+
     def set_epoch(self, epoch: int) -> None:
         listed = self.planner.sampling.listed
-        for sampler in self.planner.sampling.given, listed, getattr(listed, "sampler", None):
+        within = (getattr(listed, name, None) for name in ("sampler", "batch_sampler"))
+        for sampler in self.planner.sampling.given, listed, *within:
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)  # type: ignore[union-attr]
         self._sampler_epoch = int(epoch)

@@ -43,6 +43,12 @@ class OwnSampler(DistributedSampler[int]):
     def set_epoch(self, epoch: int) -> None:
         self._epochs.set_epoch(epoch)
 
+    def batched(self, size: int, drop_last: bool) -> BatchSampler:
+        batches = BatchSampler(self, size, drop_last)
+        # Hugging Face's Trainer looks for it there. Lightning would take a subclass for a user's.
+        vars(batches)["set_epoch"] = self.set_epoch
+        return batches
+
 
 @dataclass(frozen=True)
 class FinishingCollate:
@@ -140,6 +146,8 @@ class Prepared:
     def announced(self, batches: Generator[Any]) -> Generator[Any]:
         """The same batches, with Accelerate told which loader they are from."""
         state = sys.modules["accelerate"].state.GradientState()
+        # Accelerate's own loader tells a sampler of each epoch, so scripts don't.
+        self._epochs.set_epoch(self._epochs.next_epoch)
         state._add_dataloader(self)
         try:
             yield from batches

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Dataset, default_collate, default_convert
+from torch.utils.data import DataLoader, Dataset, default_collate, default_convert
 
 from dataconv.errors import UsageError
 from dataconv.loading.device import checked_device
@@ -135,7 +135,7 @@ class Loader(DataLoader[Any]):
         if batch_sampler is not None:
             vars(self)["sampler"] = own
         elif batch_size is not None and sampling.listed is None:
-            vars(self)["batch_sampler"] = BatchSampler(own, int(batch_size), bool(drop_last))
+            vars(self)["batch_sampler"] = own.batched(int(batch_size), bool(drop_last))
         self.in_order, self.batch_transform = in_order, batch_transform
         # Lightning makes a Loader anew from the attributes that are named like its arguments.
         ours = {"seed": seed, "device": device, "memory": memory, "keep_on_device": keep_on_device}
