@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 import numpy as np
@@ -156,7 +156,8 @@ def _end(workers: list[_Worker], parent: int) -> None:
 
 
 class _SetupPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
+    _shared = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    dispatch_table: ClassVar[Any] = ChainMap(cloudpickle.Pickler.dispatch_table, _shared)
 
 
 class _ByValue:

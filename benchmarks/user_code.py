@@ -1,0 +1,80 @@
+"""A transform in pure Python on two workers, in the Loader and in a DataLoader.
+
+Both read the same converted dataset: tab from the cache, and with --evict also tab-large from a
+cold disk. --evict and --prepare are as in cold_epoch.py.
+"""
+
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+import harness
+import workloads
+from torch.utils.data import DataLoader
+
+import dataconv
+
+SECONDS_A_SAMPLE = 0.0002
+
+
+def busy(turns, x):
+    total = 0
+    for number in range(turns):
+        total += number * number
+    return x
+
+
+def transform():
+    def seconds():
+        start = time.perf_counter()
+        busy(100_000, None)
+        return time.perf_counter() - start
+
+    return partial(busy, int(100_000 * SECONDS_A_SAMPLE / min(seconds() for _ in range(20))))
+
+
+def rate(make, seconds=float("inf")):
+    """From a loader's construction to the end of its epoch, or for as long as is given."""
+    count, start = 0, time.perf_counter()
+    for x, _ in make():
+        count += len(harness.consume(x))
+        if time.perf_counter() - start > seconds:
+            break
+    return count / (time.perf_counter() - start)
+
+
+def contestants(data, size, **ours):
+    return {
+        "DataLoader": partial(DataLoader, data, size, True, num_workers=2),
+        "Loader": partial(dataconv.Loader, data, size, True, num_workers=2, **ours),
+    }
+
+
+def cold(make, args):
+    harness.make_cold(args.evict)
+    return rate(make, args.seconds)
+
+
+if __name__ == "__main__":
+    args = harness.arguments(__doc__, evict="", prepare="", sources="", seconds=30.0)
+    subprocess.run(args.prepare, shell=True, check=True)
+    sources, slow = Path(args.sources or args.folder), transform()
+    tab = dataconv.convert(workloads.tab_arrays(sources, 40_000), args.folder / "tab-40000.shards")
+    for size in (16, 256):
+        makers = contestants(dataconv.open(tab, transform=slow), size)
+        runs = {name: partial(rate, make) for name, make in makers.items()}
+        harness.show(f"cached, batch {size}", harness.in_turn(runs, args.repeats), "DataLoader")
+    if args.evict:
+        large = dataconv.convert(workloads.tab_arrays(sources), args.folder / "tab-large.shards")
+        # Each run opens the dataset anew, since mapped pages would stay in the cache.
+        runs = {
+            name: lambda name=name: cold(
+                lambda: contestants(dataconv.open(large, transform=slow), 256, memory="512MB")[
+                    name
+                ](),
+                args,
+            )
+            for name in ("DataLoader", "Loader")
+        }
+        harness.show("cold, batch 256", harness.in_turn(runs, args.repeats), "DataLoader")
