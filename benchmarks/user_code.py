@@ -4,6 +4,7 @@ Both read the same converted dataset: tab from the cache, and with --evict also 
 cold disk. --evict and --prepare are as in cold_epoch.py.
 """
 
+import gc
 import subprocess
 import time
 from functools import partial
@@ -52,6 +53,7 @@ def contestants(data, size, **ours):
 
 
 def cold(make, args):
+    gc.collect()
     harness.make_cold(args.evict)
     return rate(make, args.seconds)
 

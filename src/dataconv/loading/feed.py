@@ -69,15 +69,16 @@ class Feed:
     def __init__(self, data: Loadable, rows: Array | None, memory: int) -> None:
         self.data, self.rows = data, rows
         self.count = len(data) if rows is None else len(rows)
-        sizes, separate = data.sizes(rows), data.describe().separate
+        sizes, about = data.sizes(rows), data.describe()
         self.names = list(sizes)
         totals = {name: int(np.sum(np.broadcast_to(s, self.count))) for name, s in sizes.items()}
         self.size = sum(totals.values())
         self.sample_bytes = max(1, self.size // max(1, self.count))
         self.fits = self.size <= memory
         # Small fields, such as labels, are read once and kept: a second seek for each block would
-        # cost an eighth of a hard disk's speed.
-        small = [n for n in sizes if totals[n] <= min(self.size, memory) / 16 and n in separate]
+        # cost an eighth of a hard disk's speed. Joined datasets' labels take twice the bytes.
+        most = min(self.size, memory) / (8 if about.seams else 16)
+        small = [name for name in sizes if totals[name] <= most and name in about.separate]
         self._small = [] if self.fits else small
         self._large = [name for name in self.names if name not in self._small]
         self._small_columns: Buffer | None = None
