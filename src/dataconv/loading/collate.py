@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from dataconv.dtypes import BFLOAT16, Array
@@ -107,7 +106,7 @@ def collate(samples: Sequence[Any], fields: tuple[str, ...], padder: Padder | No
     else:
         fields = fields or tuple(map(str, range(len(samples[0]))))
         parts = dict(zip(fields, zip(*samples, strict=True), strict=True))
-    batch = padder.collate(parts) if padder else {n: default_collate([*parts[n]]) for n in parts}
+    batch = (padder or Padder(0, frozenset(parts), frozenset(), frozenset())).collate(parts)
     return batch if is_dict else tuple(batch[name] for name in fields)
 
 

@@ -44,9 +44,10 @@ class DeviceTransfer:
         self.is_idle = device.type == "cpu" and not self._pins
 
     def enter_thread(self) -> None:
-        """Give this thread the loop's current GPU, since a new thread's is the first."""
-        if self._current is not None:
-            torch.cuda.set_device(self._current)
+        """Give this thread the Loader's GPU or the loop's, since a new thread's is the first."""
+        # Setting the first would take memory there, even in a process that never uses it.
+        if index := (self.device.index if self._stream else self._current):
+            torch.cuda.set_device(index)
 
     def send(self, batch: Any) -> tuple[Any, Any]:
         if self._pins:
@@ -90,7 +91,7 @@ def _pinned(part: Any) -> Any:
         return part.pin_memory()
     if not part.is_cpu:
         return part
-    if part.requires_grad or not (part.is_contiguous() and part.numel()):
+    if part.requires_grad or not part.is_contiguous() or part.numel() < 2:
         return part.pin_memory()
     pinned = torch.empty_like(part, device="cpu", pin_memory=True)
     # torch would copy on all cores, which the decoding threads need.

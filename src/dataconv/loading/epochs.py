@@ -15,6 +15,7 @@ import numpy as np
 from dataconv.errors import DataconvError, warn
 from dataconv.loading.order import SCHEME
 from dataconv.loading.planner import Leg, Planner
+from dataconv.loading.sampling import Sampling
 from dataconv.loading.schedule import Schedule
 
 T = TypeVar("T")
@@ -56,6 +57,8 @@ class Epochs:
         self._legs: tuple[int, list[Leg]] | None = None
         # The epoch that a DistributedSampler had when it was last looked at.
         self._sampler_epoch = 0
+        # The first sampling and the one that has taken its place, if one has.
+        self._samplings: tuple[Sampling, Sampling] | None = None
         # Whether the batch that was yielded last ends its epoch.
         self.is_at_end = False
 
@@ -96,7 +99,22 @@ class Epochs:
                     "setup_dataloaders counts from 0, so to resume, loop over the Loader itself."
                 )
 
+    def _follow_sampler(self) -> None:
+        sampler = self.planner.sampling.distributor
+        if sampler is not None and sampler.epoch != self._sampler_epoch:
+            self.set_epoch(sampler.epoch)
+
+    def deal_anew(self, sampling: Sampling) -> None:
+        """Use another sampling, but finish an epoch whose state was saved without it."""
+        self._samplings = self.planner.sampling, sampling
+        self._choose_sampling()
+
+    def _choose_sampling(self) -> None:
+        if self._samplings and not (self._legs and self._legs[0] == self._next[0]):
+            self.planner.sampling = self._samplings[1]
+
     def state(self) -> dict[str, Any]:
+        self._follow_sampler()
         epoch, batch = self._reached
         legs = self._legs[1] if self._legs and self._legs[0] == epoch else [self.planner.leg()]
         state = {**self._identity(), **legs[-1]._asdict(), "epoch": epoch, "batch": batch}
@@ -109,6 +127,10 @@ class Epochs:
 
     def load(self, state: dict[str, Any]) -> None:
         planner = self.planner
+        if self._samplings:
+            planner.sampling = self._samplings[
+                "sampler" in state or self._samplings[0].listed is not None
+            ]
         planner.current_feed()
         _require_same(state, {"sampler": None} | self._identity())
         legs = [*map(Leg._make, state.get("earlier", ())), Leg._make(map(state.get, Leg._fields))]
@@ -121,7 +143,7 @@ class Epochs:
         self._next = self._reached = self._loaded = place
         self._may_peek, self._legs = True, (place[0], legs) if is_begun else None
         if (sampler := planner.sampling.distributor) is not None:
-            if is_begun:
+            if is_begun or not sampler.epoch:
                 sampler.set_epoch(state.get("sampler_epoch", 0))
             self._sampler_epoch = sampler.epoch
 
@@ -146,9 +168,9 @@ class Epochs:
     def iterate(self, batches_of: Callable[[Stretch], Generator[T]]) -> Generator[T]:
         """The next epoch, or the rest of a loaded one."""
         self.planner.current_feed()
-        sampler, self.is_at_end = self.planner.sampling.distributor, False
-        if sampler is not None and sampler.epoch != self._sampler_epoch:
-            self.set_epoch(sampler.epoch)
+        self._follow_sampler()
+        self._choose_sampling()
+        self.is_at_end = False
         epoch, loaded = self._next[0], None
         is_listed, is_first = self.planner.sampling.listed is not None, True
         for stretch, number, total in self._listed(epoch) if is_listed else self._planned(epoch):
@@ -171,8 +193,8 @@ class Epochs:
             self._loaded, self._next = None, (epoch + 1, 0)
 
     def _seed(self, epoch: int) -> tuple[int, ...]:
-        sampling = self.planner.sampling
-        return sampling.seed + self.planner.entropy, epoch, sampling.real_place()[0]
+        rank, ranks = self.planner.sampling.real_place()
+        return self.planner.sampling.seed + self.planner.entropy * (ranks == 1), epoch, rank
 
     def _planned(self, epoch: int) -> Iterator[tuple[Stretch, int, float]]:
         """The stretch, the epoch's batches that are done, and their number when it ends."""

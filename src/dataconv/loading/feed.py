@@ -13,13 +13,11 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.dtypes import Array
-from dataconv.errors import printable, warn
 from dataconv.loading.buffer import Buffer, Run
 from dataconv.loading.order import INDEX_BYTES, WindowPlan, count_windows
 from dataconv.loading.protocol import Loadable
 from dataconv.loading.schedule import Schedule
-from dataconv.loading.scratch_copy import ScratchCopy, has_room_for
-from dataconv.messages import shell_word, show_size
+from dataconv.loading.scratch_copy import ScratchCopy
 from dataconv.tasks import Gate, Job
 
 _LEAST_SPARE = 1 << 16
@@ -27,11 +25,6 @@ _LEAST_SPARE = 1 << 16
 _RESIDENT_SPARE = 3 << 20
 # Each window is read on new threads, and malloc keeps some of what the earlier ones freed.
 _KEPT_BY_MALLOC = 16 << 20
-# The share of a window's samples that would have to change class for it to be a fair sample.
-_MOST_SKEW = 0.35
-_LABELS_JUDGED = 200_000
-# What a hard disk reads in the time of a seek.
-_SEEK_BYTES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +87,8 @@ class Feed:
         # The next epoch's first window, which is read while this epoch ends.
         self._next_epoch: tuple[_Load, Job[Run]] | None = None
         self._copy: tuple[list[_Load], ScratchCopy] | None = None
-        self._needs_copy = self._has_checked_mixing = self._has_checked_reads = False
+        # Whether a fixed order is so scattered that it is read through a scratch copy.
+        self.needs_copy = False
 
     def count_windows(self, count: int | None, world_size: int) -> tuple[int, int]:
         """The windows of a rank and the blocks of a window; both 0 if all samples fit.
@@ -203,7 +197,7 @@ class Feed:
     ) -> Iterator[tuple[_Load, int]]:
         """The loads from the one that has `turn`, each with its turns before that."""
         loads: Iterator[_Load]
-        if self._needs_copy and schedule.is_fixed:
+        if self.needs_copy and schedule.is_fixed:
             loads = iter(self._copied_loads(schedule, stop))
         else:
             plans = schedule.order.plan(schedule.epoch, schedule.rank)
@@ -216,7 +210,7 @@ class Feed:
                 yield load, turn
             turn = max(0, turn - (load.stop - load.start))
 
-    def _rows_of(self, schedule: Schedule, plan: WindowPlan) -> Array:
+    def rows_of(self, schedule: Schedule, plan: WindowPlan) -> Array:
         positions = plan.positions()
         return self.rows_at(positions if schedule.pool is None else schedule.pool[positions])
 
@@ -225,7 +219,7 @@ class Feed:
 
         The windows fix the order, which must not change, but need not be in memory at once.
         """
-        rows = self._rows_of(schedule, plan)
+        rows = self.rows_of(schedule, plan)
         sizes = np.broadcast_to(self._sizes(rows) + INDEX_BYTES, len(rows))
         # Each load of a shuffled window is a pass over its blocks, so a little more is let through.
         if (size := int(sizes.sum())) <= max(room, most * 9 // 8):
@@ -279,70 +273,9 @@ class Feed:
             self._small_columns = self.data.read(self._small, rows, self._spare, Gate())
         return self._small_columns or Buffer({})
 
-    def check(self, schedule: Schedule) -> None:
-        """Before a schedule is streamed: warn, once, of what it costs, or plan a scratch copy."""
-        if self.fits:
-            return
-        if schedule.order.shuffle and not self._has_checked_mixing:
-            self._has_checked_mixing = True
-            self._warn_of_poor_mixing(schedule)
-        if not schedule.order.shuffle and not self._has_checked_reads:
-            self._has_checked_reads = True
-            self._check_reads(schedule)
-
-    def _check_reads(self, schedule: Schedule) -> None:
-        if self.rows is None and schedule.pool is None:
-            return
-
-        def cost(rows: Array) -> int:
-            steps = np.diff(np.sort(rows)) * self.sample_bytes
-            return int(np.minimum(steps, self.sample_bytes + _SEEK_BYTES).sum())
-
-        windows = [self._rows_of(schedule, plan) for plan in schedule.order.plan(0, schedule.rank)]
-        as_it_is, in_one_pass = sum(map(cost, windows)), cost(np.concatenate(windows))
-        size = schedule.count * self.sample_bytes
-        if as_it_is <= in_one_pass + 2 * size:
-            return
-        self._needs_copy = schedule.is_fixed and has_room_for(size)
-        if not self._needs_copy:
-            cause, cure = (
-                "The sampler's order",
-                "Use shuffle=True or one of torch's random samplers",
-            )
-            if schedule.is_fixed:
-                cause = f"TMPDIR has no room for a copy of {show_size(size)}, so the Subset's order"
-                cure = "Sort its indices"
-            warn(
-                f"{cause} makes reading {printable(self.data.describe().name)} slow: it is larger "
-                f"than memory, and an epoch costs as much as {as_it_is / in_one_pass:,.0f} passes "
-                f"over it. {cure}, give the Loader more memory, or on an SSD use a DataLoader."
-            )
-
-    def _warn_of_poor_mixing(self, schedule: Schedule) -> None:
-        """Warn if the first window's classes are far from those of the whole epoch."""
-        about, order = self.data.describe(), schedule.order
-        if about.label not in self.names or about.label not in about.separate:
-            return
-        step = 1 + order.count // _LABELS_JUDGED
-        judged = np.arange(0, order.count, step)
-        rows = self.rows_at(judged if schedule.pool is None else schedule.pool[judged])
-        if about.label in self._small:
-            places = rows if self.rows is None else self._sorted_rows.searchsorted(rows)
-            labels = self._small_fields().taken(places).whole(about.label)
-        else:
-            labels = self.data.read([about.label], rows, self._spare, Gate()).whole(about.label)
-        seen = labels[order.plan(0, 0)[0].positions()[::step] // step]
-        fair = labels[np.random.default_rng(0).integers(0, len(labels), len(seen))]
-        classes, counts = np.unique(labels, return_counts=True)
-        shares = [
-            np.bincount(classes.searchsorted(s), None, len(classes)) / len(s) for s in (seen, fair)
-        ]
-        skew, by_chance = (np.abs(own - counts / len(labels)).sum() / 2 for own in shares)
-        if skew - by_chance > _MOST_SKEW:
-            name = "DATASET" if about.seams else shell_word(about.name)
-            warn(
-                f"{printable(about.name)} is stored in the order of its classes, and what fits "
-                f"in memory at a time has only {np.count_nonzero(shares[0]):,} of "
-                f"{len(classes):,}. That can harm learning. Give the Loader more memory, or mix "
-                f"the dataset once: dataconv convert --shuffle {name} -o mixed"
-            )
+    def read_field(self, name: str, rows: Array) -> Array:
+        """One dense field of sorted rows."""
+        if name not in self._small:
+            return self.data.read([name], rows, self._spare, Gate()).whole(name)
+        places = rows if self.rows is None else self._sorted_rows.searchsorted(rows)
+        return self._small_fields().taken(places).whole(name)

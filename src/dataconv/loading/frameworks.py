@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from types import FrameType
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, DistributedSampler, get_worker_info
 
-from dataconv.errors import UsageError
+from dataconv.errors import UsageError, warn
 from dataconv.loading.batch_transform import BatchTransformer
 from dataconv.loading.device import moved
 from dataconv.loading.epochs import Epochs, Stretch
@@ -28,6 +29,19 @@ class OwnSampler(DistributedSampler[int]):
 
     def __init__(self, epochs: Epochs) -> None:
         self._epochs = epochs
+        self._loader: Callable[[], Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loader": None}
+
+    def serve(self, loader: Any) -> None:
+        """Go through the Loader's methods, which a subclass may override, while it lives."""
+        self._loader = weakref.ref(loader)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("state_dict", "load_state_dict") or self._loader is None:
+            raise AttributeError(f"A Loader's own sampler has no {name}.")
+        return getattr(self._loader(), name)
 
     def __len__(self) -> int:
         return self._epochs.samples()
@@ -41,7 +55,8 @@ class OwnSampler(DistributedSampler[int]):
             yield self._epochs.planner.indices_at(positions).tolist()
 
     def set_epoch(self, epoch: int) -> None:
-        self._epochs.set_epoch(epoch)
+        loader = self._loader() if self._loader else None
+        (self._epochs if loader is None else loader).set_epoch(epoch)
 
     def batched(self, size: int, drop_last: bool) -> BatchSampler:
         batches = BatchSampler(self, size, drop_last)
@@ -83,6 +98,10 @@ class FinishingCollate:
         return BatchTransformer().apply(self.batch_transform, batch, about, context)
 
 
+def is_accelerates(caller: FrameType) -> bool:
+    return str(caller.f_globals.get("__name__")).startswith("accelerate.")
+
+
 class Prepared:
     """A Loader's part in Accelerate, whose `prepare` would swap it for a plain DataLoader.
 
@@ -92,8 +111,7 @@ class Prepared:
 
     def __init__(self, epochs: Epochs, device: torch.device | None) -> None:
         self._epochs, self.device = epochs, device
-        # Accelerate reads this: the samples of the last step that aren't padding, or -1.
-        self.remainder = -1
+        self._remainder = -1
         self.batch_sampler: Any = None
 
     @classmethod
@@ -112,16 +130,17 @@ class Prepared:
     def _share_out(self, accelerator: Any, library: Any) -> None:
         planner = self._epochs.planner
         own = planner.sampling
-        if accelerator.split_batches or accelerator.dispatch_batches:
-            raise UsageError(
-                "A Loader gives each process batches of its own, so expected an Accelerator "
-                "without split_batches and dispatch_batches. Divide batch_size by "
-                "accelerator.num_processes, or prepare a DataLoader of the same dataset."
+        if accelerator.split_batches:
+            warn(
+                f"A Loader gives each process batches of {own.batch_size:,}, in spite of "
+                "split_batches=True. Divide batch_size by accelerator.num_processes."
             )
         if own.distributor is not None or own.place is not None:
             return
         if own.listed is None and (own.shuffle or own.exact):
             planner.sampling = replace(own, shares_out=True)
+            if own.given is not None:
+                self.batch_sampler = OwnSampler(self._epochs).batched(own.batch_size, own.drop_last)
             return
         # gather_for_metrics counts on Accelerate's own way to deal out batches and to pad them.
         whole = own.listed
@@ -135,9 +154,14 @@ class Prepared:
             accelerator.process_index,
             even_batches=accelerator.even_batches,
         )
-        planner.sampling = replace(own, listed=self.batch_sampler, shares_out=False)
+        self._epochs.deal_anew(replace(own, listed=self.batch_sampler, shares_out=False))
         if (size := getattr(whole, "batch_size", None)) and not own.drop_last:
-            self.remainder = planner.dataset_length % (size * accelerator.num_processes)
+            self._remainder = planner.dataset_length % (size * accelerator.num_processes)
+
+    @property
+    def remainder(self) -> int:
+        """The samples of the last step that aren't padding, or -1 to keep them all."""
+        return -1 if self._epochs.planner.sampling.listed is None else self._remainder
 
     @property
     def end_of_dataloader(self) -> bool:

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from itertools import takewhile
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, default_collate, default_convert
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from dataconv.errors import UsageError
 from dataconv.loading.device import checked_device
 from dataconv.loading.epochs import Epochs
-from dataconv.loading.frameworks import FinishingCollate, OwnSampler, Prepared
+from dataconv.loading.frameworks import FinishingCollate, OwnSampler, Prepared, is_accelerates
 from dataconv.loading.joined import unwrapped
 from dataconv.loading.pipeline import Pipeline, Settings
 from dataconv.loading.planner import Planner
 from dataconv.loading.sampling import Sampling
 from dataconv.messages import parse_size
+
+_SETTINGS = frozenset(
+    "num_workers collate_fn pin_memory timeout worker_init_fn generator prefetch_factor "
+    "persistent_workers".split()
+)
+_USUAL_PREFETCH = 2
 
 
 class Loader(DataLoader[Any]):
@@ -50,6 +58,8 @@ class Loader(DataLoader[Any]):
         for x, y in loader:
             ...
     """
+
+    __is_made = False
 
     def __init__(
         self,
@@ -110,11 +120,18 @@ class Loader(DataLoader[Any]):
         if sampling.exact and sampling.drop_last:
             raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
         entropy = sampling.entropy(generator)
-        self._epochs = Epochs(Planner(whole, rows, parse_size(memory, "memory"), sampling, entropy))
-        self._pipeline = Pipeline(self._epochs, keep_on_device)
-        self._device, self._has_device = checked_device(device), device is not None
-        self._prepared: Prepared | None = None
-        own = OwnSampler(self._epochs)
+        # The names are mangled, so that a subclass is free to choose its own.
+        self.__epochs = Epochs(
+            Planner(whole, rows, parse_size(memory, "memory"), sampling, entropy)
+        )
+        self.__pipeline = Pipeline(self.__epochs, keep_on_device)
+        self.__device, self.__has_device = checked_device(device), device is not None
+        self.__prepared: Prepared | None = None
+        self.__own = own = OwnSampler(self.__epochs)
+        own.serve(self)
+        # What a subclass already has under one of the DataLoader's names stays its own.
+        taken = set(vars(self)).union(*map(vars, takewhile(_is_subclass, type(self).__mro__)))
+        self.__aside: dict[str, Any] = dict.fromkeys(taken & _SETTINGS)
         super().__init__(
             data,  # type: ignore[arg-type]
             batch_size if batch_size is None else int(batch_size),
@@ -122,7 +139,7 @@ class Loader(DataLoader[Any]):
             batch_sampler=batch_sampler,
             num_workers=int(num_workers),
             collate_fn=collate_fn,
-            pin_memory=pin_memory and self._device.type == "cpu",
+            pin_memory=pin_memory and self.__device.type == "cpu",
             drop_last=drop_last,
             timeout=timeout,
             worker_init_fn=worker_init_fn,
@@ -132,92 +149,108 @@ class Loader(DataLoader[Any]):
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
         )
-        if batch_sampler is not None:
-            vars(self)["sampler"] = own
-        elif batch_size is not None and sampling.listed is None:
-            vars(self)["batch_sampler"] = own.batched(int(batch_size), bool(drop_last))
         self.in_order, self.batch_transform = in_order, batch_transform
+        if batch_sampler is None and batch_size is not None and sampling.listed is None:
+            vars(self)["batch_sampler"] = own.batched(int(batch_size), bool(drop_last))
+        elif batch_sampler is not None and sampling.shares_out:
+            vars(self)["sampler"] = own
+        self.__is_unbatched, self.__is_made = batch_size is None and batch_sampler is None, True
         # Lightning makes a Loader anew from the attributes that are named like its arguments.
         ours = {"seed": seed, "device": device, "memory": memory, "keep_on_device": keep_on_device}
         ours |= {"exact": exact, "rank": rank, "world_size": world_size}
-        vars(self).update(ours | vars(self))
+        vars(self).update({name: value for name, value in ours.items() if name not in taken})
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A DataLoader refuses to have these set, which programs that use a Loader may do."""
-        if name not in ("batch_size", "dataset", "drop_last"):
-            return super().__setattr__(name, value)
-        if name == "batch_size" and vars(self).get(name) not in (None, value):
-            planner = self._epochs.planner
-            planner.sampling = replace(planner.sampling, batch_size=int(value))
-        vars(self)[name] = value
+        if not self.__is_made and name in vars(self).get("_Loader__aside", ()):
+            self.__aside[name] = value
+        elif name in ("batch_size", "dataset", "drop_last"):
+            # A DataLoader refuses to have these set, which programs that use a Loader may do.
+            if name == "batch_size" and self.__is_made and value != self.batch_size:
+                planner = self.__epochs.planner
+                planner.sampling = replace(planner.sampling, batch_size=int(value))
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__own.serve(self)
+
+    def __copy__(self) -> Self:
+        """A Loader that goes through its epochs by itself."""
+        twin, epochs = object.__new__(type(self)), copy.copy(self.__epochs)
+        vars(twin).update(vars(self))
+        epochs.planner = copy.copy(epochs.planner)
+        twin.__epochs, twin.__own, twin.__prepared = epochs, OwnSampler(epochs), None
+        twin.__pipeline = Pipeline(epochs, self.__pipeline.keep_on_device)
+        twin.__own.serve(twin)
+        if self.sampler is self.__own:
+            vars(twin)["sampler"] = twin.__own
+        if getattr(batches := vars(self)["batch_sampler"], "sampler", None) is self.__own:
+            vars(twin)["batch_sampler"] = twin.__own.batched(batches.batch_size, batches.drop_last)
+        return twin
 
     def check_worker_number_rationality(self) -> None:
         """A DataLoader warns of more workers than cores, but a Loader may need none of them."""
 
     def __len__(self) -> int:
-        return len(self._epochs)
+        return len(self.__epochs)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch's number, and so its order. It is counted up without this."""
-        self._epochs.set_epoch(epoch)
+        self.__epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the Loader is. Any rank's state serves for all of them."""
-        return self._epochs.state()
+        return self.__epochs.state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue with the next batch or, on another number of ranks, with the samples left."""
-        self._epochs.load(state)
+        self.__epochs.load(state)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        collate_fn = self._users_collate_fn
-        if self.batch_sampler is None:
-            collate_fn = partial(_alone, vars(self)["collate_fn"])
+        now = vars(self) | {"multiprocessing_context": self.multiprocessing_context} | self.__aside
+        collate_fn = None if now["collate_fn"] is default_collate else now["collate_fn"]
         settings = Settings(
             self.dataset,
-            collate_fn,
+            partial(_alone, now["collate_fn"]) if self.__is_unbatched else collate_fn,
             self.batch_transform,
-            self._device,
-            self.pin_memory,
-            self.num_workers,
-            self.prefetch_factor or 1,
-            self.persistent_workers,
-            self.worker_init_fn,
-            self.multiprocessing_context,
-            self.timeout,
+            self.__device,
+            now["pin_memory"],
+            now["num_workers"],
+            now["prefetch_factor"] or _USUAL_PREFETCH,
+            now["persistent_workers"],
+            now["worker_init_fn"],
+            now["multiprocessing_context"],
+            now["timeout"],
         )
-        batches = self._pipeline.epoch(settings)
-        return self._prepared.announced(batches) if self._prepared else batches
-
-    @property
-    def _users_collate_fn(self) -> Callable[[Any], Any] | None:
-        given = vars(self)["collate_fn"]
-        return None if given in (default_collate, default_convert) else given
+        batches = self.__pipeline.epoch(settings)
+        return self.__prepared.announced(batches) if self.__prepared else batches
 
     @property
     def collate_fn(self) -> Callable[[Any], Any]:
-        if self.batch_transform is None and self._device.type == "cpu":
-            return vars(self)["collate_fn"]  # type: ignore[no-any-return]
-        data = self._epochs.planner.data
-        return FinishingCollate(data, self._users_collate_fn, self._device, self.batch_transform)
+        given: Callable[[Any], Any] = vars(self)["collate_fn"]
+        needs_more = self.__is_made and (self.batch_transform or self.__device.type != "cpu")
+        if not (needs_more and is_accelerates(sys._getframe(1))):
+            return given
+        data, own = self.__epochs.planner.data, None if given is default_collate else given
+        return FinishingCollate(data, own, self.__device, self.batch_transform)
 
     @collate_fn.setter
     def collate_fn(self, given: Callable[[Any], Any]) -> None:
-        if isinstance(given, FinishingCollate):
-            given = given.collate_fn or default_collate
         vars(self)["collate_fn"] = given
 
     @property
     def _is_accelerate_prepared(self) -> bool:
         """Accelerate's `prepare` asks this first."""
-        if not self._prepared and (found := Prepared.by_caller(sys._getframe(1), self._epochs)):
-            self._prepared = found
-            if found.device is not None and not self._has_device:
-                self._device = found.device
+        if not self.__prepared and (found := Prepared.by_caller(sys._getframe(1), self.__epochs)):
+            self.__prepared = found
+            if found.device is not None and not self.__has_device:
+                self.__device = found.device
                 self.pin_memory = self.pin_memory and found.device.type == "cpu"
             if found.batch_sampler is not None:
                 vars(self)["batch_sampler"] = found.batch_sampler
-        return self._prepared is not None
+        return self.__prepared is not None
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, _: bool) -> None:
@@ -230,6 +263,10 @@ class Loader(DataLoader[Any]):
             "Loader in Hugging Face's Trainer: trainer.get_train_dataloader = lambda: "
             "trainer.accelerator.prepare(loader)"
         )
+
+
+def _is_subclass(cls: type) -> bool:
+    return cls is not Loader
 
 
 def _alone(convert: Callable[[Any], Any], samples: list[Any]) -> Any:

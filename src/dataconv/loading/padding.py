@@ -53,7 +53,8 @@ class Padder:
             if "equal size" in str(error):
                 error.add_note(
                     f"The samples' {name} differ in size. Only the tensors and arrays of a ragged "
-                    "field or of a transform are padded. Return those, or give a collate_fn."
+                    "field or of a transform are padded. Return those, give joined datasets one "
+                    "size, or give a collate_fn."
                 )
             raise
 

@@ -18,6 +18,7 @@ from dataconv.loading.device import DeviceTransfer
 from dataconv.loading.epochs import Epochs, Stretch
 from dataconv.loading.feed import Feed
 from dataconv.loading.protocol import Description, MadeBatch
+from dataconv.loading.stream_checks import StreamChecks
 from dataconv.loading.user_code import BottleneckWatch
 from dataconv.loading.workers import Setup, Workers
 from dataconv.transform_context import TransformContext
@@ -44,14 +45,15 @@ class Settings:
 
 class Pipeline:
     def __init__(self, epochs: Epochs, keep_on_device: bool) -> None:
-        self._epochs, self._keep_on_device = epochs, keep_on_device
+        self._epochs, self.keep_on_device = epochs, keep_on_device
         self._transformer, self._watch = BatchTransformer(), BottleneckWatch()
+        self._checks = StreamChecks()
         self._on_device: tuple[Feed, torch.device, list[torch.Tensor]] | None = None
         # Persistent workers, and the dataset as it was when they started.
         self._kept: tuple[Workers, Description] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_on_device": None, "_kept": None}
+        return vars(self) | {"_on_device": None, "_kept": None, "_checks": StreamChecks()}
 
     def epoch(self, settings: Settings) -> Generator[Any]:
         about = self._epochs.planner.data.describe()
@@ -93,7 +95,7 @@ class Pipeline:
         workers: Workers | None,
     ) -> Generator[Any]:
         feed, schedule = self._epochs.planner.feed, stretch.schedule
-        feed.check(schedule)
+        self._checks.check(feed, schedule)
         transfer, size = (
             DeviceTransfer(settings.device, settings.pin_memory),
             schedule.order.batch_size,
@@ -133,7 +135,7 @@ class Pipeline:
 
     def _uploaded(self, feed: Feed, about: Description, device: torch.device) -> list[torch.Tensor]:
         """Each field of all samples on the GPU, if they are to be kept there."""
-        if not (self._keep_on_device and device.type == "cuda" and feed.fits and about.is_plain):
+        if not (self.keep_on_device and device.type == "cuda" and feed.fits and about.is_plain):
             return []
         if self._on_device is None or self._on_device[:2] != (feed, device):
             self._on_device, tensors = None, []

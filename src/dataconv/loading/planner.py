@@ -94,11 +94,13 @@ class Planner:
         return Leg(key[1], self.sampling.batch_size, *self._windows[key])
 
     def seed(self, world_size: int) -> int:
-        """Ranks that share out an order can't each take it from their own generator."""
+        """That of an order which is shared out among `world_size` ranks.
+
+        Several ranks' generators may differ, while they have to agree and to share a saved state.
+        """
         own = self.sampling
-        if world_size > 1:
-            return own.seed
-        return own.seed + self.entropy + (0 if own.shares_out else own.real_place()[0])
+        rank, ranks = (0, world_size) if own.shares_out else own.real_place()
+        return own.seed + (rank if ranks > 1 else self.entropy)
 
     def order(self, count: int, leg: Leg) -> Order:
         own, seed = self.sampling, self.seed(leg.world_size)

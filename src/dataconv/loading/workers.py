@@ -6,6 +6,7 @@ import io
 import multiprocessing
 import os
 import pickle
+import queue
 import random
 import signal
 import socket
@@ -15,9 +16,10 @@ import time
 import weakref
 from collections import ChainMap, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
@@ -86,6 +88,37 @@ class Workers:
             yield result_of(running.popleft(), stop)
 
 
+class _Lane:
+    """Runs calls in turn on a daemon thread. Python's exit would wait for a pool's thread."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="dataconv-worker", daemon=True)
+
+    def submit(self, call: Callable[[], Any]) -> Future[Any]:
+        # Not sooner, so that the workers are forked before these threads exist.
+        if self._thread.ident is None:
+            self._thread.start()
+        future: Future[Any] = Future()
+        self._calls.put((call, future))
+        return future
+
+    def _run(self) -> None:
+        for call, future in iter(self._calls.get, None):
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
+            # An idle thread must keep no window or batch.
+            del call, future
+
+    def close(self) -> None:
+        self._calls.put(None)
+        # The garbage collector may call this on the thread itself.
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+
+
 class _Worker:
     """One process. Sending and receiving each have a thread, so that it never waits for a task."""
 
@@ -93,7 +126,7 @@ class _Worker:
         self._number, self._timeout, self._lock = number, timeout, threading.Lock()
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
-        self._sender, self._receiver = (ThreadPoolExecutor(1, "dataconv-worker") for _ in range(2))
+        self._sender, self._receiver = _Lane(), _Lane()
         with theirs:
             self.process = context.Process(target=_serve, args=(theirs, setup, number), daemon=True)
             self.process.start()
@@ -103,7 +136,7 @@ class _Worker:
     ) -> Future[Any]:
         with self._lock:
             sent = self._sender.submit(lambda: send(self._socket, (seed, give())))
-            return self._receiver.submit(self._result, sent, then)
+            return self._receiver.submit(partial(self._result, sent, then))
 
     def _result(self, sent: Future[None], then: Callable[[Any], Any]) -> Any:
         deadline = time.monotonic() + (self._timeout or float("inf"))
@@ -139,10 +172,8 @@ class _Worker:
         self.process.join(max(0, deadline - time.monotonic()))
         self.process.kill()
         self.process.join()
-        for threads in self._sender, self._receiver:
-            # The garbage collector may run this on one of those very threads.
-            with suppress(RuntimeError):
-                threads.shutdown(cancel_futures=True)
+        self._sender.close()
+        self._receiver.close()
         self._socket.close()
 
 
