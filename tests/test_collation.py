@@ -1,5 +1,7 @@
 """`as_dict` and `pad_value`, in the Loader and in a DataLoader alike."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -78,3 +80,21 @@ def test_a_subclass_may_rename_a_dicts_fields(first):
     numbered(ragged=True, count=9)
     batch = first(Renamed("out", as_dict=True, pad_value={"inputs": -1}))
     assert batch["inputs"][0, :, 0].tolist() == [0, -1, -1] and set(batch) == {"inputs", "y"}
+
+
+def test_a_target_transform_may_look_its_label_up(first):
+    words()
+    for transform, expected in (
+        (lambda y: int(y in {0}), [0, 0, 1]),
+        ({0: 5, 1: 6}.get, [6, 6, 5]),
+        (lambda y: copy.deepcopy(y).float() + len(f"{y}"), [2, 2, 1]),
+        (lambda y: y, [1, 1, 0]),
+    ):
+        data = dataconv.open("out", target_transform=transform)
+        assert first(data)[1].tolist() == expected and type(data[0][1]) in (int, torch.Tensor)
+
+
+def test_a_dict_has_every_field_but_the_key(first):
+    source = [{"input_ids": [1, n], "attention_mask": [1, 1], "labels": n % 2} for n in range(4)]
+    data = dataconv.open(dataconv.convert(source, "out"), as_dict=True)
+    assert list(first(data)) == ["x", "y", "attention_mask"]

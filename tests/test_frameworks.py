@@ -170,7 +170,7 @@ def test_hugging_faces_trainer():
 RANKS = """
 import json, torch, dataconv, lightning, accelerate
 from torch import distributed
-from torch.utils.data import Subset, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import *
 
 data, seen = dataconv.open("out"), {}
 early = dataconv.Loader(data, 32, True, memory="20kB")
@@ -180,6 +180,9 @@ torch.manual_seed(rank)
 
 def each_once():
     return dataconv.Loader(data, 32, sampler=WeightedRandomSampler([1] * 1001, 1001, False))
+
+class Buckets(BatchSampler):
+    pass
 
 accelerator = accelerate.Accelerator(cpu=True)
 fabric = lightning.Fabric(accelerator="cpu", strategy="ddp", devices=2)
@@ -192,6 +195,9 @@ loaders = {
     "its own": dataconv.Loader(data, 32, sampler=SubsetRandomSampler(range(rank, 1000, 2))),
     "fabric": fabric.setup_dataloaders(dataconv.Loader(data, 32, True, memory="20kB")),
     "fabric, drawn": fabric.setup_dataloaders(each_once()),
+    "fabric, batches": fabric.setup_dataloaders(
+        dataconv.Loader(data, batch_sampler=Buckets(RandomSampler(data), 32, False))
+    ),
     "accelerate": accelerator.prepare(dataconv.Loader(data, 32, True, memory="20kB")),
     "accelerate, drawn": accelerator.prepare(each_once()),
 }
@@ -202,7 +208,24 @@ for name, loader in loaders.items():
         if name != "exact":
             distributed.barrier()
 
-loader = accelerator.prepare(dataconv.Loader(data, 32, memory="20kB"))
+def numbers(batches):
+    return [int(n) for x, _ in batches for n in x[:, 0, 0]]
+
+loader, resumed = (dataconv.Loader(data, 32, sampler=RandomSampler(data)) for _ in range(2))
+next(running := iter(loader))
+distributed.broadcast_object_list(states := [loader.state_dict()])
+resumed.load_state_dict(states[0])
+assert numbers(resumed) == numbers(running)
+
+# A state from a Loader that Accelerate has not prepared finishes its epoch as it began.
+for is_loaded_first in False, True:
+    before, loader = (dataconv.Loader(data, 32, memory="20kB") for _ in range(2))
+    next(running := iter(before))
+    state = before.state_dict()
+    steps = [lambda: accelerator.prepare(loader), lambda: loader.load_state_dict(state)]
+    for step in steps[:: -1 if is_loaded_first else 1]:
+        step()
+    assert numbers(loader) == numbers(running)
 seen["gathered"] = [int(n) for x, _ in loader for n in accelerator.gather_for_metrics(x[:, 0, 0])]
 
 class Model(lightning.LightningModule):
@@ -235,7 +258,7 @@ def test_real_ranks_under_torchrun(free_port):
     result = subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
     assert result.returncode == 0, result.stderr
     one, two = (json.loads(Path(f"{rank}.json").read_text()) for rank in range(2))
-    drawn = ["fabric", "fabric, drawn", "accelerate", "accelerate, drawn"]
+    drawn = ["fabric", "fabric, drawn", "fabric, batches", "accelerate", "accelerate, drawn"]
     for name in ("streamed", "resident", "epoch 0", "epoch 1", *drawn):
         assert len(one[name]) == len(two[name]) == 501, name
         assert set(one[name] + two[name]) == set(range(COUNT + 1)), name

@@ -1,3 +1,4 @@
+import copy
 import gc
 import json
 import multiprocessing
@@ -431,3 +432,63 @@ def test_the_protocol_is_all_that_the_loader_needs(memory):
     found = torch.cat([n for (n,) in Loader(Squares(), 32, True, memory=memory)]).tolist()
     assert found != sorted(found) == [n * n for n in range(500)]
     assert sum(Loader(Squares(), 32, memory=memory, collate_fn=sum)) == sum(found)
+
+
+def test_a_subclass_keeps_its_own_names():
+    class Own(Loader):
+        def __init__(self, data):
+            self.generator, self.epochs_set = "mine", []
+            super().__init__(data, 5)
+            self._epochs, self.collate_fn = 3, len
+
+        num_workers = property(lambda self: "many")
+
+        def __iter__(self):
+            return map(self.collate_fn, super().__iter__())
+
+        def set_epoch(self, epoch):
+            self.epochs_set.append(epoch)
+            super().set_epoch(epoch)
+
+    own = Own(numbered(count=10, transform=abs))
+    own.sampler.set_epoch(7)
+    assert list(own) == [2, 2] and own.generator == "mine" and own.epochs_set == [7]
+    assert own.sampler.state_dict()["epoch"] == 8
+
+
+def test_copies_and_diagnose_leave_a_loader_in_its_epoch():
+    loader, first, second = resumed_at(3)
+    twin = copy.copy(loader)
+    dataconv.diagnose(dataconv.watch(loader), lambda batch: batch[0].sum(), seconds=0.1)
+    twin.sampler.set_epoch(1)
+    assert same(twin, second) and same(loader, first[3:]) and len(iter(loader)) == 10
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_a_subsets_indices_may_change_between_epochs(kind):
+    subset = Subset(numbered(count=10), kind([1, 2]))
+    loader = Loader(ConcatDataset([subset]), 2)
+    assert numbers(loader) == [1, 2]
+    subset.indices[0] = 5
+    assert numbers(loader) == [5, 2]
+    subset.indices = [7, 8, 9]
+    assert len(loader) == 2 and numbers(loader) == [7, 8, 9]
+
+
+def test_a_subclass_may_only_shorten_its_dataset():
+    class Few(dataconv.ShardDataset):
+        def __len__(self):
+            return 3
+
+    numbered(count=10, ragged=True)
+    assert same(Loader(Few("out"), 2), DataLoader(Few("out"), 2))
+
+
+def test_beginners_mistakes_are_named():
+    data = numbered(count=10)
+    with pytest.raises(DataconvError, match=r"dataconv\.open\(path\)"):
+        Loader("out")
+    with pytest.raises(DataconvError, match=r"loader\.dataset"):
+        dataconv.split(Loader(data), [0.5, 0.5])
+    with pytest.warns(UserWarning, match='in bytes.*"512MB"'):
+        Loader(data, memory=512)

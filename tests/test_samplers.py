@@ -194,7 +194,7 @@ def test_samplers_and_unsorted_subsets_read_the_dataset_about_once():
     ("options", "message"),
     [
         ({"sampler": [0, 10]}, "sampler's indices .* below 10, found 10"),
-        ({"sampler": [[0, 1]]}, r"whole numbers .* found \[0, 1\]"),
+        ({"sampler": [[0, 1]]}, r"found \[0, 1\].* batch_sampler"),
         ({"batch_sampler": [0, 1]}, "lists of indices, found 0"),
         ({"sampler": [0], "shuffle": True}, "excludes shuffle"),
         ({"sampler": [0], "rank": 0, "world_size": 2}, "each rank its own"),
@@ -294,3 +294,11 @@ def test_a_state_from_after_a_change_of_ranks_resumes_exactly(memory):
     assert same([next(running := iter(one))], [peeked])
     other.load_state_dict(one.state_dict())
     assert same(other, running) and same(other, one)
+
+
+def test_a_distributed_samplers_epoch_is_saved():
+    data = numbered(count=100)
+    loader, resumed = (Loader(data, 10, sampler=DistributedSampler(data, 2, 0)) for _ in range(2))
+    loader.sampler.set_epoch(3)
+    resumed.load_state_dict(loader.state_dict() | {"batch": 2})
+    assert same(resumed, islice(loader, 2, None))

@@ -254,3 +254,14 @@ def test_spawned_workers_need_no_guard_and_do_not_outlive_a_killed_script():
             script.kill()
         # The pipe closes once the worker has ended too.
         assert script.communicate(timeout=20)[0] == ""
+
+
+@forks
+def test_a_stuck_worker_does_not_hold_up_the_exit():
+    numbered(count=8)
+    code = (
+        "import time, dataconv; stuck = lambda x: time.sleep(200 * float(x[0, 0])) or x; "
+        "data = dataconv.open('out', transform=stuck); "
+        "next(running := iter(dataconv.Loader(data, num_workers=2)))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=100)

@@ -14,7 +14,7 @@ import torch
 
 from dataconv.diagnosis.batches import repeated, size_of
 from dataconv.diagnosis.lines import profile
-from dataconv.diagnosis.pipeline import Pipeline
+from dataconv.diagnosis.pipeline import Pipeline, stand_in_for
 from dataconv.diagnosis.report import Diagnosis, Timings, judge
 from dataconv.errors import UsageError
 from dataconv.storage import system
@@ -37,7 +37,7 @@ def diagnose(
         step: a function of one batch that does all that the loop's body does.
         seconds: about how long to measure.
     """
-    share, pipeline, batches = seconds / 6, Pipeline.of(loader), _Batches(loader)
+    share, pipeline, batches = seconds / 6, Pipeline.of(loader), _Batches(stand_in_for(loader))
     try:
         if not batches.advance():
             raise UsageError("Expected the loader to give batches, found none.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,8 +29,7 @@ class Pipeline:
 
     @classmethod
     def of(cls, loader: Any) -> Pipeline:
-        while isinstance(loader, Watched):
-            loader = loader._loader
+        loader = _unwatched(loader)
         is_loader, data = isinstance(loader, Loader), getattr(loader, "dataset", None)
         size: Any = getattr(loader, "batch_size", None)
         size = size or getattr(getattr(loader, "batch_sampler", None), "batch_size", None)
@@ -49,6 +49,15 @@ class Pipeline:
             ),
             has_batch_transform=getattr(loader, "batch_transform", None) is not None,
         )
+
+
+def stand_in_for(loader: Any) -> Any:
+    """What to time: of a Loader a copy, so that it stays in its epoch."""
+    return copy.copy(own) if isinstance(own := _unwatched(loader), Loader) else loader
+
+
+def _unwatched(loader: Any) -> Any:
+    return _unwatched(loader._loader) if isinstance(loader, Watched) else loader
 
 
 def _sources(data: Any) -> Iterator[Any]:

@@ -17,6 +17,7 @@ from torch.utils.data import Dataset
 from dataconv.codecs.image import height_and_width
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
+from dataconv.fields import KEY
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.geometry import AnyCrop, CenterCrop, Geometry
@@ -83,7 +84,7 @@ class ConvertedDataset(Dataset[Any]):
             )
         if dtype is not None and not isinstance(dtype, torch.dtype):
             raise UsageError(f"dtype: expected one like torch.float32, found {dtype!r}.")
-        names = _choose_fields(fields, manifest, str(path))
+        names = _choose_fields(fields, manifest, str(path), as_dict)
         main = manifest.fields[manifest.input]
         if (crop or random_crop or pil) and not main.is_image:
             raise UsageError(
@@ -248,7 +249,8 @@ def open(
         random_crop: take the crop from a random place instead.
         fast_decode: decode JPEGs and resize faster, which changes pixels a little.
         pil: give `x` as a PIL image, for transforms that expect one and have no ToTensor.
-        as_dict: give each sample, and so each batch, as a dict by the fields' names.
+        as_dict: give each sample, and so each batch, as a dict by the fields' names. By default
+            it has every field but `key`.
     """
     classes = {own.format: own for own in (ShardDataset, MemmapDataset, TarDataset)}
     return classes[read_manifest(locate(path)).format](
@@ -276,10 +278,13 @@ def _as_rows(indices: Sequence[int]) -> Array:
     return np.frombuffer(struct.pack(f"{len(indices)}q", *indices), np.int64)
 
 
-def _choose_fields(asked: Sequence[str] | None, manifest: Manifest, path: str) -> tuple[str, ...]:
-    if asked is None:
-        return (manifest.input, manifest.label) if manifest.label else (manifest.input,)
+def _choose_fields(
+    asked: Sequence[str] | None, manifest: Manifest, path: str, as_dict: bool
+) -> tuple[str, ...]:
     stored = manifest.fields
+    if asked is None:
+        usual = (manifest.input, manifest.label) if manifest.label else (manifest.input,)
+        return usual + tuple(name for name in stored if as_dict and name not in (*usual, KEY))
     chosen = (asked,) if isinstance(asked, str) else tuple(asked)
     known = [*stored, *(name + LENGTH for name, field in stored.items() if field.shape)]
     if not chosen or not set(chosen) <= set(known):

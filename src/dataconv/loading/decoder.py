@@ -32,8 +32,8 @@ from dataconv.loading.known_steps import (
 from dataconv.loading.masks import is_per_pixel
 from dataconv.loading.padding import Padder
 from dataconv.loading.recipe import Finish, Recipe
+from dataconv.loading.target_transform import relabelled
 from dataconv.loading.torch_random import TorchDraws
-from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import Scale
 from dataconv.storage import system
 from dataconv.transform_context import StoredInput, torch_seeded
@@ -194,9 +194,7 @@ class Decoder:
         values = {name: list(samples) for name, samples in decoded.items()}
         if data.target_transform is not None and self.label in values:
             name = self.label
-            values[name] = call_each(
-                data.target_transform, values[name], f"The transform of {name}"
-            )
+            values[name] = relabelled(data.target_transform, values[name], name)
         for name, origin in zip(self.fields, self.origins, strict=True):
             if name != origin:
                 axis = length_axis(self.kinds[origin].field)

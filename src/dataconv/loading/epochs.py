@@ -71,7 +71,7 @@ class Epochs:
     def samples(self) -> int:
         """How many this rank gets in an epoch, unless a sampler lists them."""
         planner = self.planner
-        planner.current_feed()
+        planner.refresh(by_length=True)
         return planner.order(planner.count, planner.leg()).samples(
             planner.sampling.sharing_place()[0]
         )
@@ -131,7 +131,7 @@ class Epochs:
             planner.sampling = self._samplings[
                 "sampler" in state or self._samplings[0].listed is not None
             ]
-        planner.current_feed()
+        planner.refresh()
         _require_same(state, {"sampler": None} | self._identity())
         legs = [*map(Leg._make, state.get("earlier", ())), Leg._make(map(state.get, Leg._fields))]
         place = int(state["epoch"]), int(state["batch"])
@@ -167,7 +167,6 @@ class Epochs:
 
     def iterate(self, batches_of: Callable[[Stretch], Generator[T]]) -> Generator[T]:
         """The next epoch, or the rest of a loaded one."""
-        self.planner.current_feed()
         self._follow_sampler()
         self._choose_sampling()
         self.is_at_end = False

@@ -47,6 +47,7 @@ class OwnSampler(DistributedSampler[int]):
         return self._epochs.samples()
 
     def __iter__(self) -> Iterator[int]:
+        self._epochs.planner.refresh()
         for batch in self._epochs.iterate(self._indices):
             yield from batch
 

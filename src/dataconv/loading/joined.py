@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -56,11 +57,21 @@ def _rows_of(data: Any, found: dict[int, tuple[Loadable, int]]) -> Array | range
             if all(one.stop == other.start for one, other in pairwise(each)):
                 return range(each[0].start, each[-1].stop)
         return np.concatenate([np.asarray(own, np.int64) for own in each])
+    if isinstance(data, str | os.PathLike):
+        raise UsageError("Expected a dataset, found a path. Open it first: dataconv.open(path)")
     raise UsageError(
         "Expected a converted dataset, or plain Subsets and ConcatDatasets of those; found "
         f'{type(data).__name__}. Convert it with dataconv.convert(data, "out"), or use a '
         "DataLoader. If it only adds a transform, give that to dataconv.open instead."
     )
+
+
+def subsets_in(data: Any) -> Iterator[Subset[Any]]:
+    if isinstance(data, Subset):
+        yield data
+        yield from subsets_in(data.dataset)
+    for part in data.datasets if isinstance(data, ConcatDataset) else ():
+        yield from subsets_in(part)
 
 
 def _is_plain(data: Any, base: Any) -> bool:
@@ -72,6 +83,11 @@ def _is_plain(data: Any, base: Any) -> bool:
 
 def as_indices(indices: Any, count: int, name: str) -> Array:
     """A user's indices into `count` samples. Negative ones count from the end."""
+    if isinstance(indices, list) and indices and isinstance(indices[0], list):
+        raise UsageError(
+            f"Expected {name} to be whole numbers, found {indices[0]!r:.60}. Give a sampler of "
+            "lists as batch_sampler."
+        )
     rows = np.asarray(indices.cpu() if isinstance(indices, torch.Tensor) else indices)
     found = ""
     if len(rows) and (rows.ndim != 1 or rows.dtype.kind not in "iu"):

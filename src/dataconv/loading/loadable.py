@@ -40,11 +40,15 @@ class LoadableDataset:
     def _decoder(self) -> Decoder:
         return self.data._stored.decoder(self.data)
 
+    @property
+    def _is_subclassed(self) -> bool:
+        return overrides_getitem(self.data) or len(self.data) != len(self.opened)
+
     def describe(self) -> Description:
         data, decoder = self.data, self._decoder
         recipe = decoder.recipe
         runs_as_written = recipe is not None and recipe.runs_on_samples
-        is_subclassed, relabels = overrides_getitem(data), data.target_transform is not None
+        is_subclassed, relabels = self._is_subclassed, data.target_transform is not None
         has_users_code = is_subclassed or relabels or (recipe is not None and recipe.has_users_code)
         is_threaded = decoder.uses_threads or (runs_as_written and decoder.has_images)
         is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
@@ -105,7 +109,7 @@ class LoadableDataset:
 
     def batch(self, run: Run, random: np.random.Generator | None, at_once: int) -> MadeBatch:
         data, decoder = self.data, self._decoder
-        if overrides_getitem(data):
+        if self._is_subclassed:
             return collated(self.samples(run, random, at_once), data.fields, decoder.input, True)
         decoded, finish = decoder.decode(data, run.buffer, run.indices, random, at_once)
         if decoder.needs_samples(data, decoded):
@@ -117,7 +121,7 @@ class LoadableDataset:
 
     def samples(self, run: Run, random: np.random.Generator | None, at_once: int) -> list[Any]:
         data, decoder = self.data, self._decoder
-        if overrides_getitem(data):
+        if self._is_subclassed:
             # A subclass that changes the length has had nothing read for it.
             with decoder.at_hand(run) if run.buffer.columns else nullcontext():
                 return list(call_each(data.__getitems__, [run.rows.tolist()], "__getitems__")[0])

@@ -7,14 +7,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from dataconv.errors import UsageError
+from dataconv.errors import UsageError, warn
 from dataconv.loading.device import checked_device
 from dataconv.loading.epochs import Epochs
 from dataconv.loading.frameworks import FinishingCollate, OwnSampler, Prepared, is_accelerates
@@ -29,6 +29,7 @@ _SETTINGS = frozenset(
     "persistent_workers".split()
 )
 _USUAL_PREFETCH = 2
+_LIKELY_NOT_BYTES = 2048
 
 
 class Loader(DataLoader[Any]):
@@ -119,11 +120,13 @@ class Loader(DataLoader[Any]):
         )
         if sampling.exact and sampling.drop_last:
             raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
-        entropy = sampling.entropy(generator)
+        entropy, budget = sampling.entropy(generator), parse_size(memory, "memory")
+        if not isinstance(memory, str) and budget <= _LIKELY_NOT_BYTES:
+            warn(
+                f'memory={memory} is in bytes, which is very slow. Give a unit, as in "{memory}MB".'
+            )
         # The names are mangled, so that a subclass is free to choose its own.
-        self.__epochs = Epochs(
-            Planner(whole, rows, parse_size(memory, "memory"), sampling, entropy)
-        )
+        self.__epochs = Epochs(Planner(data, whole, rows, budget, sampling, entropy))
         self.__pipeline = Pipeline(self.__epochs, keep_on_device)
         self.__device, self.__has_device = checked_device(device), device is not None
         self.__prepared: Prepared | None = None
@@ -154,6 +157,9 @@ class Loader(DataLoader[Any]):
             vars(self)["batch_sampler"] = own.batched(int(batch_size), bool(drop_last))
         elif batch_sampler is not None and sampling.shares_out:
             vars(self)["sampler"] = own
+        if type(self).__iter__ is not Loader.__iter__:
+            # Such a subclass may keep a function of whole batches under this name.
+            self.__aside.setdefault("collate_fn", vars(self).get("collate_fn"))
         self.__is_unbatched, self.__is_made = batch_size is None and batch_sampler is None, True
         # Lightning makes a Loader anew from the attributes that are named like its arguments.
         ours = {"seed": seed, "device": device, "memory": memory, "keep_on_device": keep_on_device}
@@ -225,7 +231,10 @@ class Loader(DataLoader[Any]):
             now["timeout"],
         )
         batches = self.__pipeline.epoch(settings)
-        return self.__prepared.announced(batches) if self.__prepared else batches
+        batches = self.__prepared.announced(batches) if self.__prepared else batches
+        iterator = _Iterator(batches)
+        iterator.close, iterator.length = batches.close, self.__epochs.__len__
+        return iterator
 
     @property
     def collate_fn(self) -> Callable[[Any], Any]:
@@ -263,6 +272,16 @@ class Loader(DataLoader[Any]):
             "Loader in Hugging Face's Trainer: trainer.get_train_dataloader = lambda: "
             "trainer.accelerator.prepare(loader)"
         )
+
+
+class _Iterator(chain[Any]):
+    """A generator with a length, as a DataLoader's iterator has. `chain` adds no Python call."""
+
+    close: Callable[[], object]
+    length: Callable[[], int]
+
+    def __len__(self) -> int:
+        return self.length()
 
 
 def _is_subclass(cls: type) -> bool:

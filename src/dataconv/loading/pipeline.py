@@ -56,6 +56,7 @@ class Pipeline:
         return vars(self) | {"_on_device": None, "_kept": None, "_checks": StreamChecks()}
 
     def epoch(self, settings: Settings) -> Generator[Any]:
+        self._epochs.planner.refresh()
         about = self._epochs.planner.data.describe()
         if settings.collate_fn is not None:
             about = replace(about, is_plain=False)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from dataconv.columns import offsets_of
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
 from dataconv.loading.feed import Feed
-from dataconv.loading.joined import as_indices
+from dataconv.loading.joined import as_indices, subsets_in, unwrapped
 from dataconv.loading.order import Order
 from dataconv.loading.protocol import Loadable
 from dataconv.loading.sampling import Sampling, draw
@@ -37,36 +39,54 @@ class Leg(NamedTuple):
 
 
 class Planner:
-    """`rows` are those of `data` that the Loader's dataset has, or None for all."""
+    """`data` is what is under the Loader's `dataset`, which has its `rows`, or all if None."""
 
     def __init__(
-        self, data: Loadable, rows: Array | None, memory: int, sampling: Sampling, entropy: int
+        self,
+        dataset: Any,
+        data: Loadable,
+        rows: Array | None,
+        memory: int,
+        sampling: Sampling,
+        entropy: int,
     ) -> None:
         self.data, self.sampling, self.entropy = data, sampling, entropy
-        self._rows, self._memory = rows, memory
-        self.dataset_length = len(data if rows is None else rows)
+        self._dataset, self._rows, self._memory = dataset, rows, memory
         self._feed: Feed | None = None
         # The dataset's index for each of the feed's positions, if a sampler has narrowed it.
         self._subset: Array | None = None
         self._windows: dict[tuple[int | None, int], tuple[int, int]] = {}
+        self._known_indices = list(map(_copied, self._indices()))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_feed": None}
 
     @property
-    def feed(self) -> Feed:
-        return self._feed or self.current_feed()
+    def dataset_length(self) -> int:
+        return len(self.data if self._rows is None else self._rows)
 
-    def current_feed(self) -> Feed:
-        """The feed, made anew if a SubsetRandomSampler's indices have changed."""
-        rows = self._rows
-        if self.sampling.subset is not None:
-            subset = self._as_indices(self.sampling.subset.indices)
-            if self._subset is None or not np.array_equal(subset, self._subset):
-                self._feed, self._subset, self._windows = None, subset, {}
-            rows = subset if rows is None else rows[subset]
-        self._feed = self._feed or Feed(self.data, rows, self._memory)
+    @property
+    def feed(self) -> Feed:
+        if self._feed is None:
+            rows = self._rows
+            if self.sampling.subset is not None:
+                self._subset = self._as_indices(self.sampling.subset.indices)
+                rows = self._subset if rows is None else rows[self._subset]
+            self._feed = Feed(self.data, rows, self._memory)
         return self._feed
+
+    def _indices(self) -> list[Any]:
+        narrowing = [] if self.sampling.subset is None else [self.sampling.subset]
+        return [own.indices for own in (*subsets_in(self._dataset), *narrowing)]
+
+    def refresh(self, by_length: bool = False) -> None:
+        """Take up changed indices of a Subset or a SubsetRandomSampler, as in active learning."""
+        now, known = self._indices(), self._known_indices
+        if list(map(len, now)) != list(map(len, known)) or not (
+            by_length or all(map(_are_equal, now, known))
+        ):
+            self.data, self._rows = unwrapped(self._dataset)
+            self._feed, self._windows, self._known_indices = None, {}, list(map(_copied, now))
 
     def stop_reading(self) -> None:
         if self._feed:
@@ -178,3 +198,19 @@ class Planner:
         windows = self.feed.count_windows(len(pool), 1)
         order = Order(len(pool), size, False, 0, False, False, 1, *windows)
         return Schedule(order, 0, 0, pool, starts, is_fixed)
+
+
+def _copied(indices: Any) -> Any:
+    return (
+        copy(indices) if isinstance(indices, list | tuple | range) else np.array(_on_cpu(indices))
+    )
+
+
+def _are_equal(indices: Any, known: Any) -> bool:
+    if isinstance(known, np.ndarray) or type(indices) is not type(known):
+        return np.array_equal(_on_cpu(indices), known)
+    return bool(indices == known)
+
+
+def _on_cpu(indices: Any) -> Any:
+    return indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
@@ -41,6 +41,8 @@ def split(
         shuffle: False takes the samples in order, so that the last Subset has the latest.
         seed: chooses the shuffle.
     """
+    if isinstance(data, DataLoader):
+        raise UsageError("Expected a dataset to split, found a loader. Give loader.dataset.")
     count, random = len(data), np.random.default_rng(seed)
     sizes = _sizes(lengths, count)
     classes = np.zeros(count, np.int64) if stratify is None else _codes(data, stratify, "stratify")
