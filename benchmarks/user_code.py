@@ -1,7 +1,8 @@
 """A transform in pure Python on two workers, in the Loader and in a DataLoader.
 
 Both read the same converted dataset: tab from the cache, and with --evict also tab-large from a
-cold disk. --evict and --prepare are as in cold_epoch.py.
+cold disk. --evict and --prepare are as in cold_epoch.py. Photos go through torchvision's
+RandAugment, for which the Loader is given no num_workers.
 """
 
 import gc
@@ -13,6 +14,7 @@ from pathlib import Path
 import harness
 import workloads
 from torch.utils.data import DataLoader
+from torchvision import transforms as T
 
 import dataconv
 
@@ -67,6 +69,15 @@ if __name__ == "__main__":
         makers = contestants(dataconv.open(tab, transform=slow), size)
         runs = {name: partial(rate, make) for name, make in makers.items()}
         harness.show(f"cached, batch {size}", harness.in_turn(runs, args.repeats), "DataLoader")
+    photos = dataconv.convert(workloads.photos(sources), args.folder / "photos-256", resize=256)
+    steps = T.Compose([T.RandomCrop(224), T.RandAugment(), T.ToTensor()])
+    data = dataconv.open(photos, transform=steps)
+    makers = contestants(data, 64) | {
+        "Loader": partial(dataconv.Loader, data, 64, True),
+        "Loader with num_workers=0": partial(dataconv.Loader, data, 64, True, num_workers=0),
+    }
+    runs = {name: partial(rate, make, 6) for name, make in makers.items()}
+    harness.show("RandAugment, batch 64", harness.in_turn(runs, args.repeats), "DataLoader")
     if args.evict:
         large = dataconv.convert(workloads.tab_arrays(sources), args.folder / "tab-large.shards")
         # Each run opens the dataset anew, since mapped pages would stay in the cache.

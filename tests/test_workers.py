@@ -15,7 +15,6 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import noise, picture, write
 from numbered import MEMORIES, numbered, numbers, same
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import DataLoader, Subset, get_worker_info
@@ -107,21 +106,31 @@ def test_where_the_users_code_runs(new_children):
     assert not new_children() and len(list(running)) == 15
 
 
-@pytest.fixture
-def photos():
-    write({f"{n % 2}/{n}.png": picture(noise(40, 50, seed=n), "PNG") for n in range(48)})
-    return dataconv.convert("src", "photos")
+def jittered(count, side, *steps):
+    pixels = np.random.default_rng(0).integers(0, 256, (count, 3, side + 4, side + 4), np.uint8)
+    steps = [T.RandomCrop(side), *steps, T.ToTensor(), T.Normalize([0.5] * 3, [0.2] * 3)]
+    return dataconv.open(dataconv.convert(pixels, "out"), transform=T.Compose(steps))
 
 
 @forks
-def test_torchvisions_steps_give_the_same_on_threads_and_in_workers(photos):
-    steps = [T.RandomCrop(32), T.ColorJitter(0.5), T.ToTensor(), T.Normalize([0.5] * 3, [0.2] * 3)]
-    data = dataconv.open(photos, transform=T.Compose(steps))
-    threads = set()
-    steps[1].register_forward_hook(lambda *_: threads.add(threading.get_ident()))
+def test_torchvisions_steps_give_the_same_on_threads_and_in_workers():
+    data, threads = jittered(24, 160, jitter := T.ColorJitter(0.5), T.RandAugment()), set()
+    jitter.register_forward_hook(lambda *_: threads.add(threading.get_ident()))
     expected = list(Loader(data, 4, True))
     assert len(threads) > 1 and expected[0][0].dtype == torch.float32
     assert same(Loader(data, 4, True, num_workers=2), expected)
+
+
+@forks
+@pytest.mark.skipif(system.usable_cpus() == 1, reason="workers wouldn't help")
+def test_torchvisions_steps_get_workers_unasked_for_a_long_epoch(new_children):
+    data = jittered(1000, 8, T.RandomInvert())
+    unasked, forbidden = iter(Loader(data, 20)), iter(Loader(data, 20, num_workers=0))
+    first = next(forbidden)
+    next(tight := iter(Loader(data, 20, memory="20kB")))
+    assert not new_children()
+    assert same([next(unasked)], [first]) and len(new_children()) > 1
+    assert same(unasked, forbidden) and len(list(tight)) == 49
 
 
 def random_numbers(_):
@@ -212,7 +221,7 @@ def test_a_failing_worker_is_an_error(how, error, message, new_children):
 @pytest.mark.skipif(system.usable_cpus() == 1, reason="workers wouldn't help")
 def test_slow_code_is_named_once():
     loader = Loader(numbered(count=130, transform=lambda x: time.sleep(0.01) or x), 10)
-    with pytest.warns(UserWarning, match="your own code .* num_workers=") as caught:
+    with pytest.warns(UserWarning, match="your transform.* num_workers=") as caught:
         list(loader), next(iter(loader))
     assert len(caught) == 1 and caught[0].filename == __file__
 

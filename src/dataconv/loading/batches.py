@@ -122,17 +122,18 @@ class BatchMaker:
             return
         used = threads if started > 1 else None
         with closing(run_in_order(used, self._decoded, tasks, started)) as decoded:
-            if not (self.work.collate_fn or self.about.has_users_code):
+            if not self.work.collate_fn:
                 yield from decoded
                 return
             for own in decoded:
-                # Only this thread runs the user's code, which may not be safe on several.
+                # Only this thread runs it, as it may not be safe on several.
                 made = self.work.collated(own)
                 self.watch.count_this_thread()
                 yield made
 
     def _decoded(self, task: Task) -> Any:
         made = self.work.decoded(task, self.flight.at_once)
+        self.watch.count_this_thread()
         return made if self.work.collate_fn else self._finished_if_staying(made)
 
     def _from_a_worker(self, result: Any) -> MadeBatch:

@@ -17,6 +17,10 @@ _FEWEST_AT_ONCE = 2
 _USUAL_THREADS = 4
 _PIXELS_A_THREAD = 50_000
 _PLAIN_AHEAD = 3
+# A shorter epoch gains less than forking a large process costs.
+_LEAST_FORKED_SAMPLES = 1000
+# torchvision's steps on a smaller image are so short that threads only get in each other's way.
+LEAST_THREADED_PIXELS = 160 * 160
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,18 @@ def needs_workers(about: Description, workers: int) -> bool:
     has_many_cores = min(workers, system.usable_cpus()) > _USUAL_THREADS
     is_python = about.has_users_code or about.runs_on_samples
     return workers > 0 and (is_python or (decodes and has_many_cores))
+
+
+def unasked_workers(
+    about: Description, samples: int, batch_size: int, stored_bytes: int, room: int
+) -> int:
+    """How many forks torchvision's own steps should get, as they hold the GIL most of the time."""
+    if about.has_users_code or not about.runs_on_samples or samples < _LEAST_FORKED_SAMPLES:
+        return 0
+    for count in range(min(system.usable_cpus(), 2 * _USUAL_THREADS), 1, -1):
+        if plan_workers(about, batch_size, stored_bytes, room, count, 1).size <= room:
+            return count
+    return 0
 
 
 def plan_workers(

@@ -99,7 +99,6 @@ class Decoder:
         self._ragged = {name for name, kind in self.kinds.items() if kind.is_padded}
         self.stacks = not self._ragged and list(self.fields) == self.origins
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
-        self.has_images = any(kind.field.is_image for kind in self.kinds.values())
         self.is_random = self.geometry.is_random and self.input in self.kinds
 
     @cached_property

@@ -15,6 +15,7 @@ from torch.utils.data import default_collate
 from dataconv.codecs.image_painter import GROUP_PIXELS
 from dataconv.columns import IMAGE_FILE
 from dataconv.dtypes import Array
+from dataconv.loading.budget import LEAST_THREADED_PIXELS
 from dataconv.loading.buffer import Buffer, Run
 from dataconv.loading.collate import collate
 from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
@@ -50,7 +51,10 @@ class LoadableDataset:
         runs_as_written = recipe is not None and recipe.runs_on_samples
         is_subclassed, relabels = self._is_subclassed, data.target_transform is not None
         has_users_code = is_subclassed or relabels or (recipe is not None and recipe.has_users_code)
-        is_threaded = decoder.uses_threads or (runs_as_written and decoder.has_images)
+        is_threaded = decoder.uses_threads
+        if runs_as_written and decoder.kinds[decoder.input].field.is_image:
+            size = decoder.geometry.size_after(self.largest[decoder.input][1:])
+            is_threaded = math.prod(size) >= LEAST_THREADED_PIXELS
         is_plain = decoder.stacks and all(kind.is_plain for kind in decoder.kinds.values())
         return Description(
             name=str(self.opened.folder),

@@ -42,7 +42,8 @@ class Loader(DataLoader[Any]):
         sampler, batch_sampler: torch's random and distributed samplers keep their distribution,
             and are read sequentially. Any other keeps its exact order.
         num_workers: the processes for your own transform, `__getitem__` or `collate_fn`, which
-            without them runs on one thread. Where there is no such work, none is started.
+            without them runs on one thread. Where there is no such work, none is started. On
+            Linux, torchvision's steps that aren't fused get workers unless this is 0.
         seed: the order and the random transforms depend on it, the epoch and the rank.
         drop_last: leave out the last batch if it is not full.
         device: where the batches arrive, such as "cuda".
@@ -69,7 +70,7 @@ class Loader(DataLoader[Any]):
         shuffle: bool | None = False,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Any] | None = None,
-        num_workers: int = 0,
+        num_workers: int | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
@@ -99,7 +100,7 @@ class Loader(DataLoader[Any]):
         for name, value, least in (
             ("batch_size", size, 1),
             ("seed", seed, 0),
-            ("num_workers", num_workers, 0),
+            ("num_workers", num_workers or 0, 0),
         ):
             if not isinstance(value, int | np.integer) or value < least:
                 raise UsageError(f"{name}: expected a whole number from {least}, found {value!r}.")
@@ -130,6 +131,7 @@ class Loader(DataLoader[Any]):
         self.__pipeline = Pipeline(self.__epochs, keep_on_device)
         self.__device, self.__has_device = checked_device(device), device is not None
         self.__prepared: Prepared | None = None
+        self.__forbids_workers = num_workers == 0
         self.__own = own = OwnSampler(self.__epochs)
         own.serve(self)
         # What a subclass already has under one of the DataLoader's names stays its own.
@@ -140,7 +142,7 @@ class Loader(DataLoader[Any]):
             batch_size if batch_size is None else int(batch_size),
             sampler=own if sampler is None and batch_sampler is None else sampler,
             batch_sampler=batch_sampler,
-            num_workers=int(num_workers),
+            num_workers=int(num_workers or 0),
             collate_fn=collate_fn,
             pin_memory=pin_memory and self.__device.type == "cpu",
             drop_last=drop_last,
@@ -223,7 +225,7 @@ class Loader(DataLoader[Any]):
             self.batch_transform,
             self.__device,
             now["pin_memory"],
-            now["num_workers"],
+            now["num_workers"] or (0 if self.__forbids_workers else None),
             now["prefetch_factor"] or _USUAL_PREFETCH,
             now["persistent_workers"],
             now["worker_init_fn"],

@@ -12,7 +12,7 @@ import torch
 
 from dataconv.loading.batch_transform import BatchTransformer
 from dataconv.loading.batches import BatchMaker, BatchWork
-from dataconv.loading.budget import needs_workers, plan_flight, plan_workers
+from dataconv.loading.budget import needs_workers, plan_flight, plan_workers, unasked_workers
 from dataconv.loading.collate import to_tensor
 from dataconv.loading.device import DeviceTransfer
 from dataconv.loading.epochs import Epochs, Stretch
@@ -20,7 +20,7 @@ from dataconv.loading.feed import Feed
 from dataconv.loading.protocol import Description, MadeBatch
 from dataconv.loading.stream_checks import StreamChecks
 from dataconv.loading.user_code import BottleneckWatch
-from dataconv.loading.workers import Setup, Workers
+from dataconv.loading.workers import Setup, Workers, can_fork
 from dataconv.transform_context import TransformContext
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
@@ -35,7 +35,8 @@ class Settings:
     batch_transform: Callable[[Any], Any] | None
     device: torch.device
     pin_memory: bool
-    num_workers: int
+    # None where it was not given.
+    num_workers: int | None
     prefetch_factor: int
     persistent_workers: bool
     worker_init_fn: Callable[[int], object] | None
@@ -67,11 +68,9 @@ class Pipeline:
 
         def batches_of(stretch: Stretch) -> Generator[Any]:
             nonlocal workers
-            count = settings.num_workers
-            if workers is None and (needs_workers(about, count) or (count and work.collate_fn)):
-                setup = Setup(
-                    work.in_a_worker, settings.dataset, settings.worker_init_fn, count, stretch.seed
-                )
+            if workers is None and (count := self._count_workers(stretch, settings, about)):
+                init = settings.worker_init_fn if settings.num_workers else None
+                setup = Setup(work.in_a_worker, settings.dataset, init, count, stretch.seed)
                 workers = Workers(setup, settings.multiprocessing_context, settings.timeout)
                 self._kept = (workers, about) if settings.persistent_workers else None
             return self._batches(stretch, settings, work, about, workers)
@@ -86,6 +85,15 @@ class Pipeline:
         finally:
             if workers is not None and self._kept is None:
                 workers.close()
+
+    def _count_workers(self, stretch: Stretch, settings: Settings, about: Description) -> int:
+        if (count := settings.num_workers) is not None:
+            return count if settings.collate_fn or needs_workers(about, count) else 0
+        if settings.collate_fn or not can_fork():
+            return 0
+        feed, schedule = self._epochs.planner.feed, stretch.schedule
+        sizes = schedule.count, schedule.order.batch_size, feed.sample_bytes
+        return unasked_workers(about, *sizes, feed.room)
 
     def _batches(
         self,
@@ -103,7 +111,7 @@ class Pipeline:
         )
         following = stretch.following
         if workers:
-            each = settings.num_workers, settings.prefetch_factor
+            each = workers.count, settings.prefetch_factor
             flight = plan_workers(about, size, feed.sample_bytes, feed.room, *each)
             # The next epoch's forks would keep a window that was read ahead, for all their life.
             following = None if workers.are_forked and not self._kept else following
@@ -118,7 +126,7 @@ class Pipeline:
             batches = maker.batches_on_device(tensors, indices, feed.sample_bytes)
         else:
             batches = maker.batches(runs, feed.sample_bytes)
-        if not workers and (work.collate_fn or about.has_users_code):
+        if not workers and (work.collate_fn or about.has_users_code or about.runs_on_samples):
             batches = self._watch.watched(batches)
         transform, padding = settings.batch_transform, None
         try:

@@ -120,7 +120,8 @@ class Recipe:
         """Transform decoded samples. With `as_batch` they may come stacked, and yet to finish."""
         if as_batch and isinstance(images, Tensor) and not self.runs_on_samples:
             return images, self.finish_of_decoded
-        drawing = OwnGenerator(random) if random and seeds_torch and self.written else None
+        draws = seeds_torch and self.written
+        drawing = OwnGenerator.seeded_by(random) if random and draws else None
         with TransformContext(random, self._stored, self._is_scaled, has_samples=True).active():
             values = self._each(partial(self._through_written, drawing), images)
             form = _shared_form(values) if as_batch and self._trailing else None

@@ -37,13 +37,25 @@ class TorchDraws:
 
 
 class OwnGenerator(TorchFunctionMode):
-    """Within it, this thread's draws come from `random`.
+    """Within it, this thread's draws come from a generator of its own.
 
     Seeding torch itself would not do, as the training loop draws from that at the same time.
     """
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self._generator = torch.Generator().manual_seed(int(random.integers(2**62)))
+    # True in the Loader's workers, where no other thread draws.
+    is_needless = False
+
+    def __init__(self, seed: int) -> None:
+        self._generator = torch.Generator().manual_seed(seed)
+
+    @classmethod
+    def seeded_by(cls, random: np.random.Generator) -> OwnGenerator | None:
+        """Where it is needless, torch itself is seeded, which gives the same numbers sooner."""
+        seed = int(random.integers(2**62))
+        if not cls.is_needless:
+            return cls(seed)
+        torch.default_generator.manual_seed(seed)
+        return None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.randn_like and args[0].is_cpu:

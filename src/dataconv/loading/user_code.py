@@ -42,7 +42,7 @@ def call_each(function: Callable[[T], R], values: Iterable[T], name: str) -> lis
 
 
 class BottleneckWatch:
-    """Warns, once, if a loop waits for the user's code on its one thread."""
+    """Warns, once, if a loop waits for code that workers would run faster."""
 
     def __init__(self) -> None:
         self._in_code = self._waited = self._elapsed = 0.0
@@ -69,7 +69,7 @@ class BottleneckWatch:
             self._is_done = True
             warn(
                 f"The loop waits for data {self._waited / self._elapsed:.0%} of the time, because "
-                "your own code (a transform, a __getitem__ or a collate_fn) runs on one thread. "
+                "Python runs your transform, __getitem__ or collate_fn on one core at a time. "
                 f"Give the Loader num_workers={min(8, system.usable_cpus())} to run it in as many "
                 "processes."
             )

@@ -31,6 +31,7 @@ import torch
 from torch.utils.data._utils import collate, worker
 
 from dataconv.errors import DataconvError, UsageError
+from dataconv.loading.torch_random import OwnGenerator
 from dataconv.loading.user_code import call_each
 from dataconv.loading.wire import pickled, receive, send
 from dataconv.tasks import for_the_parent, result_of
@@ -53,12 +54,23 @@ class Setup:
     seed: tuple[int, ...]
 
 
+def _start_method() -> str:
+    # Unlike get_context(), this leaves the script free to call set_start_method later.
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
+
+
+def can_fork() -> bool:
+    """Whether workers start at once here, and share most of their memory."""
+    return _start_method() == "fork" and not multiprocessing.current_process().daemon
+
+
 class Workers:
     """Task n goes to worker n modulo their number. Dropping this object ends them."""
 
     def __init__(self, setup: Setup, context: Any, timeout: float) -> None:
-        context = context or multiprocessing.get_context()
-        self.are_forked = context.get_start_method() == "fork"
+        context = context or multiprocessing.get_context(_start_method())
+        self.count, self.are_forked = setup.count, context.get_start_method() == "fork"
         self._each: list[_Worker] = []
         self._process = os.getpid()
         self.close = weakref.finalize(self, _end, self._each, self._process)
@@ -251,6 +263,7 @@ def _prepare(setup: Setup, number: int) -> None:
     worker._worker_info = worker.WorkerInfo(**facts)
     # torch's own would stack into shared memory, as it now takes this for a DataLoader's worker.
     collate.default_collate_fn_map[torch.Tensor] = lambda batch, **_: torch.stack(batch)
+    OwnGenerator.is_needless = True
     if setup.init is not None:
         call_each(setup.init, [number], "worker_init_fn")
 
