@@ -54,21 +54,26 @@ def contestants(data, size, **ours):
     }
 
 
-def cold(make, args):
+def cold(make):
     gc.collect()
     harness.make_cold(args.evict)
     return rate(make, args.seconds)
 
 
-if __name__ == "__main__":
-    args = harness.arguments(__doc__, evict="", prepare="", sources="", seconds=30.0)
-    subprocess.run(args.prepare, shell=True, check=True)
-    sources, slow = Path(args.sources or args.folder), transform()
+def compare(title, makers, measure):
+    runs = {name: partial(measure, make) for name, make in makers.items()}
+    harness.show(title, harness.in_turn(runs, args.repeats), "DataLoader")
+
+
+def cached_tab():
     tab = dataconv.convert(workloads.tab_arrays(sources, 40_000), args.folder / "tab-40000.shards")
     for size in (16, 256):
-        makers = contestants(dataconv.open(tab, transform=slow), size)
-        runs = {name: partial(rate, make) for name, make in makers.items()}
-        harness.show(f"cached, batch {size}", harness.in_turn(runs, args.repeats), "DataLoader")
+        compare(
+            f"cached, batch {size}", contestants(dataconv.open(tab, transform=slow), size), rate
+        )
+
+
+def cached_photos():
     photos = dataconv.convert(workloads.photos(sources), args.folder / "photos-256", resize=256)
     steps = T.Compose([T.RandomCrop(224), T.RandAugment(), T.ToTensor()])
     data = dataconv.open(photos, transform=steps)
@@ -76,18 +81,23 @@ if __name__ == "__main__":
         "Loader": partial(dataconv.Loader, data, 64, True),
         "Loader with num_workers=0": partial(dataconv.Loader, data, 64, True, num_workers=0),
     }
-    runs = {name: partial(rate, make, 6) for name, make in makers.items()}
-    harness.show("RandAugment, batch 64", harness.in_turn(runs, args.repeats), "DataLoader")
-    if args.evict:
-        large = dataconv.convert(workloads.tab_arrays(sources), args.folder / "tab-large.shards")
-        # Each run opens the dataset anew, since mapped pages would stay in the cache.
-        runs = {
-            name: lambda name=name: cold(
-                lambda: contestants(dataconv.open(large, transform=slow), 256, memory="512MB")[
-                    name
-                ](),
-                args,
-            )
-            for name in ("DataLoader", "Loader")
-        }
-        harness.show("cold, batch 256", harness.in_turn(runs, args.repeats), "DataLoader")
+    compare("RandAugment, batch 64", makers, partial(rate, seconds=6))
+
+
+def cold_tab():
+    large = dataconv.convert(workloads.tab_arrays(sources), args.folder / "tab-large.shards")
+
+    # Each run opens the dataset anew, since mapped pages would stay in the cache.
+    def make(name):
+        return contestants(dataconv.open(large, transform=slow), 256, memory="512MB")[name]()
+
+    compare("cold, batch 256", {n: partial(make, n) for n in ("DataLoader", "Loader")}, cold)
+
+
+if __name__ == "__main__":
+    args = harness.arguments(__doc__, evict="", prepare="", sources="", seconds=30.0, only="")
+    subprocess.run(args.prepare, shell=True, check=True)
+    sources, slow = Path(args.sources or args.folder), transform()
+    for case in [cached_tab, cached_photos] + [cold_tab] * bool(args.evict):
+        if args.only in case.__name__:
+            case()

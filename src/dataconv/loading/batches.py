@@ -67,18 +67,30 @@ class BatchMaker:
     def _batch_size(self) -> int:
         return self.stretch.schedule.order.batch_size
 
-    def batches(self, runs: RunMaker, sample_bytes: int) -> Generator[Any]:
+    def is_light(self, sample_bytes: int) -> bool:
+        """Whether handing a batch from thread to thread would cost more than gathering it."""
+        is_small = self._batch_size * sample_bytes <= 4 * GROUP_BYTES
+        is_even = not self.stretch.schedule.uneven_starts
+        return self.transfer.is_idle and self.about.is_plain and is_small and is_even
+
+    def light_batches(self, runs: RunMaker) -> Generator[Any]:
+        """Bare batches, gathered on the loop's own thread."""
+        step, batch = self.flight.count * self._batch_size, self.work.data.batch
+        with closing(runs(threading.Event())) as given:
+            for run in given:
+                for start in range(0, len(run), step):
+                    group = batch(run.cut(start, start + step), None, 1).parts
+                    yield from self._split(group) if self.flight.count > 1 else (group,)
+                del run
+
+    def batches(self, runs: RunMaker) -> Generator[Any]:
         """Each batch as a `MadeBatch`, but plain ones, which are many and small, bare."""
         count, ahead = self.flight.count, self.flight.ahead
         # Of the batches ahead, these are being made, and the others are in the queue.
         started = ahead if self.workers else ahead // 2 + 1 if self.about.threads else 1
-        # Handing a batch from thread to thread would cost more than gathering a small one.
-        is_small = self._batch_size * sample_bytes <= 4 * GROUP_BYTES
-        is_light = self.transfer.is_idle and self.about.is_plain and is_small
 
         def groups(stop: threading.Event) -> Generator[tuple[Any, Any]]:
-            if not is_light:
-                self.transfer.enter_thread()
+            self.transfer.enter_thread()
             number = self.stretch.first
             threads = ThreadPoolExecutor(self.flight.at_once, "dataconv-decode")
             with closing(runs(stop)) as given, threads:
@@ -88,7 +100,7 @@ class BatchMaker:
                         yield from map(self.transfer.send, made)
                     del run, tasks, made
 
-        source = groups(threading.Event()) if is_light else run_ahead(groups, ahead + 1 - started)
+        source = run_ahead(groups, ahead + 1 - started)
         try:
             for sent in source:
                 group = self.transfer.receive(*sent).finished(self.about)

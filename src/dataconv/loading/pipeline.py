@@ -124,11 +124,24 @@ class Pipeline:
         if not schedule.uneven_starts and (tensors := self._uploaded(feed, about, transfer.device)):
             indices = next(runs(threading.Event())).indices
             batches = maker.batches_on_device(tensors, indices, feed.sample_bytes)
+        elif maker.is_light(feed.sample_bytes):
+            batches = maker.light_batches(runs)
+            if settings.batch_transform is None:
+                return batches
         else:
-            batches = maker.batches(runs, feed.sample_bytes)
+            batches = maker.batches(runs)
         if not workers and (work.collate_fn or about.has_users_code or about.runs_on_samples):
             batches = self._watch.watched(batches)
-        transform, padding = settings.batch_transform, None
+        return self._transformed(batches, settings.batch_transform, stretch, about)
+
+    def _transformed(
+        self,
+        batches: Generator[Any],
+        transform: Callable[[Any], Any] | None,
+        stretch: Stretch,
+        about: Description,
+    ) -> Generator[Any]:
+        padding = None
         try:
             for number, batch in enumerate(batches, stretch.first):
                 if type(batch) is MadeBatch:
