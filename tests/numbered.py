@@ -7,7 +7,7 @@ import torch
 import dataconv
 
 COUNT = 1000
-MEMORIES = pytest.mark.parametrize("memory", ["1GB", "20kB"])
+MEMORIES = pytest.mark.parametrize("memory", ["1GB", "30kB"])
 
 
 def numbered(to="shards", ragged=False, count=COUNT, classes=2, out="out", first=0, **reading):

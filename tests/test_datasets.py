@@ -116,7 +116,9 @@ def test_workers(method):
     expected = torch.tensor(np.array(xs))
     options = {"num_workers": 1, "multiprocessing_context": method}
     assert torch.equal(epoch(ConcatDataset(parts), **options)[0], expected.repeat(3, 1, 1))
-    assert torch.equal(epoch(parts[0], **options)[0], expected)
+    # A whole batch goes back in the same way whatever the method, so the quickest serves.
+    if method == multiprocessing.get_all_start_methods()[0]:
+        assert torch.equal(epoch(parts[0], **options)[0], expected)
 
 
 def test_another_default_device_does_not_move_samples():

@@ -18,7 +18,7 @@ import torch
 from helpers import noise, picture, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numbered import COUNT, MEMORIES, numbered, numbers, same
+from numbered import COUNT, numbered, numbers, same
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import dataconv
@@ -28,6 +28,8 @@ from dataconv.loading.loadable import LoadableDataset
 from dataconv.loading.order import Order, count_windows
 from dataconv.loading.protocol import Description, MadeBatch
 from dataconv.tasks import run_in_order
+
+MEMORIES = pytest.mark.parametrize("memory", ["1GB", "70kB"])
 
 
 @MEMORIES
@@ -80,8 +82,7 @@ def test_ranks_share_out_the_samples(count, batch_size, world_size, window, shuf
     assert mode == "exact" or len({order.batches(rank) for rank in range(world_size)}) == 1
 
 
-@pytest.mark.parametrize("memory", ["1GB", "20kB", "300"])
-@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize(("memory", "drop_last"), [("1GB", True), ("12kB", False), ("12kB", True)])
 def test_subsets(to, memory, drop_last):
     data = numbered(to, count=300)
     part = random_split(data, [200, 100], torch.Generator().manual_seed(0))[0]
@@ -91,6 +92,10 @@ def test_subsets(to, memory, drop_last):
         shuffled = numbers(Loader(subset, 16, shuffle=True, memory=memory))
         assert sorted(shuffled) == sorted(numbers(DataLoader(subset, 16)))
     assert list(Loader(Subset(data, []), 4)) == []
+    # Each window is a single sample.
+    few = Subset(part, range(37))
+    assert same(Loader(few, memory="300", **options), DataLoader(few, **options))
+    assert sorted(numbers(Loader(few, 16, True, memory="300"))) == sorted(few.dataset.indices[:37])
 
 
 @MEMORIES

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import linecache
 import os
 import re
@@ -97,11 +98,12 @@ def profile(step: Callable[[], object], repeat: Callable[[Callable[[], None]], o
     def sample() -> None:
         last = time.perf_counter()
         while not stop.wait(_INTERVAL_SECONDS):
-            stage, frame = mode.stage, sys._current_frames()[thread]
-            place, now = _place(frame, one_step.__code__, stage), time.perf_counter()
-            times[place] += now - last  # type: ignore[assignment]
-            last = now
+            now, stage, frame = time.perf_counter(), mode.stage, sys._current_frames()[thread]
+            times[_place(frame, one_step.__code__, stage)] += now - last  # type: ignore[assignment]
+            last = time.perf_counter()
 
+    # A full collection that fell due meanwhile would be blamed on whichever line it met.
+    gc.collect()
     sampler, interval = threading.Thread(target=sample, daemon=True), sys.getswitchinterval()
     # Otherwise the sampler would get its turn only where torch gives the interpreter up.
     sys.setswitchinterval(_INTERVAL_SECONDS / 5)
