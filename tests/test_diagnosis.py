@@ -1,5 +1,5 @@
 import re
-import subprocess
+import runpy
 import sys
 import time
 from functools import partial
@@ -234,9 +234,10 @@ CASES = {
 
 @pytest.mark.parametrize("script", sorted(p.name for p in EXAMPLES.glob("*_*.py")))
 @pytest.mark.alone
-def test_each_example_gets_its_verdict(script):
-    command = [sys.executable, EXAMPLES / script, "work", "2"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stderr
-    assert re.search(r"Verdict: (\S+)\.", result.stdout)[1] in CASES[script], result.stdout
-    assert "After: " in result.stdout
+def test_each_example_gets_its_verdict(script, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, "work", "2"])
+    monkeypatch.syspath_prepend(EXAMPLES)
+    runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert re.search(r"Verdict: (\S+)\.", printed)[1] in CASES[script], printed
+    assert "After: " in printed
