@@ -40,18 +40,31 @@ def run_in_order(
         for task in tasks:
             yield function(task)
         return
+
+    def start(task: T) -> Future[R]:
+        if not stays_here(task):
+            return executor.submit(function, task)
+        done: Future[R] = Future()
+        done.set_result(function(task))
+        return done
+
+    yield from results_in_order((start(task) for task in tasks), at_once)
+
+
+def results_in_order(
+    futures: Iterable[Future[R]], at_once: int, stop: threading.Event | None = None
+) -> Generator[R]:
+    """Take futures only as needed. Those that have not begun are cancelled if this is closed."""
     running: deque[Future[R]] = deque()
     try:
-        for task in tasks:
-            if stays_here(task):
-                running.append(Future())
-                running[-1].set_result(function(task))
-            else:
-                running.append(executor.submit(function, task))
+        for future in futures:
+            running.append(future)
+            # Only the queue may hold it, or its result would outlive its turn.
+            del future
             while running and (len(running) >= at_once or running[0].done()):
-                yield result_of(running.popleft())
+                yield _when_done(running.popleft(), stop).result()
         while running:
-            yield result_of(running.popleft())
+            yield _when_done(running.popleft(), stop).result()
     finally:
         for future in running:
             future.cancel()
@@ -74,12 +87,12 @@ def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
     return len(first) > 1, chain(first, tasks)
 
 
-def result_of(future: Future[R], stop: threading.Event | None = None) -> R:
+def _when_done(future: Future[R], stop: threading.Event | None) -> Future[R]:
     # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
     while not wait([future], _PATIENCE_SECONDS).done:
         if stop is not None and stop.is_set():
             raise Stopped
-    return future.result()
+    return future
 
 
 class Stopped(Exception):
@@ -135,9 +148,7 @@ class Job(Generic[T]):
 
     def result(self, stop: threading.Event | None = None) -> T:
         self.require_thread()
-        while not wait([self._future], _PATIENCE_SECONDS).done:
-            if stop is not None and stop.is_set():
-                raise Stopped
+        _when_done(self._future, stop)
         self.cancel()
         return self._future.result()
 

@@ -15,7 +15,7 @@ from dataconv.loading.protocol import Description
 from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import follow_scale
 from dataconv.messages import some
-from dataconv.transform_context import TransformContext
+from dataconv.transform_context import Padding, TransformContext
 
 _GEOMETRIC = re.compile("Crop|Resize|Pad")
 
@@ -33,8 +33,10 @@ class BatchTransformer:
         transform: Callable[[Any], Any],
         batch: Any,
         about: Description,
-        context: TransformContext,
+        seed: tuple[int, ...] | None,
+        padding: Padding | None,
     ) -> Any:
+        context = TransformContext(seed, about.stored_input, paddings=[padding] if padding else [])
         place: str | int = about.input
         parts: Any = batch if isinstance(batch, Mapping) else {place: batch}
         if isinstance(batch, tuple | list):

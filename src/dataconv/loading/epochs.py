@@ -99,6 +99,9 @@ class Epochs:
                     "setup_dataloaders counts from 0, so to resume, loop over the Loader itself."
                 )
 
+    def _legs_of(self, epoch: int) -> list[Leg]:
+        return self._legs[1] if self._legs and self._legs[0] == epoch else []
+
     def _follow_sampler(self) -> None:
         sampler = self.planner.sampling.distributor
         if sampler is not None and sampler.epoch != self._sampler_epoch:
@@ -110,13 +113,13 @@ class Epochs:
         self._choose_sampling()
 
     def _choose_sampling(self) -> None:
-        if self._samplings and not (self._legs and self._legs[0] == self._next[0]):
+        if self._samplings and not self._legs_of(self._next[0]):
             self.planner.sampling = self._samplings[1]
 
     def state(self) -> dict[str, Any]:
         self._follow_sampler()
         epoch, batch = self._reached
-        legs = self._legs[1] if self._legs and self._legs[0] == epoch else [self.planner.leg()]
+        legs = self._legs_of(epoch) or [self.planner.leg()]
         state = {**self._identity(), **legs[-1]._asdict(), "epoch": epoch, "batch": batch}
         further = {
             "earlier": [list(leg) for leg in legs[:-1]],
@@ -198,7 +201,7 @@ class Epochs:
     def _planned(self, epoch: int) -> Iterator[tuple[Stretch, int, float]]:
         """The stretch, the epoch's batches that are done, and their number when it ends."""
         planner, first = self.planner, self._next[1]
-        legs = self._legs[1] if self._legs and self._legs[0] == epoch else []
+        legs = self._legs_of(epoch)
         earlier = legs[:-1]
         # As in a DataLoader, a DistributedSampler's order changes only with its set_epoch.
         ordering = epoch if planner.sampling.distributor is None else self._sampler_epoch

@@ -18,7 +18,6 @@ from dataconv.loading.device import moved
 from dataconv.loading.epochs import Epochs, Stretch
 from dataconv.loading.loadable import collated
 from dataconv.loading.protocol import Loadable, MadeBatch
-from dataconv.transform_context import TransformContext
 
 
 class OwnSampler(DistributedSampler[int]):
@@ -94,9 +93,7 @@ class FinishingCollate:
         batch = moved(made.parts, self.device)
         if self.batch_transform is None:
             return batch
-        context = TransformContext(None, about.stored_input)
-        context.paddings = [made.padding] if made.padding else []
-        return BatchTransformer().apply(self.batch_transform, batch, about, context)
+        return BatchTransformer().apply(self.batch_transform, batch, about, None, made.padding)
 
 
 def is_accelerates(caller: FrameType) -> bool:

@@ -81,6 +81,10 @@ def _is_plain(data: Any, base: Any) -> bool:
     )
 
 
+def on_cpu(indices: Any) -> Any:
+    return indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices
+
+
 def as_indices(indices: Any, count: int, name: str) -> Array:
     """A user's indices into `count` samples. Negative ones count from the end."""
     if isinstance(indices, list) and indices and isinstance(indices[0], list):
@@ -88,7 +92,7 @@ def as_indices(indices: Any, count: int, name: str) -> Array:
             f"Expected {name} to be whole numbers, found {indices[0]!r:.60}. Give a sampler of "
             "lists as batch_sampler."
         )
-    rows = np.asarray(indices.cpu() if isinstance(indices, torch.Tensor) else indices)
+    rows = np.asarray(on_cpu(indices))
     found = ""
     if len(rows) and (rows.ndim != 1 or rows.dtype.kind not in "iu"):
         found = f"{rows[0].tolist() if rows.dtype != object else rows[0]!r:.60}"

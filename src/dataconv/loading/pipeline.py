@@ -21,7 +21,6 @@ from dataconv.loading.protocol import Description, MadeBatch
 from dataconv.loading.stream_checks import StreamChecks
 from dataconv.loading.user_code import BottleneckWatch
 from dataconv.loading.workers import Setup, Workers, can_fork
-from dataconv.transform_context import TransformContext
 
 _SHARE_OF_FREE_GPU_MEMORY = 0.1
 
@@ -147,9 +146,8 @@ class Pipeline:
                 if type(batch) is MadeBatch:
                     batch, _, padding = batch
                 if transform is not None:
-                    context = TransformContext((*stretch.seed_of(number), 1), about.stored_input)
-                    context.paddings = [padding] if padding else []
-                    batch = self._transformer.apply(transform, batch, about, context)
+                    seed = (*stretch.seed_of(number), 1)
+                    batch = self._transformer.apply(transform, batch, about, seed, padding)
                 yield batch
         finally:
             batch = None

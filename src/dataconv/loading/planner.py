@@ -9,13 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from dataconv.columns import offsets_of
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
 from dataconv.loading.feed import Feed
-from dataconv.loading.joined import as_indices, subsets_in, unwrapped
+from dataconv.loading.joined import as_indices, on_cpu, subsets_in, unwrapped
 from dataconv.loading.order import Order
 from dataconv.loading.protocol import Loadable
 from dataconv.loading.sampling import Sampling, draw
@@ -201,16 +200,10 @@ class Planner:
 
 
 def _copied(indices: Any) -> Any:
-    return (
-        copy(indices) if isinstance(indices, list | tuple | range) else np.array(_on_cpu(indices))
-    )
+    return copy(indices) if isinstance(indices, list | tuple | range) else np.array(on_cpu(indices))
 
 
 def _are_equal(indices: Any, known: Any) -> bool:
     if isinstance(known, np.ndarray) or type(indices) is not type(known):
-        return np.array_equal(_on_cpu(indices), known)
+        return np.array_equal(on_cpu(indices), known)
     return bool(indices == known)
-
-
-def _on_cpu(indices: Any) -> Any:
-    return indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices

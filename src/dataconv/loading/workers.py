@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import weakref
-from collections import ChainMap, deque
+from collections import ChainMap
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
@@ -34,7 +34,7 @@ from dataconv.errors import DataconvError, UsageError
 from dataconv.loading.torch_random import OwnGenerator
 from dataconv.loading.user_code import call_each
 from dataconv.loading.wire import pickled, receive, send
-from dataconv.tasks import for_the_parent, result_of
+from dataconv.tasks import for_the_parent, results_in_order
 
 _SECONDS_TO_END = 2
 
@@ -91,13 +91,9 @@ class Workers:
         stop: threading.Event,
     ) -> Generator[Any]:
         """For each (seed, function that gives a task): `then` of its result. The seed ends in n."""
-        running: deque[Future[Any]] = deque()
-        for seed, give in tasks:
-            running.append(self._each[seed[-1] % len(self._each)].submit(seed, give, then))
-            while running and (len(running) >= at_once or running[0].done()):
-                yield result_of(running.popleft(), stop)
-        while running:
-            yield result_of(running.popleft(), stop)
+        each = self._each
+        started = (each[seed[-1] % len(each)].submit(seed, give, then) for seed, give in tasks)
+        return results_in_order(started, at_once, stop)
 
 
 class _Lane:
@@ -112,6 +108,8 @@ class _Lane:
         if self._thread.ident is None:
             self._thread.start()
         future: Future[Any] = Future()
+        # It can't be cancelled, since each task that is sent has to be received.
+        future.set_running_or_notify_cancel()
         self._calls.put((call, future))
         return future
 
