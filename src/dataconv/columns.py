@@ -19,6 +19,8 @@ from dataconv.dtypes import Array, DType
 RAW = "raw"
 UTF8 = "utf-8"
 IMAGE_FILE = "image"
+# Follows each name in a list of them. It is ASCII's unit separator.
+NAME_END = "\x1f"
 
 _LEAST_MAPPED = 1 << 20
 
@@ -109,6 +111,11 @@ def from_strings(strings: Sequence[str]) -> Ragged:
     values = np.frombuffer(b"".join(encoded), np.uint8)
     no_axes = np.empty((len(encoded), 0), np.int64)
     return Ragged(values, offsets_of([len(string) for string in encoded]), no_axes, UTF8)
+
+
+def from_name_lists(lists: Sequence[Sequence[str]]) -> Ragged:
+    """Several names for each sample, such as its tags, as text until they are numbered."""
+    return from_strings(["".join(name + NAME_END for name in names) for names in lists])
 
 
 def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:

@@ -24,6 +24,9 @@ from dataconv.statistics import FieldStatistics, Moments
 
 # The names that readers give to a sample's input, its label and its place in the source.
 INPUT, LABEL, KEY = "x", "y", "key"
+# A sample's boxes and their classes, as torchvision names them.
+BOXES, BOX_LABELS = "boxes", "labels"
+FIELD_NAME = r"[a-z][a-z0-9_]{0,59}"
 
 _MOST_LINES = 8
 
@@ -257,7 +260,28 @@ class ImageKind(Kind):
         return f"image {show_shape(sample.shape)}"
 
 
-KINDS = {kind.name: kind for kind in (Kind, CategoryKind, TextKind, ImageKind)}
+class TagsKind(Kind):
+    """A 0 or a 1 for each of the field's `classes`."""
+
+    name = "tags"
+
+
+class MaskKind(Kind):
+    """A class number for each pixel of the input."""
+
+    name = "mask"
+
+
+class BoxesKind(Kind):
+    """Rows of left, top, right and bottom, in the input's pixels."""
+
+    name = "boxes"
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (Kind, CategoryKind, TextKind, TagsKind, ImageKind, MaskKind, BoxesKind)
+}
 
 
 def kind_of(field: Field, geometry: Geometry | None = None) -> Kind:

@@ -17,7 +17,18 @@ import msgspec
 from dataconv.columns import IMAGE_FILE, RAW, UTF8
 from dataconv.dtypes import DTYPES
 from dataconv.errors import DataconvError
-from dataconv.fields import INPUT, KEY, KINDS, LABEL, Field, input_of, kind_of, label_of, with_kind
+from dataconv.fields import (
+    FIELD_NAME,
+    INPUT,
+    KEY,
+    KINDS,
+    LABEL,
+    Field,
+    input_of,
+    kind_of,
+    label_of,
+    with_kind,
+)
 from dataconv.messages import shell_word
 from dataconv.natural_order import natural_key
 from dataconv.storage.locations import Location, locate
@@ -33,7 +44,7 @@ _LABEL_ENTRIES = ("classes", "class_counts")
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 _Figure = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)] | None
-_FieldName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,59}\Z")]
+_FieldName = Annotated[str, msgspec.Meta(pattern=rf"^{FIELD_NAME}\Z")]
 # A name in the dataset's own folder, so that no manifest can point outside it.
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 

@@ -11,10 +11,11 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dataconv.dtypes import parse_dtype
 from dataconv.errors import UsageError
+from dataconv.fields import BOXES, FIELD_NAME, INPUT, KINDS, LABEL
 from dataconv.manifest import FORMAT_NAMES
 from dataconv.messages import parse_size
 
@@ -38,9 +39,41 @@ class TextOptions:
     encoding: str | None = None
 
 
+class FieldChoice(NamedTuple):
+    """One `--field NAME[:KIND]=WHAT`."""
+
+    name: str
+    kind: str | None
+    what: str
+
+    def __str__(self) -> str:
+        return f"{self.name}{f':{self.kind}' if self.kind else ''}={self.what}"
+
+    @classmethod
+    def parse(cls, text: object) -> FieldChoice:
+        parts = re.fullmatch(r"([^:=]+)(?::([^=]+))?=(.+)", str(text), re.DOTALL)
+        if not parts:
+            raise UsageError(
+                "--field: expected NAME=WHAT or NAME:KIND=WHAT, as in y:mask=masks; "
+                f"found {text!r}."
+            )
+        name, kind = parts[1].strip().lower(), parts[2] and parts[2].strip().lower()
+        if not re.fullmatch(FIELD_NAME, name):
+            raise UsageError(
+                f"--field: expected a name of the letters a to z, digits and _, such as x, y or "
+                f"caption; found {parts[1]!r}."
+            )
+        if kind not in (None, *KINDS):
+            raise UsageError(f"--field: expected a kind from {', '.join(KINDS)}; found {kind!r}.")
+        # A sample has one field of boxes, and it has torchvision's name.
+        if kind == BOXES or (name, kind) == (BOXES, None):
+            name = kind = BOXES
+        return cls(name, kind, parts[3])
+
+
 @dataclass(frozen=True)
 class Selection:
-    """Which columns or members of a sample are its input and its label."""
+    """Which columns, members or files of a sample are its input, its label and further fields."""
 
     features: str | None
     label: str | None
@@ -49,6 +82,7 @@ class Selection:
     # Look for no label, as with --label-from none.
     unlabelled: bool
     labels_are_names: bool
+    fields: tuple[FieldChoice, ...] = ()
 
     def without_label(self) -> Selection:
         """For samples whose labels come from somewhere else."""
@@ -193,6 +227,7 @@ class Options:
     shard_size: int = 256_000_000
     dry_run: bool = False
     max_side: int | None = None
+    field: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Options:
@@ -217,6 +252,10 @@ class Options:
         values = ((option, getattr(self, option.name)) for option in fields(self))
         return {option.name: value for option, value in values if value != option.default}
 
+    @property
+    def field_choices(self) -> tuple[FieldChoice, ...]:
+        return tuple(map(FieldChoice.parse, self.field))
+
     def group(self, kind: type[G], **derived: Any) -> G:
         """One of the groups above, filled with the options that it names."""
         names = [option.name for option in fields(kind) if option.name not in derived]  # type: ignore[arg-type]
@@ -227,6 +266,7 @@ class Options:
             Selection,
             unlabelled=self.label_from == "none",
             labels_are_names=self.label_dtype == "str",
+            fields=self.field_choices,
         )
         return self.group(
             ReadOptions,
@@ -239,6 +279,13 @@ class Options:
         )
 
     def _check_together(self) -> None:
+        names = [choice.name for choice in self.field_choices]
+        names += [INPUT] * bool(self.features) + [LABEL] * bool(self.label)
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise UsageError(
+                f"Expected one source for the field {twice[0]}, found two. Give it once, counting "
+                "--features as x and --label as y."
+            )
         if self.label_file and (self.label_from or self.label_regex):
             raise UsageError("--label-file excludes --label-from and --label-regex. Give one.")
         if self.label_regex and self.label_from == "none":
@@ -281,6 +328,10 @@ def _at_least(lowest: int) -> Callable[[Any, str], int]:
 
 def _globs(value: Any, flag: str) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _field_choices(value: Any, flag: str) -> tuple[str, ...]:
+    return tuple(str(FieldChoice.parse(text)) for text in _globs(value, flag))
 
 
 def _path(value: Any, flag: str) -> str:
@@ -337,6 +388,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "exclude": _globs,
     "features": _selection,
     "drop": _selection,
+    "field": _field_choices,
     "each": _choice("sample", "batch"),
     "label": _selection,
     "label_from": _choice(*LABEL_PLACES),

@@ -117,6 +117,11 @@ _CONVERT_OPTIONS = {
     ],
     "Columns and values": [
         _flag("--features WHAT", "The columns, keys or positions that make x: a,b,5-9."),
+        _flag(
+            "--field NAME[:KIND]=WHAT",
+            "A field from a folder, pattern, column or key: y:mask=masks. It may be repeated.",
+            multiple=True,
+        ),
         _flag("--drop WHAT", "Columns, keys or positions to leave out."),
         _flag("--dtype T", "Cast x, as to float16 or uint8. Nothing is ever clipped."),
         _flag("--shape 3,32,32", "Reshape x. One length may be -1."),

@@ -112,6 +112,7 @@ def convert(
     label: _Columns | None = None,
     features: _Columns | None = None,
     drop: _Columns | None = None,
+    field: str | Sequence[str] = (),
     each: str | None = None,
     trust: bool = False,
     label_from: str | None = None,
@@ -163,6 +164,8 @@ def convert(
         reader: the reader's name, instead of detecting it (--from).
         include, exclude: globs of the files to read, or to leave out.
         label, features, drop: the columns, keys or positions that make y, make x, or are left out.
+        field: each "NAME=WHAT" or "NAME:KIND=WHAT" makes a field of a folder, a pattern of files,
+            columns or a key, as in ["x=images", "y:mask=masks"].
         each: what one pickle or array is: "sample" or "batch".
         trust: let pickles run their code.
         label_from: "folder", "filename", "header" or "none".

@@ -21,18 +21,19 @@ _SHAPING = (
     *("resize", "crop", "mode", "store", "quality", "max_side"),
 )
 # What is taken from a source.
-_CHOOSING = ("features", "drop", "label", "label_from", "label_regex")
+_CHOOSING = ("features", "drop", "field", "label", "label_from", "label_regex")
 # How a source is written. The next may be written differently, so these never conflict.
 _DESCRIBING = ("reader", "each", *(option.name for option in fields(TextOptions)))
 _STORED = (*_SHAPING, *_CHOOSING, *_DESCRIBING)
 _LABEL_RULE = ("label_from", "label_regex")
 # For an option that is given, the stored ones whose place it takes besides its own.
 _DISPLACES = {
-    "label": _LABEL_RULE,
+    "label": ("field", *_LABEL_RULE),
     "label_file": _LABEL_RULE,
     "label_from": ("label", "label_regex"),
     "label_regex": ("label", "label_from"),
-    "features": ("drop",),
+    "field": ("features", "drop", "label", *_LABEL_RULE),
+    "features": ("drop", "field"),
     "drop": ("features",),
     "store": ("quality",),
     "quality": ("store",),
@@ -68,6 +69,8 @@ def as_flags(options: dict[str, Any]) -> str:
     for name, value in options.items():
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
+        elif name == "field":
+            words += [f"--field {shell_word(own)}" for own in value]
         else:
             text = ",".join(map(str, value)) if isinstance(value, tuple) else value
             words += [

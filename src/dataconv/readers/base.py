@@ -29,6 +29,14 @@ _HEAD = 1 << 14
 # This one has the line at which each sample ends, for messages.
 LINE = "_line"
 NAMES = "_names"
+# The height and width of the picture that a sample's boxes were drawn on, or 0 and 0 if unknown.
+# With 1 and 1 the boxes are fractions of the upright image.
+BOX_FRAME = "_box_frame"
+
+
+def file_column(field: str) -> str:
+    """The hidden column with the file that each sample's field came from, for messages."""
+    return f"_file:{field}"
 
 
 def names_column(field: str, place: int) -> str:
@@ -79,6 +87,12 @@ class FieldPlan:
     stored: Field | None = None
     # The same with the statistics of its training split, if that is another dataset.
     as_in_training: Field | None = None
+    # One of `KINDS`, where the source says it. That of a --field counts before it.
+    kind: str | None = None
+    # Whether it has an entry for each box, which goes when the box does.
+    per_box: bool = False
+    # Whether it is a member of the target dict, as the boxes and their labels always are.
+    in_target: bool = False
 
 
 @dataclass(frozen=True)

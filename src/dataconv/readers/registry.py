@@ -35,7 +35,7 @@ _BUILT_IN = {
 }
 # The converter applies all other options, whatever the reader.
 _READERS_OWN = (
-    *("features", "drop", "each", "label", "label_from", "label_regex", "label_file"),
+    *("features", "drop", "field", "each", "label", "label_from", "label_regex", "label_file"),
     *("delimiter", "decimal", "header", "row_names", "skip_rows", "encoding"),
 )
 
