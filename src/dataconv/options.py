@@ -47,7 +47,8 @@ class FieldChoice(NamedTuple):
     what: str
 
     def __str__(self) -> str:
-        return f"{self.name}{f':{self.kind}' if self.kind else ''}={self.what}"
+        kind = "" if self.kind in (None, BOXES) else f":{self.kind}"
+        return f"{self.name}{kind}={self.what}"
 
     @classmethod
     def parse(cls, text: object) -> FieldChoice:

@@ -15,7 +15,7 @@ from dataconv.readers.base import Plan, Reader, Source
 from dataconv.storage.compression import also_compressed
 
 _ARRAY_FILES = also_compressed(".npy", ".npz", ".pt", ".pth", ".pkl", ".pickle", ".safetensors")
-_TEXT_FILES = also_compressed(".csv", ".tsv", ".txt")
+_TEXT_FILES = also_compressed(".csv", ".tsv", ".txt", ".json", ".jsonl")
 # Rounding by less than this share of the targets' range is what float32 ordinarily does.
 _ORDINARY_ROUNDING = 1e-4
 _FEW_CLASSES = 20

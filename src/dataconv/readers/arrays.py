@@ -28,7 +28,7 @@ from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, n
 from dataconv.readers.objects.structure import arrange_dumps, until_fault
 from dataconv.readers.plugin import RecordFileReader, RecordLayout, RecordParser
 from dataconv.readers.selection import LABEL_WORDS
-from dataconv.readers.side_files import is_label_file, without_label_tables
+from dataconv.readers.side_files import is_label_file, refuse_masks_by_name, without_label_tables
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.storage import compression
 from dataconv.storage.files import Files, stem_of
@@ -51,6 +51,8 @@ class ObjectReader(RecordFileReader):
         if _hold_many(with_data):
             plan = _plan_batches(with_data, class_names)
             return replace(plan, side_files=(*plan.side_files, *source.files.without(files).paths))
+        if not source.options.given & {"label", "label_file", "label_regex"}:
+            refuse_masks_by_name(source)
         samples = partial(_objects_in, trust=source.options.trust)
         return self.plan_records(source, RecordParser(samples, type(self).__name__))
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
 
 from dataconv.errors import DataconvError
-from dataconv.messages import shell_word, some
+from dataconv.messages import Notes, shell_word, some
 from dataconv.natural_order import natural_key
 from dataconv.readers.base import Source
 from dataconv.readers.selection import words_in
-from dataconv.readers.splits import split_in
+from dataconv.readers.side_files import ask_for_fields, field_flags
+from dataconv.readers.splits import find_splits, split_in
 from dataconv.storage.files import name_of, suffix_of
 
 # Folders that say what their files are, and not of which class.
@@ -28,6 +31,7 @@ _COUNTER = re.compile(r"[^\W\d]*[\W_]*\(?\d+\)?")
 # Words for what a file is to another of the same name.
 _ROLE = re.compile(r"(mask|seg|segmentation|label|annotation|gt|truth|trimap|depth|target)s?|[hl]r")
 _MOST_NAMES_COMPARED = 2000
+_MOST_CHOICES = 6
 
 # For each folder that has files, the names in its path that could be classes.
 _Levels = dict[str, list[str]]
@@ -56,6 +60,18 @@ def class_folders(source: Source, splits: Sequence[str], required: bool) -> list
         _weigh_levels(source, folders, level)
         _weigh_file_names(source, splits, labels)
     return labels
+
+
+def class_names_of(source: Source) -> list[str]:
+    """The folders that would be the classes. It says nothing, and asks nothing."""
+    asked = replace(source.options.labels, label_from="folder")
+    trial = replace(source, options=replace(source.options, labels=asked), notes=Notes(quiet=True))
+    try:
+        names = set(class_folders(trial, find_splits(trial), required=False) or ()) - {None}
+    except DataconvError:
+        return []
+    found = sorted(map(str, names), key=natural_key)
+    return [] if all(STORAGE.fullmatch(n) or _CONTAINER.fullmatch(n) for n in found) else found
 
 
 def _without_splits(source: Source, owners: dict[str, str]) -> _Levels:
@@ -160,12 +176,21 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
         with_roles = sum(not roles.isdisjoint(words_in(name)) for name in files)
         are_partners = has_roles and (is_apart or 2 * with_roles >= len(files))
     if are_partners:
-        raise DataconvError(
-            f"{source.name}: {found}, like images and their masks and not like classes. Convert "
-            f"one of them with --include {shell_word(next(iter(files)))}, pair them in a Dataset "
-            "and convert that, or give --label-from folder if they are classes."
-        )
+        found += ", like images and their masks or targets and not like classes"
+        raise ask_for_fields(source, found, _pairings(list(files)))
     source.notes.notice(
         f"T{found[1:]}. That is fine for classes (--label-from folder). If they hold one sample's "
-        "several files, convert one of them with --include."
+        f"several files, pair them: {field_flags(_pairings(list(files))[0])}"
     )
+
+
+def _pairings(folders: list[str]) -> list[list[str]]:
+    """The likeliest ways to make an input and a target of two of the folders."""
+
+    def is_target(name: str) -> bool:
+        return any(_ROLE.fullmatch(word) and word != "lr" for word in words_in(name))
+
+    targets = list(filter(is_target, folders)) or folders
+    inputs = [name for name in folders if not is_target(name)] or folders
+    pairs = ([f"x={x}", f"y={y}"] for x in inputs for y in targets if x != y)
+    return list(islice(pairs, _MOST_CHOICES))

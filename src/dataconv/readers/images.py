@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 
 from dataconv import columns
 from dataconv.codecs.image import IMAGE_ENDINGS, image_format
-from dataconv.errors import BadSample, DataconvError, printable
+from dataconv.errors import BadSample
 from dataconv.fields import INPUT
-from dataconv.messages import shell_word, some
+from dataconv.messages import some
 from dataconv.natural_order import natural_key
 from dataconv.options import ReadOptions
 from dataconv.readers.base import FieldPlan, Found, Plan, Source
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
-from dataconv.storage.files import Files, name_of
+from dataconv.readers.side_files import ask_for_fields, refuse_masks_by_name
+from dataconv.storage.files import Files
 
 _MASK_FOLDER = re.compile(
     r"(?:^|/)([^/]*(?:masks?|segmentations?|annotations?|trimaps?|labels|ground.?truth)|gt)/", re.I
 )
-_MASK_NAME = re.compile(r"(.+?)([_.-](?:masks?|seg|segmentation|gt|labels?|trimap))(?:_\d+)?", re.I)
-_IMAGE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
+IMAGE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
 
 
 class ImageReader(PerFileReader[None]):
@@ -66,36 +65,14 @@ def _refuse_masks(source: Source) -> None:
     folders = {path[: path.rfind("/") + 1] for path in source.files.paths}
     masks, images = (
         sorted({found[1] for folder in folders if (found := pattern.search(folder))})
-        for pattern in (_MASK_FOLDER, _IMAGE_FOLDER)
+        for pattern in (_MASK_FOLDER, IMAGE_FOLDER)
     )
-    if masks and any(_IMAGE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
-        raise DataconvError(
-            f"{source.name}: {images[0]} beside {masks[0]} looks like images and their masks, "
-            f"not like two classes. Convert one of them with --include {shell_word(images[0])}, "
-            "pair them in a Dataset and convert that, or give --label-from folder if they are "
-            "classes."
-        )
-    if source.files.mention("mask", "seg", "gt", "label", "trimap"):
-        _refuse_masks_by_name(source)
-
-
-def _refuse_masks_by_name(source: Source) -> None:
-    """Stop at 7_mask.png beside 7.png or 7_sat.jpg."""
-    stems = {os.path.splitext(path)[0]: path for path in source.files.paths}
-    masks = [found for stem in stems if (found := _MASK_NAME.fullmatch(stem))]
-    rest = [
-        stem for stem in stems if not _MASK_NAME.fullmatch(stem) and "mask" not in name_of(stem)
-    ]
-    photos = {re.sub(r"[_.-][A-Za-z]+$", "", stem): stem for stem in rest} | {s: s for s in rest}
-    pairs = [found for found in masks if found[1] in photos]
-    if pairs and 2 * len(pairs) > len(masks) and 10 * len(pairs) > len(rest):
-        mask, photo = stems[pairs[0][0]], stems[photos[pairs[0][1]]]
-        raise DataconvError(
-            f"{source.name}: {printable(mask)} beside {printable(photo)} looks like an image and "
-            "its mask, not like two samples. Leave the masks out with --exclude "
-            f"{shell_word(f'*{pairs[0][2]}*')}, pair them in a Dataset and convert that, or give "
-            "--label-from if all are samples."
-        )
+    if masks and any(IMAGE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
+        photos = next((name for name in images if name not in masks), images[0])
+        problem = f"{photos} beside {masks[0]} looks like images and their masks, not like classes"
+        ways = ([f"x={photos}", f"y:{kind}={name}"] for name in masks for kind in ("mask", "image"))
+        raise ask_for_fields(source, problem, ways)
+    refuse_masks_by_name(source)
 
 
 def _compare_with_image_folder(source: Source, labels: list[Label]) -> None:

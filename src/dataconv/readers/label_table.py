@@ -13,6 +13,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from dataconv.codecs.text import CODE_PAGE, decode_text
+from dataconv.columns import NAME_END
 from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.manifest import split_order
 from dataconv.messages import LeftOut, counted, quoted, show_size, some
@@ -36,6 +37,7 @@ from dataconv.readers.delimited.dialect import (
 )
 from dataconv.readers.delimited.other_text import refuse_json
 from dataconv.readers.delimited.spellings import point_out_spellings
+from dataconv.readers.json_rows import NESTED, is_json, json_rows
 from dataconv.readers.objects.load import is_binary, load_labels
 from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, plain, select, words_in
 from dataconv.readers.splits import split_of
@@ -46,6 +48,7 @@ from dataconv.storage.locations import Url, locate
 _LARGEST = 2_000_000_000
 _MOST_PARTNERS = 12
 _ROWS_SEEN = 2000
+_FLAGS = {"0", "1", "0.0", "1.0"}
 # Not a title such as Roi.X1.
 _FILE_NAME = re.compile(r"\.(?![A-Za-z]\d$)[^.]+$")
 _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
@@ -86,6 +89,7 @@ class _Table:
     syntax: Syntax
     lines: list[int]
     rows: list[list[str]]
+    is_json: bool = False
 
 
 class TableLabels(NamedTuple):
@@ -102,6 +106,18 @@ class Like(NamedTuple):
     classes: set[str | int] | None
     # Their labels that are text. Among those, None and NA are no missing values.
     names: set[str]
+
+
+class NamedRows(NamedTuple):
+    """A table's columns besides that of the file names, and each named file's rows of them."""
+
+    shown: str
+    syntax: Syntax
+    names: list[str]
+    # The place of the file names among `names`.
+    key: int
+    # By the file's number: each of its rows, with its line.
+    rows: dict[int, list[tuple[int, list[str]]]]
 
 
 class _Unlike(Exception):
@@ -124,13 +140,41 @@ def read_label_file_like(source: Source, tree: Tree, path: str, like: Like) -> l
     return None
 
 
+def read_named_rows(source: Source, tree: Tree, path: str) -> NamedRows:
+    """The rows of a table that has a column of file names, whatever its other columns are."""
+    paths = source.files.paths
+    with naming_file(tree.show(path)):
+        table = _parse(source, tree, path)
+        columns, matches, first_row, header, names = _find_names(paths, table)
+        key = _name_column(table, matches, header)
+        _check_rows(paths, table, matches[key], columns[key], len(names))
+    _account(source, table, matches[key], columns[key], first_row if header else 0)
+    rows = {
+        number: [(table.lines[row], [cells[row] for cells in columns]) for row in own]
+        for number, own in matches[key].rows.items()
+    }
+    return NamedRows(table.shown, table.syntax, names, key, rows)
+
+
+def match_names(paths: Sequence[str], names: Sequence[str]) -> dict[int, list[int]]:
+    """For each file that is named, by its number, the places of its name. Raises BadSample."""
+    match = _best_matches(paths, [names]).get(0, _Match("")) if paths and names else _Match("")
+    if match.tie is not None:
+        raise BadSample(_ambiguity(paths, names, match.tie))
+    return match.rows
+
+
 def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
     """The labels in an array, or in text with a line for each."""
     with naming_file(tree.show(path)):
         if is_binary(tree, path):
             values = load_labels(tree, path, source.options.trust)
             return list(values) if values.ndim > 1 else values.tolist()
-        table = _parse(source, tree, path)
+        if (table := _parse(source, tree, path)).is_json:
+            raise BadSample(
+                "expected a label on each line, or file names with their labels, found JSON with "
+                "neither. Save the labels as a CSV or a .npy array for --label-file"
+            )
         rows = [trimmed(row) for row in table.rows]
         names = [""] * len(rows[-1])
         below = [row for row in spread(table.rows[1:], _ROWS_SEEN) if len(row) >= len(rows[0])]
@@ -165,17 +209,23 @@ def partner_files(source: Source) -> dict[str, str]:
     return pairs
 
 
-def _parse(source: Source, tree: Tree, path: str) -> _Table:
-    shown, data = tree.show(path), tree.read(path, _LARGEST)
-    if data is None or (data := unpacked_within(data, _LARGEST)) is None:
-        raise BadSample(
-            f"expected a label file of at most {show_size(_LARGEST)}, found a larger one"
-        )
+def read_text(source: Source, tree: Tree, path: str, most: int = _LARGEST) -> str:
+    """The text of a file that tells of the samples. Raises BadSample."""
+    shown, data = tree.show(path), tree.read(path, most)
+    if data is None or (data := unpacked_within(data, most)) is None:
+        raise BadSample(f"expected a label file of at most {show_size(most)}, found a larger one")
     text, is_legacy = decode_text(data, source.options.text.encoding)
     if is_legacy:
         source.notes.guess(f"{shown} is in the Windows code page {CODE_PAGE}", "--encoding")
+    return text
+
+
+def _parse(source: Source, tree: Tree, path: str) -> _Table:
+    shown, text = tree.show(path), read_text(source, tree, path)
     # Lines such as [3] are JSON too, but serve as names of classes.
     if "," in text or ":" in text:
+        if is_json(path, text):
+            return _Table(shown, Syntax(), *json_rows(text), is_json=True)
         refuse_json(text, "save the file names and labels as a CSV for --label-file")
     if not (lines := blocks.rows_of(text, Syntax(""))):
         raise BadSample("expected labels, found an empty file")
@@ -216,9 +266,10 @@ def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
     return labels
 
 
-def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
-    """Labels from a table that has a column of file names."""
-    paths = source.files.paths
+def _find_names(
+    paths: Sequence[str], table: _Table
+) -> tuple[list[tuple[str, ...]], dict[int, _Match], int, list[str] | None, list[str]]:
+    """The columns; those that name the files; the first row that does; the header; the titles."""
     columns = list(zip_longest(*table.rows, fillvalue=""))
     matches = _best_matches(paths, columns)
     if not matches:
@@ -227,9 +278,35 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
             f"found rows such as {quoted(', '.join(table.rows[-1]), 80)}"
         )
     first_row = min(row for match in matches.values() for r in match.rows.values() for row in r)
+    if table.is_json:
+        return columns, matches, 1, table.rows[0], table.rows[0]
     width = commonest(len(trimmed(row)) for row in table.rows[first_row:])
     header = _header(table, first_row, width)
-    names = header or [""] * width
+    return columns, matches, first_row, header, header or [""] * width
+
+
+def _ambiguity(paths: Sequence[str], cells: Sequence[str], tie: tuple[int, int, int]) -> str:
+    row, one, other = tie
+    return (
+        f"{cells[row]!r} fits both {paths[one]} and {paths[other]}. "
+        "Write paths in the table, or convert one folder at a time"
+    )
+
+
+def _check_rows(
+    paths: Sequence[str], table: _Table, match: _Match, cells: Sequence[str], width: int
+) -> None:
+    if match.tie is not None:
+        raise BadSample(_ambiguity(paths, cells, match.tie), table.lines[match.tie[0]])
+    for row in (row for rows in match.rows.values() for row in rows):
+        if (count := len(trimmed(table.rows[row]))) > width:
+            raise BadSample(f"expected {width} cells, found {count}", table.lines[row])
+
+
+def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
+    """Labels from a table that has a column of file names."""
+    paths = source.files.paths
+    columns, matches, first_row, header, names = _find_names(paths, table)
     if like and like.classes is not None:
         asked = _column_of_classes(columns, first_row, like.classes, matches)
     elif like and like.columns and header:
@@ -241,20 +318,14 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     key = _name_column(table, {p: m for p, m in matches.items() if p not in asked}, header)
     match = matches[key]
     chosen = asked or _label_columns(columns, first_row, key, names)
-    if match.tie is not None:
-        row, one, other = match.tie
-        raise BadSample(
-            f"{columns[key][row]!r} fits both {paths[one]} and {paths[other]}. "
-            "Write paths in the table, or convert one folder at a time",
-            table.lines[row],
-        )
+    _check_rows(paths, table, match, columns[key], len(names))
     found: dict[int, list[str]] = {}
     for number, rows in match.rows.items():
         found[number] = [columns[place][rows[0]] for place in chosen]
         for row in rows:
-            if len(trimmed(table.rows[row])) > len(names):
-                problem = f"expected {len(names)} cells, found {len(trimmed(table.rows[row]))}"
-                raise BadSample(problem, table.lines[row])
+            if table.is_json and any(c == NESTED or NAME_END in c for c in found[number]):
+                problem = "expected a number or a name as the label, found a list or an object"
+                raise BadSample(f"{problem}. Choose another key with --label", table.lines[row])
             if [columns[place][row] for place in chosen] != found[number]:
                 problem = f"{paths[number]} has another label in line {table.lines[rows[0]]}"
                 raise BadSample(f"{problem}. Keep one of the two", table.lines[row])
@@ -346,13 +417,21 @@ def _label_columns(
         numbers = columns[0][first_row:]
         if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers):
             del places[0]
+    if chosen := plain_label(names, places, [cells[first_row:] for cells in columns]):
+        return chosen
+    shown = some((f"{p} {names[p]}".strip() + f" ({columns[p][first_row]})" for p in places), 20)
+    raise BadSample(f"the label could be in any of the columns {shown}. Name it with --label")
+
+
+def plain_label(names: list[str], places: list[int], columns: Sequence[Sequence[str]]) -> list[int]:
+    """Of these places: the only one, the one named as a label, or all if each is a 0 or a 1."""
     exact = [place for place in places if names[place].casefold() in LABEL_NAMES]
     close = [p for p in places if not set(words_in(names[p])).isdisjoint(LABEL_NAMES)]
     for candidates in (places, exact, close):
         if len(candidates) == 1:
             return candidates
-    shown = some((f"{p} {names[p]}".strip() + f" ({columns[p][first_row]})" for p in places), 20)
-    raise BadSample(f"the label could be in any of the columns {shown}. Name it with --label")
+    are_flags = all(names[place] and set(columns[place]) <= _FLAGS for place in places)
+    return places if are_flags else []
 
 
 def _path(text: str) -> _Key:

@@ -58,6 +58,13 @@ class FoundLabels(NamedTuple):
     columns: list[str] | None = None
     classes: list[str] | None = None
     are_folders: bool = False
+    kind: str | None = None
+
+
+def are_tags(labels: Sequence[object]) -> bool:
+    """Whether labels come from several columns, and each of their values is 0 or 1."""
+    vectors = {label for label in labels if isinstance(label, tuple)}
+    return bool(vectors) and all(value in (0, 1) for vector in vectors for value in vector)
 
 
 def find_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
@@ -117,7 +124,7 @@ def _first_labels(source: Source, splits: Sequence[str]) -> FoundLabels:
 
 def _from_tables_beside(source: Source, splits: Sequence[str]) -> FoundLabels | None:
     """Labels from the one table for all splits, or else from the first split's own."""
-    own = {split: _table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
+    own = {split: table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
     own = {split: table for split, table in own.items() if table}
     named = named_tables(source)
     only, table = None, None
@@ -129,7 +136,7 @@ def _from_tables_beside(source: Source, splits: Sequence[str]) -> FoundLabels | 
         table = own[only]
     else:
         tables = tables_beside(source)
-        naming = tables.where(lambda path: _has_labels_for(tables, path, source.files))
+        naming = tables.where(lambda path: has_labels_for(tables, path, source.files))
         if len(naming) == 1:
             table = naming.paths[0]
         elif own:
@@ -140,21 +147,21 @@ def _from_tables_beside(source: Source, splits: Sequence[str]) -> FoundLabels | 
     return _from_table(source, splits, source.others.tree, table, only)
 
 
-def _has_labels_for(tables: Files, path: str, samples: Files) -> bool:
+def has_labels_for(tables: Files, path: str, samples: Files) -> bool:
     return names_most(text := text_of(tables, path), samples) and not has_one_column(text)
 
 
-def _of_split(source: Source, splits: Sequence[str], split: str | None) -> Source:
+def of_split(source: Source, splits: Sequence[str], split: str | None) -> Source:
     if split is None:
         return source
     return replace(source, files=source.files.pick([n for n, s in enumerate(splits) if s == split]))
 
 
-def _table_for(source: Source, splits: Sequence[str], split: str) -> str | None:
+def table_for(source: Source, splits: Sequence[str], split: str) -> str | None:
     """The one table that is in a split's folder or named for it, and names its files."""
     tables = tables_beside(source).where(lambda path: split_of(source, path) == split)
-    samples = _of_split(source, splits, split).files if tables else tables
-    found = [path for path in tables.paths if _has_labels_for(tables, path, samples)]
+    samples = of_split(source, splits, split).files if tables else tables
+    found = [path for path in tables.paths if has_labels_for(tables, path, samples)]
     if len(found) > 1:
         found = [path for path in found if is_label_file(path, source.options.labels)]
     return found[0] if len(found) == 1 else None
@@ -164,7 +171,7 @@ def _from_table(
     source: Source, splits: Sequence[str], tree: Tree, path: str, only: str | None = None
 ) -> FoundLabels:
     """Labels from one table, for all files or `only` for those of one split."""
-    read = read_label_file(_of_split(source, splits, only), tree, path)
+    read = read_label_file(of_split(source, splits, only), tree, path)
     labels = _placed(read.labels, splits, only, [None] * len(splits))
     expected = f"a label for it in {tree.show(path)}"
     files = (path,) if tree is source.others.tree else ()
@@ -185,8 +192,8 @@ def _with_split_labelled(
 ) -> FoundLabels:
     """Label a split from its own table, like the others. Without one, it stays unlabelled."""
     assert found.labels is not None
-    own, others = _of_split(source, splits, split), source.others
-    if path := _table_for(source, splits, split):
+    own, others = of_split(source, splits, split), source.others
+    if path := table_for(source, splits, split):
         classes = None
         if not (found.files or source.options.labels.label_file):
             classes = {label for label in found.labels if isinstance(label, str | int)}
@@ -295,7 +302,7 @@ def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list
     classes = sorted(filter(None, set(names)))
     if source.options.labels.label_from is None and all(map(STORAGE.fullmatch, classes)):
         tables = tables_beside(source)
-        if naming := [p for p in tables.paths if _has_labels_for(tables, p, source.files)]:
+        if naming := [p for p in tables.paths if has_labels_for(tables, p, source.files)]:
             raise DataconvError(
                 f"{source.name}: the folders {some(classes)} look like pieces of a download, and "
                 f"{printable(naming[0])} has a row for each file. Choose the labels:"

@@ -17,12 +17,12 @@ from dataconv import columns
 from dataconv.columns import Batch, Column
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, Unreadable
-from dataconv.fields import INPUT, KEY, LABEL
+from dataconv.fields import INPUT, KEY, LABEL, TagsKind
 from dataconv.messages import show_size
 from dataconv.options import ReadOptions
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.delimited.cells import Label
-from dataconv.readers.labels import FoundLabels, find_labels, splits_from_lists
+from dataconv.readers.labels import FoundLabels, are_tags, find_labels, splits_from_lists
 from dataconv.readers.side_files import without_label_tables
 from dataconv.readers.splits import find_splits
 from dataconv.storage import compression
@@ -77,18 +77,21 @@ class PerFileReader(Reader[L]):
             yield from self.read_files(plan.layout, files, loaded)
 
     def load(self, files: Files, path: str) -> bytes:
-        try:
-            data = files.tree.read(path, self.largest_file)
-            if data and path.lower().endswith(compression.SUFFIXES):
-                data = compression.unpacked_within(data, self.largest_file)
-        except OSError as error:
-            raise Unreadable(f"it can't be read: {error.strerror or error}") from error
-        if data is None:
-            limit = show_size(self.largest_file)
-            raise BadSample(f"expected a sample of at most {limit}, found a larger file")
-        if not data:
+        if not (data := load_file(files, path, self.largest_file)):
             raise BadSample("expected a sample, found an empty file", 1 if self.has_lines else None)
         return data
+
+
+def load_file(files: Files, path: str, most: int) -> bytes:
+    try:
+        data = files.tree.read(path, most)
+        if data and path.lower().endswith(compression.SUFFIXES):
+            data = compression.unpacked_within(data, most)
+    except OSError as error:
+        raise Unreadable(f"it can't be read: {error.strerror or error}") from error
+    if data is None:
+        raise BadSample(f"expected a sample of at most {show_size(most)}, found a larger file")
+    return data
 
 
 def splits_and_labels(
@@ -98,7 +101,10 @@ def splits_and_labels(
     splits = find_splits(source)
     if not has_own_labels and not any(splits) and (listed := splits_from_lists(source)):
         return listed
-    return splits, FoundLabels(None) if has_own_labels else find_labels(source, splits)
+    found = FoundLabels(None) if has_own_labels else find_labels(source, splits)
+    if found.labels and not source.options.labels.label_dtype and are_tags(found.labels):
+        found = found._replace(kind=TagsKind.name)
+    return splits, found
 
 
 def plan_files(
@@ -108,9 +114,12 @@ def plan_files(
     splits: Sequence[str | None],
     found: FoundLabels,
 ) -> Plan[L]:
-    parts = _parts(files, splits, found.labels)
-    if found.classes or found.are_folders:
-        fields = {**fields, LABEL: FieldPlan(classes=found.classes, are_classes=True)}
+    parts = (
+        Part(files.pick(numbers), split, found.labels and [found.labels[n] for n in numbers])
+        for split, numbers in runs_of(files, splits)
+    )
+    if label := label_plan(found):
+        fields = {**fields, LABEL: label}
     name = found.columns and ",".join(found.columns)
     return Plan(
         layout,
@@ -122,10 +131,16 @@ def plan_files(
     )
 
 
-def _parts(
-    files: Files, splits: Sequence[str | None], labels: list[Label] | None
-) -> Iterator[Part]:
-    """Parts of some megabytes of files. Each has its files' labels as its `detail`."""
+def label_plan(found: FoundLabels) -> FieldPlan | None:
+    if found.classes or found.are_folders:
+        return FieldPlan(classes=found.classes, are_classes=True)
+    if found.labels and found.columns and len(found.columns) > 1:
+        return FieldPlan(columns=found.columns, kind=found.kind)
+    return None
+
+
+def runs_of(files: Files, splits: Sequence[str | None]) -> Iterator[tuple[str, list[int]]]:
+    """The split and the numbers of each part's files, which take some megabytes."""
     # A power of two, so that mending one file seldom moves the boundaries.
     sizes = sorted(files.stamp(path)[0] for path in files.spread(5))
     count = max(
@@ -134,7 +149,7 @@ def _parts(
     for split in (split for split in dict.fromkeys(splits) if split is not None):
         numbers = itertools.compress(itertools.count(), map(partial(operator.eq, split), splits))
         while chosen := list(itertools.islice(numbers, count)):
-            yield Part(files.pick(chosen), split, labels and [labels[n] for n in chosen])
+            yield split, chosen
 
 
 def batch_of(files: Files, paths: Sequence[str], labels: Sequence[Label], x: Column) -> Batch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -15,6 +16,7 @@ from dataconv.messages import Notes, counted, some
 from dataconv.options import ReadOptions, flag
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import Root, list_files, parse_roots
+from dataconv.readers.paired.choose import choose_paired
 from dataconv.readers.plugin import FileReader, PluginReader
 from dataconv.readers.python import PythonReader, is_paths, resolve_reference
 from dataconv.readers.side_files import is_given, is_label_file, is_side_file, names_most, text_of
@@ -72,8 +74,10 @@ class Origin:
         if self.roots:
             files, places = list_files(self.roots, options, scratch, notes)
             named = {place: str(root.path) for place, root in places.items()}
-            name, reader, claimed = choose_reader(self.name, files, options, notes)
-            if options.reader and len(claimed) < len(files):
+            whole = Source(self.name, files, files.pick([]), options, notes, scratch, named=named)
+            paired = _choose_paired(whole)
+            name, reader, claimed = paired or choose_reader(self.name, files, options, notes)
+            if options.reader and not paired and len(claimed) < len(files):
                 # With --from, a file that the user named is read whatever its ending.
                 own = (p for p in named if not is_side_file(p, options.labels))
                 claimed = files.where({*claimed.paths, *own}.__contains__)
@@ -103,6 +107,18 @@ def registered() -> dict[str, EntryPoint]:
         name: EntryPoint(name, f"dataconv.readers.{target}", GROUP)
         for name, target in _BUILT_IN.items()
     }
+
+
+def _choose_paired(source: Source) -> tuple[str, Reader[Any], Files] | None:
+    """The reader of samples with several files, unless they are a plugin's."""
+    if not source.options.reader:
+        for entry in entry_points(group=GROUP):
+            with suppress(DataconvError):  # Detecting the reader says that it can't be loaded.
+                if _load(entry).claim(source.files, source.options):
+                    return None
+    if found := choose_paired(source):
+        _refuse_unknown_options(found[1], "the reader of paired files", source.options)
+    return found
 
 
 def choose_reader(

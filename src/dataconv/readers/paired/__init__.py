@@ -1,0 +1,1 @@
+"""Samples of several files: an image with its mask, boxes, caption or row in a table."""

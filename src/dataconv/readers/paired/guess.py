@@ -1,0 +1,286 @@
+"""Which --field choices a source's files call for, where the user gave none.
+
+A few files are looked up among all names. What tells a file from its namesake gives two patterns,
+and those count if they pair many files whose content fits.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+from dataconv.fields import BOXES, INPUT, LABEL
+from dataconv.messages import some
+from dataconv.options import FieldChoice
+from dataconv.readers.base import Source
+from dataconv.readers.class_folders import class_names_of
+from dataconv.readers.images import IMAGE_FOLDER
+from dataconv.readers.labels import has_labels_for
+from dataconv.readers.paired.coco import coco_kind
+from dataconv.readers.paired.contents import FILES_SEEN, Family, family_of, kind_of_texts, look_at
+from dataconv.readers.paired.file_fields import ALL_OTHERS, groups_of, ways_to_read
+from dataconv.readers.paired.patterns import pair, shared_start
+from dataconv.readers.side_files import ask_for_fields, field_flags, tables_beside
+from dataconv.readers.splits import split_in, split_of
+from dataconv.storage.files import Files, name_of, spread, stem_of
+
+_MASK_WORD = re.compile(r"mask|seg|annot|label|trimap|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
+_SPLIT_WORD = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
+_WORDS = re.compile(r"([\W_]*[^\W\d_]([^\W_]*[^\W\d_])?)*[\W_]*")
+_MOST_HITS = 5000
+_NAMESAKES_SEEN = 6
+_MOST_TRIED = 12
+_MOST_JSON_FILES = 24
+# An image in this many may have a partner, since many have no boxes or no mask.
+_RAREST = 8
+_NOUNS = {"mask": "a mask", BOXES: "boxes", "text": "a caption"}
+
+
+class _Candidate(NamedTuple):
+    """Two patterns that pair files. `kind` is what the second one's files hold."""
+
+    x: str
+    what: str
+    kind: str
+    family: Family
+    inputs: Files
+    partners: frozenset[str]
+
+    def choices(self, name: str = LABEL) -> list[list[FieldChoice]]:
+        inputs = [] if self.x == ALL_OTHERS.what else [FieldChoice(INPUT, None, self.x)]
+        target = (
+            FieldChoice(BOXES, BOXES, self.what)
+            if self.kind == BOXES
+            else FieldChoice(name, self.kind, self.what)
+        )
+        ways = [target] if self.kind in _NOUNS else ways_to_read(target, self.kind, self.family)
+        return [[*inputs, way] for way in ways]
+
+
+def guess_fields(source: Source) -> tuple[FieldChoice, ...]:
+    """The choices if they are plain, or none. It raises if there are several to choose from."""
+    images = source.files.ending_in(Family.IMAGE.value)
+    if not images:
+        return ()
+    found = [*_paired_by_name(source, images), *_coco_files(source, images)]
+    # These were left out with a notice, and did not stop a run that took its labels elsewhere.
+    if found and all(
+        source.options.reader or own.family in (Family.XML, Family.JSON) for own in found
+    ):
+        if all(own.kind != "mask" for own in found) and _has_labels(source, found[0]):
+            source.notes.notice(
+                f"To take the {'boxes' if found[0].kind == BOXES else 'texts'} in {found[0].what} "
+                f"in place of the labels, give {field_flags(found[0].choices()[0])}"
+            )
+            return ()
+    if not found:
+        return ()
+    first = found[0]
+    # Beside class folders, a caption is a further field.
+    name = (
+        "caption"
+        if first.kind == "text" and class_names_of(replace(source, files=first.inputs))
+        else LABEL
+    )
+    ways = [way for own in found for way in own.choices(name if own is first else LABEL)]
+    strangers = (
+        len(images) - len(first.inputs) - len(first.partners) * (first.family is Family.IMAGE)
+    )
+    if len(ways) > 1 or strangers > max(2, len(first.inputs) // 10):
+        listed = some(dict.fromkeys(own.what for own in found), 6)
+        problem = f"the images go with the files of {listed}, but it isn't plain what to train on"
+        raise ask_for_fields(source, problem, ways)
+    source.notes.guess(f"each image has {_NOUNS[first.kind]} in {first.what}", field_flags(ways[0]))
+    return tuple(ways[0])
+
+
+def _has_labels(source: Source, found: _Candidate) -> bool:
+    others = source.files.without(found.inputs).where(lambda path: path not in found.partners)
+    source = replace(source, files=found.inputs, others=others)
+    # VOC has a list for each class, and some tools export the boxes as a table too.
+    tables = tables_beside(source).where(
+        lambda path: (
+            "imagesets/" not in path.lower()
+            and not re.search(rb"(?i)xmin|bbox", others.head(path, 200))
+        )
+    )
+    return bool(class_names_of(source)) or any(
+        has_labels_for(tables, p, found.inputs) for p in tables.paths
+    )
+
+
+def _coco_files(source: Source, images: Files) -> Iterator[_Candidate]:
+    """One candidate for all files that differ only in their split."""
+    documents = source.files.ending_in(Family.JSON.value)
+    groups: dict[tuple[str, str], list[str]] = {}
+    for path in sorted(documents.paths, key=lambda path: path.count("/"))[:_MOST_JSON_FILES]:
+        if kind := coco_kind(documents.tree, path):
+            name = name_of(path)
+            groups.setdefault(
+                (_SPLIT_WORD.sub("*", name) if split_in(name) else name, kind), []
+            ).append(path)
+    folders = class_names_of(replace(source, files=images)) if groups else []
+    # Tools put pictures of the annotations beside the images.
+    plain = [name for name in folders if IMAGE_FOLDER.search(f"{name}/")]
+    x = plain[0] if len(plain) == 1 else ALL_OTHERS.what
+    for (name, kind), paths in groups.items():
+        # Such a file of a test split has no annotations, and says nothing that the images don't.
+        if len(groups) == 1 or "image_info" not in name:
+            what = paths[0] if len(paths) == 1 else name
+            inputs = images.where(lambda path: x == ALL_OTHERS.what or f"/{x}/" in f"/{path}")
+            yield _Candidate(x, what, kind, Family.JSON, inputs, frozenset(paths))
+
+
+def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
+    files = source.files
+    texts = [files.ending_in(family.value) for family in (Family.TEXT, Family.XML)]
+    if not any(texts) and {".jpg", ".jpeg"}.issuperset(map(str.lower, images.endings)):
+        return []
+    look, names = cache(partial(look_at, files)), "\n".join(["", *files.paths, ""])
+    patterns: Counter[tuple[str, str, Family]] = Counter()
+    for probe in (path for own in (images, *texts) for path in own.spread(FILES_SEEN)):
+        for other in _namesakes(source, names, probe):
+            image, partner = (probe, other) if family_of(probe) is Family.IMAGE else (other, probe)
+            if (family := family_of(partner)) is Family.IMAGE:
+                one, two = look(image), look(partner)
+                if not (one and two) or one.flatness == two.flatness:
+                    continue
+                if one.flatness > two.flatness:
+                    image, partner = partner, image
+            if family and family_of(image) is Family.IMAGE:
+                patterns[*_patterns(image, partner, all(texts)), family] += 1
+    tried = (_weigh(source, images, *own) for own, _ in patterns.most_common(_MOST_TRIED))
+    found: list[_Candidate] = []
+    for own in sorted(
+        filter(None, tried), key=lambda own: (-len(own.partners), -len(own.inputs), own.x, own.what)
+    ):
+        if not any(
+            own.partners <= k.partners and {*own.inputs.paths} <= {*k.inputs.paths} for k in found
+        ):
+            found.append(own)
+    # Among many classes, one may be drawn in a few colours.
+    rivals = Counter(own.what for own in found)
+    return [
+        own
+        for own in found
+        if own.kind != "mask" or _MASK_WORD.search(own.what) or rivals[own.what] < 3
+    ]
+
+
+def _namesakes(source: Source, names: str, path: str) -> list[str]:
+    """The nearest files whose names differ from this one's only by words at one end."""
+    pieces = re.split(r"[\W_]+", stem_of(path))
+    core = re.escape(max(pieces, key=lambda piece: (not _WORDS.fullmatch(piece), len(piece))))
+    if _WORDS.fullmatch(stem_of(path)):
+        core = re.escape(pieces[0] or stem_of(path))
+    # The name comes first in the pattern, which makes the search many times as fast.
+    hits = re.finditer(rf"{core}(?<![^\W_]{core})(?![^\W_])[^/\n]*(?=\n)", names)
+    found = (names[names.rfind("\n", 0, hit.start()) + 1 : hit.end()] for hit in hits)
+    split = split_of(source, path)
+    others = [
+        other
+        for other in islice(found, _MOST_HITS)
+        if other != path
+        and family_of(other) in (Family.IMAGE, Family.TEXT, Family.XML)
+        and _name_patterns(stem_of(path), stem_of(other))
+        and (not split or split_of(source, other) in (None, split))
+    ]
+
+    def distance(other: str) -> tuple[bool, int]:
+        is_alike = path[-4:] == other[-4:] and not _MASK_WORD.search(path + other)
+        return is_alike, sum(map(len, _differences(path, other)))
+
+    return sorted(others, key=distance)[:_NAMESAKES_SEEN]
+
+
+def _name_patterns(one: str, two: str) -> tuple[str, str] | None:
+    """The names with * for what they share, if the rest are words: 7_sat and 7_mask."""
+    pieces = [re.split(r"(?=[\W_])", name) for name in (one, two)]
+    start = len("".join(shared_start(pieces)))
+    if start and _WORDS.fullmatch(one[start:]) and _WORDS.fullmatch(two[start:]):
+        return f"*{one[start:]}", f"*{two[start:]}"
+    pieces = [re.split(r"(?<=[\W_])", name)[::-1] for name in (one, two)]
+    end = len("".join(shared_start(pieces)))
+    if end and _WORDS.fullmatch(one[:-end]) and _WORDS.fullmatch(two[:-end]):
+        return f"{one[:-end]}*", f"{two[:-end]}*"
+    return None
+
+
+def _differences(one: str, two: str) -> tuple[list[str], list[str]]:
+    """The folders of two paths, less those in which they begin and end alike."""
+    own, other = one.split("/")[:-1], two.split("/")[:-1]
+    for end in (0, -1):
+        while own and other and own[end] == other[end]:
+            del own[end], other[end]
+    return own, other
+
+
+def _patterns(image: str, partner: str, needs_endings: bool) -> tuple[str, str]:
+    folders = ["/".join(own) for own in _differences(image, partner)]
+    if any(map(split_in, folders)):  # As in train_images and train_masks.
+        folders = [_SPLIT_WORD.sub("*", folder) for folder in folders]
+    names = _name_patterns(stem_of(image), stem_of(partner)) or ("*", "*")
+    x, what = (
+        folder
+        if folder and name == "*" and not needs
+        else f"{folder}/{name}{os.path.splitext(path)[1]}".lstrip("/")
+        for folder, name, path, needs in zip(
+            folders,
+            names,
+            (image, partner),
+            (False, needs_endings and family_of(partner) is not Family.IMAGE),
+            strict=True,
+        )
+    )
+    return x, what
+
+
+def _weigh(source: Source, images: Files, x: str, what: str, family: Family) -> _Candidate | None:
+    files = source.files
+    target = FieldChoice(LABEL, "mask" if family is Family.IMAGE else BOXES, what)
+    groups = groups_of(files, [FieldChoice(INPUT, "image", x), target])
+    if len(groups) < 2 or groups[LABEL].family is not family:
+        return None
+    inputs, partners = groups[INPUT].keys, groups[LABEL].keys
+    rest = [path for path in images.paths if path not in inputs and path not in partners]
+    splits = {split_of(source, path) for path in spread(list(inputs), 200)}
+    # The other images are inputs too if they only end differently, or are a split of their own.
+    is_apart = all(split_of(source, path) not in (None, *splits) for path in spread(rest, 200))
+    if rest and (is_apart or re.fullmatch(r"\*\.\w+", x)):
+        x, inputs = ALL_OTHERS.what, groups_of(files, [target])[INPUT].keys
+    pairs = [(path, own[0]) for path, own in pair(inputs, partners).items()]
+    labelled = {split_of(source, path) for path, _ in spread(pairs, 200)}
+    seen = spread(list(inputs), 200)
+    count = len(inputs) * sum(split_of(source, path) in labelled for path in seen) / len(seen)
+    kind = pairs and _kind_of(files, spread(pairs, FILES_SEEN), what, family)
+    if (
+        not kind
+        or 2 * len(pairs) < len(partners)
+        or len(pairs) * (_RAREST if kind in ("mask", BOXES) else 2) <= count
+    ):
+        return None
+    return _Candidate(x, what, kind, family, images.where(inputs.__contains__), frozenset(partners))
+
+
+def _kind_of(files: Files, pairs: list[tuple[str, str]], what: str, family: Family) -> str | None:
+    partners = [partner for _, partner in pairs]
+    if family is Family.TEXT:
+        return kind_of_texts(files, partners)
+    if family is Family.XML:
+        heads = (files.head(path, 1 << 14).replace(b"\0", b"").lower() for path in partners)
+        return BOXES if any(b"<annotation" in head for head in heads) else None
+    looks = ((look_at(files, image), look_at(files, mask)) for image, mask in pairs)
+    seen = [(image, mask) for image, mask in looks if image and mask]
+    if _MASK_WORD.search(what):
+        fitting = sum(mask.flatness > image.flatness for image, mask in seen)
+        return "mask" if 2 * fitting > len(seen) else None
+    # Without a telling name, nothing but the content says that these aren't two classes.
+    fitting = sum(m.flatness == 2 > image.flatness and m.sides == image.sides for image, m in seen)
+    is_plain = 4 * fitting >= 3 * len(seen) and not all(mask.is_blank for _, mask in seen)
+    return "mask" if is_plain and len(seen) > 1 else None

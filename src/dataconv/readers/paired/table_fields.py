@@ -1,0 +1,281 @@
+"""Fields from the columns of tables that name the files, Hugging Face's metadata among them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dataconv.columns import NAME_END
+from dataconv.dtypes import Array
+from dataconv.errors import BadSample, DataconvError, UsageError
+from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
+from dataconv.messages import LeftOut, quoted, some
+from dataconv.options import FieldChoice
+from dataconv.readers.base import FieldPlan, Source
+from dataconv.readers.delimited.cells import Syntax, is_missing, is_number, parse_labels
+from dataconv.readers.delimited.dialect import detect_decimal
+from dataconv.readers.delimited.spellings import point_out_spellings
+from dataconv.readers.json_rows import NESTED
+from dataconv.readers.label_table import NamedRows, locate_label_file, plain_label, read_named_rows
+from dataconv.readers.labels import are_tags, has_labels_for, table_for
+from dataconv.readers.paired.field_values import FieldValues, completed, joined_texts
+from dataconv.readers.selection import plain, select
+from dataconv.readers.side_files import field_flags, tables_beside
+from dataconv.readers.splits import split_of
+from dataconv.storage.files import Files, Tree, name_of
+
+_METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl)$", re.IGNORECASE)
+_PROSE = re.compile(r"(text|caption|prompt|sentence|description|transcription)s?", re.IGNORECASE)
+_TAKEN_NAMES = (INPUT, LABEL, KEY, BOXES, BOX_LABELS)
+
+
+def metadata_files(files: Files) -> list[str]:
+    """The tables of a Hugging Face image folder."""
+    paths = filter(_METADATA.search, files.paths) if files.mention("metadata.") else ()
+    return [p for p in paths if b"file_name" in files.head(p, 1 << 16).replace(b"\0", b"").lower()]
+
+
+@dataclass
+class Tables:
+    """The tables that name the files. Each has its rows by the file's number in the source."""
+
+    source: Source
+    splits: Sequence[str | None]
+    tables: list[NamedRows]
+    files: tuple[str, ...]
+    # The titles of the label's columns, once `fields` has made it.
+    label_titles: list[str] | None = None
+
+    @classmethod
+    def find(cls, source: Source, splits: Sequence[str | None]) -> Tables:
+        tables, files = [], []
+        for tree, path, numbers in _tables_and_their_files(source, [own or "" for own in splits]):
+            table = read_named_rows(replace(source, files=source.files.pick(numbers)), tree, path)
+            tables.append(table._replace(rows={numbers[n]: own for n, own in table.rows.items()}))
+            files += [path] * (tree is source.others.tree)
+        return cls(source, splits, tables, tuple(files))
+
+    def fields(
+        self,
+        choices: Sequence[FieldChoice],
+        wants_label: bool,
+        takes_all: bool,
+        taken: Collection[str],
+    ) -> dict[str, FieldValues]:
+        """The chosen fields; a label if one is plain; and with `takes_all`, every other column."""
+        picked = {choice: self._places(choice) for choice in choices}
+        # A test table may lack the label's column, so the widest says what there is.
+        widest = max(self.tables, key=lambda table: len(table.names))
+        used = {n for own in picked.values() for n in own[self.tables.index(widest)]}
+        columns = list(zip(*(rows[0][1] for rows in widest.rows.values()), strict=True))
+        rest = [n for n in range(len(widest.names)) if n not in (widest.key, *used)]
+        readable = [n for n in rest if NESTED not in columns[n]]
+        guessed = []
+        if wants_label:
+            if label := _label_among(widest.names, readable, columns, takes_all):
+                title = widest.names[label[0]]
+                what = title or str(label[0]) if len(label) == 1 else ",".join(map(str, label))
+                guessed.append(
+                    FieldChoice(LABEL, "text" if _PROSE.fullmatch(title) else None, what)
+                )
+                readable = [n for n in readable if n not in label]
+            elif rest and not choices and not (takes_all and readable):
+                listed = some((f"{n} {widest.names[n]}".strip() for n in rest), 20)
+                raise DataconvError(
+                    f"{widest.shown}: expected one column of numbers, names or texts as the label, "
+                    f"found {listed}. Name it with --label, or give --label-from none."
+                )
+        taken = {*taken, *_TAKEN_NAMES, *(choice.name for choice in choices)}
+        for title in (widest.names[n] for n in readable if takes_all and widest.names[n]):
+            name = re.sub(r"^[^a-z]+|_+$", "", re.sub(r"[^a-z0-9]+", "_", title.lower()))[:60]
+            if name and name not in taken:
+                taken.add(name)
+                guessed.append(
+                    FieldChoice(name, "text" if _PROSE.fullmatch(title) else None, title)
+                )
+        if guessed:
+            self.source.notes.guess(f"fields are columns of {widest.shown}", field_flags(guessed))
+        picked |= {choice: self._places(choice) for choice in guessed}
+        for number, table in enumerate(self.tables):
+            used = {table.key, *(n for own in picked.values() for n in own[number])}
+            left = [name or str(n) for n, name in enumerate(table.names) if n not in used]
+            advice = "--field NAME=COLUMN keeps one, and --label makes it the label."
+            self.source.notes.leave_out(LeftOut("column", f"of {table.shown}", left, advice))
+        return {
+            choice.name: self._field(choice, places, choice.name == LABEL or choice in choices)
+            for choice, places in picked.items()
+        }
+
+    def _places(self, choice: FieldChoice) -> list[list[int]]:
+        """The field's columns in each table. They are matched by name, where they have names."""
+        errors = []
+        for table in self.tables:
+            try:
+                places = select(choice.what, table.names, f"--field {choice.name}", table.shown)
+            except UsageError as error:
+                errors.append(error)
+                continue
+            titles = [plain(table.names[place]) for place in places]
+            return [
+                places if other is table or not all(titles) else _named(other, titles)
+                for other in self.tables
+            ]
+        raise errors[0]
+
+    def _field(self, choice: FieldChoice, places: list[list[int]], is_needed: bool) -> FieldValues:
+        """A sample that lacks a field that `is_needed` is a bad one. Any other gets a blank."""
+        cells: list[list[list[str]] | None] = [None] * len(self.splits)
+        for table, own in zip(self.tables, places, strict=True):
+            for number, rows in table.rows.items() if own else ():
+                cells[number] = picked = [[row[place] for place in own] for _, row in rows]
+                if NESTED in picked[0] or (
+                    choice.kind != "text" and picked.count(picked[0]) < len(rows)
+                ):
+                    if not is_needed:
+                        cells[number] = [["\n".join(row[0] for row in picked)]]
+                        continue
+                    found = (
+                        "lists within a list, or an object" if NESTED in picked[0] else "several"
+                    )
+                    raise DataconvError(
+                        f"{table.shown}, line {rows[-1][0]}: expected one value of {choice.what} "
+                        f"for {self.source.files.paths[number]}, found {found}. Keep one, or "
+                        "choose another column."
+                    )
+        table, own = next(pair for pair in zip(self.tables, places, strict=True) if pair[1])
+        titles = [table.names[place] or str(place) for place in own]
+        if choice.name == LABEL and table.names[own[0]]:
+            self.label_titles = titles
+        if not is_needed:
+            cells = [rows or [[""] * len(own)] for rows in cells]
+        plan, values = self._values(choice, titles, table.syntax, cells)
+        expected = f"a value of {some(titles)} for it in {table.shown}"
+        return FieldValues(plan, completed(values, self.splits, expected))
+
+    def _values(
+        self,
+        choice: FieldChoice,
+        titles: list[str],
+        syntax: Syntax,
+        cells: list[list[list[str]] | None],
+    ) -> tuple[FieldPlan, list[Any]]:
+        name, kind, options = choice.name, choice.kind, self.source.options
+        if kind in ("image", "mask", BOXES):
+            raise UsageError(
+                f"--field {choice}: expected a folder or a pattern of files, found a column."
+            )
+        if kind == "text":
+            texts = [None if own is None else _items(own) for own in cells]
+            return FieldPlan(kind=kind), joined_texts(self.source, name, texts)
+        rows = [own[0] for own in cells if own]
+        are_lists = any(NAME_END in cell for row in rows for cell in row)
+        items = _items(rows)
+        are_numbers = all(is_number(cell) or is_missing(cell) for cell in items)
+        syntax = detect_decimal(syntax, rows[:1000], options.text.decimal, False)
+        plan = FieldPlan(kind=kind, columns=titles if len(titles) > 1 else None)
+        parsed: Sequence[Any]
+        if len(titles) > 1 and not are_lists:
+            parsed = parse_labels(rows, None, syntax)
+            if (
+                kind is None
+                and name == LABEL
+                and are_tags(parsed)
+                and not options.labels.label_dtype
+            ):
+                plan = replace(plan, kind="tags")
+        elif kind == "tags" or (are_lists and not are_numbers):
+            plan = FieldPlan(kind="tags")
+            parsed = [_as_list(row) if are_lists else row[0] for row in rows]
+        elif are_lists:
+            plan = FieldPlan(kind=kind)
+            lists = [_as_list(row).split(NAME_END)[:-1] for row in rows]
+            flat = _numbers([cell for own in lists for cell in own], syntax)
+            parsed = np.split(flat, np.cumsum([len(own) for own in lists])[:-1])
+        elif kind == "category":
+            parsed = [row[0] or None for row in rows]
+        elif name == LABEL:
+            parsed = parse_labels(rows, options.labels.label_dtype, syntax)
+            point_out_spellings([row[0] for row in rows], parsed, options.labels, self.source.notes)
+            parsed = [
+                None if isinstance(y, BadSample) and is_missing(r[0]) else y
+                for y, r in zip(parsed, rows, strict=True)
+            ]
+        elif are_numbers and not any(re.match(r"0[0-9]|[0-9]{16}", cell) for cell in items):
+            parsed = list(_numbers([row[0] for row in rows], syntax))
+        elif kind == "array":
+            word = next((cell for cell in items if not is_number(cell)), items[0])
+            raise UsageError(f"--field {choice}: expected numbers, found {quoted(word)}.")
+        else:
+            plan, parsed = FieldPlan(kind="text"), [row[0] for row in rows]
+        values = iter(parsed)
+        return plan, [next(values) if own else None for own in cells]
+
+
+def _named(table: NamedRows, titles: list[str]) -> list[int]:
+    names = list(map(plain, table.names))
+    return list(map(names.index, titles)) if set(titles) <= set(names) else []
+
+
+def _label_among(
+    names: list[str], places: list[int], columns: Sequence[Sequence[str]], is_metadata: bool
+) -> list[int]:
+    prose = [place for place in places if _PROSE.fullmatch(names[place])]
+    return plain_label(names, places, columns) or (prose if is_metadata and len(prose) == 1 else [])
+
+
+def _items(rows: list[list[str]]) -> list[str]:
+    return [item for row in rows for cell in row for item in cell.split(NAME_END) if item]
+
+
+def _as_list(row: list[str]) -> str:
+    return "".join(cell.removesuffix(NAME_END) + NAME_END for cell in row if cell)
+
+
+def _numbers(cells: list[str], syntax: Syntax) -> Array:
+    """Whole numbers if all are, else floats with NaN for gaps: float32 if that keeps all digits."""
+    if all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells):
+        return np.array(list(map(int, cells)), np.int64)
+    values = np.array([syntax.number(cell) for cell in cells], np.float64)
+    with np.errstate(over="ignore"):
+        short = values.astype(np.float32)
+    return short if np.array_equal(short.astype(str).astype(np.float64), values, True) else values
+
+
+def _tables_and_their_files(source: Source, splits: list[str]) -> list[tuple[Tree, str, list[int]]]:
+    paths, others = source.files.paths, source.others
+    given = source.options.labels.label_file
+    if not given and (metadata := metadata_files(others)):
+        folders = {path: path.removesuffix(name_of(path)) for path in metadata}
+        below = {
+            path: [number for number, own in enumerate(paths) if own.startswith(folder)]
+            for path, folder in folders.items()
+        }
+        return [(others.tree, path, numbers) for path, numbers in below.items() if numbers]
+    own = {split: table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
+    tree, shared = others.tree, None
+    if given:
+        tree, shared = locate_label_file(source, given)
+    else:
+        beside = tables_beside(source)
+        rivals = beside.where(
+            lambda p: p not in own.values() and has_labels_for(beside, p, source.files)
+        )
+        if len(rivals) > 1:
+            raise UsageError(
+                f"--field: the columns could be those of {some(rivals.paths)}. Name one with "
+                "--label-file."
+            )
+        shared = next(iter(rivals.paths), None)
+    found = []
+    if shared:
+        split = split_of(source, shared)
+        if split not in own:
+            return [(tree, shared, list(range(len(paths))))]
+        found.append((tree, shared, split))
+        del own[split]
+    found += [(others.tree, path, split) for split, path in own.items() if path]
+    return [(t, p, [n for n, its in enumerate(splits) if its == split]) for t, p, split in found]

@@ -1,0 +1,90 @@
+"""Where a paired sample's label comes from if its files give no target, and its tables' fields."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from dataconv.errors import UsageError
+from dataconv.fields import BOXES, LABEL
+from dataconv.messages import some
+from dataconv.options import FieldChoice
+from dataconv.readers.base import FieldPlan, Source
+from dataconv.readers.class_folders import class_names_of
+from dataconv.readers.labels import FoundLabels, find_labels
+from dataconv.readers.paired.field_values import FieldValues
+from dataconv.readers.paired.table_fields import Tables, metadata_files
+from dataconv.readers.per_file import label_plan, splits_and_labels
+from dataconv.readers.side_files import named_tables
+
+
+def labels_and_columns(
+    source: Source, splits: Sequence[str | None], choices: list[FieldChoice], taken: Collection[str]
+) -> tuple[dict[str, FieldValues], Sequence[str | None], FoundLabels]:
+    """The further fields, the splits, and what is known of the labels' files.
+
+    `choices` are those that name no files, and `taken` the fields that files give.
+    """
+    options = source.options.labels
+    by_path = options.label_regex or options.label_from not in (None, "none")
+    target = min({LABEL, BOXES} & {*taken, *(choice.name for choice in choices)}, default=None)
+    if target and (by_path or options.label or (options.label_file and not choices)):
+        raise UsageError(
+            f"Expected one source for the labels, found the field {target} and a --label flag. "
+            "Leave one out, or give the field another name, as in --field mask:mask=masks."
+        )
+    if target in taken and (folders := class_names_of(source)):
+        source.notes.notice(
+            f"The folders {some(folders)} give no labels, as the target is {target}. Each "
+            "sample's key is its path."
+        )
+    is_open = not (options.label_file or options.label_from or options.label_regex)
+    has_metadata = is_open and bool(metadata_files(source.others))
+    fields: dict[str, FieldValues] = {}
+    found = FoundLabels(None)
+    if (choices or has_metadata or is_json_name(options.label_file)) and (
+        tables := Tables.find(source, splits)
+    ).tables:
+        source = replace(source, others=source.others.where(lambda path: path not in tables.files))
+        if options.label and not by_path:
+            choices, target = [*choices, FieldChoice(LABEL, None, options.label)], LABEL
+        # As for files without further fields, class folders and a table of labels come first.
+        is_elsewhere = not target and bool(
+            options.label_from
+            or options.label_regex
+            or (is_open and (class_names_of(source) or (has_metadata and named_tables(source))))
+        )
+        takes_all = has_metadata and not choices
+        fields = tables.fields(choices, not (target or is_elsewhere), takes_all, taken)
+        found = FoundLabels(None, columns=tables.label_titles)
+        if is_elsewhere:
+            found = find_labels(without_label_file(source), [split or "" for split in splits])
+        found = found._replace(files=(*found.files, *tables.files))
+    elif choices:
+        raise nothing_named(source, choices[0])
+    elif not target:
+        own, found = splits_and_labels(source, has_own_labels=False)
+        splits = own if any(own) else splits
+    if found.labels:
+        fields[LABEL] = FieldValues(label_plan(found) or FieldPlan(), found.labels)
+    return fields, splits, found
+
+
+def without_label_file(source: Source) -> Source:
+    labels = replace(source.options.labels, label_file=None)
+    return replace(source, options=replace(source.options, labels=labels))
+
+
+def is_json_name(path: str | None) -> bool:
+    return (path or "").lower().endswith((".json", ".jsonl", ".ndjson"))
+
+
+def nothing_named(source: Source, choice: FieldChoice) -> UsageError:
+    paths = [*source.files.paths, *source.others.paths]
+    by_folder = {path.rpartition("/")[0]: path for path in reversed(paths)}
+    kind = f" that can be read as {choice.kind}" if choice.kind else ""
+    return UsageError(
+        f"--field {choice}: expected {choice.what} to be a folder or a pattern of files{kind} "
+        f"within {source.name}, or a column of a table that names the files; found none. It has "
+        f"files such as {some(sorted(by_folder.values()), 5)}."
+    )
