@@ -1,19 +1,15 @@
 """What an image loses in conversion is named, and what can't be decoded is called what it is."""
 
 import io
-import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from helpers import converted, noise, read_all, run, write
+from helpers import converted, noise, read_all, write
 from PIL import Image
 
 import dataconv
 from dataconv import DataconvError
-from dataconv.codecs.image import BANDS, decode_image
-from dataconv.errors import BadSample
 
 
 def bands(count, dtype):
@@ -42,42 +38,17 @@ def notices(source):
     return "\n".join(dataconv.convert(source, "out", overwrite=True).notices)
 
 
-@pytest.mark.parametrize("dtype", "uint8 int8 uint16 int16 int32 float16 float32 float64".split())
-def test_a_whole_tiff_gives_its_values_and_names_its_losses_or_says_what_it_is(dtype):
-    layouts = [(n, "minisblack") for n in (1, 2, 3, 13)] + [(n, "rgb") for n in (3, 4, 5, 13)]
-    for (count, colours), planar, compression, order, tile in itertools.product(
-        layouts, (False, True), (None, "zlib"), "<>", (None, (16, 16))
-    ):
-        pixels, remarks = bands(count, dtype), set()
-        file = tiff(pixels, colours, planar, compression=compression, byteorder=order, tile=tile)
-        try:
-            decoded = decode_image(file, remarks)
-        except BadSample as bad:
-            assert f"found {count} band{'s' * (count > 1)} of {dtype}" in bad.problem
-            assert (count, colours, dtype) not in [(1, "minisblack", "uint16"), (3, "rgb", "uint8")]
-        else:
-            assert np.array_equal(decoded, pixels[..., : decoded.shape[2]])
-            assert remarks == ({BANDS} if decoded.shape[2] < count else set())
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_a_fourth_band_is_named(dtype):
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_a_fourth_band_that_is_called_alpha_is_named(dtype):
     pixels = bands(4, dtype)
-    assert "further bands (such as infrared) were left out: 1" in notices(tiff(pixels, "rgb"))
-    assert read_all("out") == [[pixels[..., :3].transpose(2, 0, 1).tolist()]]
     with_alpha = notices(tiff(pixels, "rgb", extrasamples=["unassalpha"]))
     assert "alpha" in with_alpha and "bands" not in with_alpha
+    assert read_all("out") == [[pixels[..., :3].transpose(2, 0, 1).tolist()]]
 
 
-def test_the_way_out_for_thirteen_bands_works():
-    pixels = bands(13, "uint16")
-    write({"a.tif": tiff(pixels)})
-    result = run("convert", "src")
-    assert result.returncode == 1
-    assert "a.tif" in result.stderr and "found 13 bands of uint16. Read" in result.stderr
-    assert "damaged" not in result.stderr and "More samples" not in result.stderr
-    arrays = (tifffile.imread(path) for path in Path("src").iterdir())
-    assert converted(arrays) == [[pixels.tolist()]]
+def test_a_fourth_band_that_pil_drops_is_named():
+    image = Image.open(io.BytesIO(tiff(bands(4, "uint8"), "rgb")))
+    assert "further bands (such as infrared) were left out: 2" in notices([(image, 0)] * 2)
 
 
 @pytest.mark.parametrize("count", [1, 13])

@@ -1,7 +1,8 @@
 """One image: decoding it upright, resizing and cropping it as torchvision does, and encoding it.
 
-Pixels are arrays of (height, width, 1 or 3). Pillow and the resizer want four bytes for a colour
-pixel, so JPEGs are decoded with a spare byte and travel as a view of the other three.
+Pixels are arrays of (height, width, bands), and only TIFFs have other than 1 or 3 bands. Pillow and
+the resizer want four bytes for a colour pixel, so JPEGs are decoded with a spare byte and travel as
+a view of the other three.
 """
 
 from __future__ import annotations
@@ -20,9 +21,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import simplejpeg
 
-from dataconv.dtypes import Array
-from dataconv.errors import BadSample
+from dataconv.dtypes import Array, dtype_name
+from dataconv.errors import BadSample, DataconvError
 from dataconv.geometry import Size, centre_corner
+from dataconv.messages import counted
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -34,7 +36,11 @@ CMYK = "CMYK images turned into RGB: {}"
 FRAMES = "images with several frames or pages, of which the first was taken: {}"
 BANDS = (
     "TIFF images whose further bands (such as infrared) were left out: {} "
-    "(to keep them, read the files with tifffile and pass the arrays to dataconv.convert)"
+    "(PIL drops them: convert the files, or give their bytes in place of PIL images)"
+)
+BANDS_FOR_MODE = (
+    "images whose further bands (such as infrared) were left out for --mode: {} "
+    "(without it, all bands are kept)"
 )
 PALETTE = (
     "palette images turned into their colours: {} (if they are masks, the palette's indices are "
@@ -49,9 +55,9 @@ _SIGNATURES = re.compile(
 )
 IMAGE_FORMATS = tuple(_SIGNATURES.groupindex)
 _ORIENTATION = 0x0112
-_BITS, _COMPRESSION, _DESCRIPTION, _BAND_COUNT, _PLANAR = 258, 259, 270, 277, 284
+_BITS, _COLOURS, _DESCRIPTION, _BAND_COUNT, _PLANAR = 258, 262, 270, 277, 284
 _EXTRA_BANDS, _NUMBER_KIND, _DEPTH, _PICTURES = 338, 339, 32997, 0xB002
-_STRIPS, _TILES = (273, 279), (324, 325)
+_GRAY_OR_RGB = (0, 1, 2)
 _MOST_BANDS = 6
 _UPRIGHT: dict[object, Callable[[Array], Array]] = {
     2: lambda pixels: pixels[:, ::-1],
@@ -163,7 +169,7 @@ def _open(data: bytes, kind: str) -> Any:
 
 
 def _open_tiff(data: bytes) -> Any:
-    """Refuse, by what it is, a whole TIFF that Pillow can't open or would get wrong."""
+    """None for a TIFF that Pillow can't open, would get wrong, or would drop bands of."""
     from PIL import TiffImagePlugin, UnidentifiedImageError
 
     tags: Any = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2] == ord("+") else 8])
@@ -173,26 +179,28 @@ def _open_tiff(data: bytes) -> Any:
     is_planar = bands > 1 and tags.get(_PLANAR) == 2
     numbers = {2: "int", 3: "float", 5: "complex int", 6: "complex"}
     dtype = f"{numbers.get(tags.get(_NUMBER_KIND, [1])[0], 'uint')}{bits}"
-    depth = tags.get(_DEPTH, 1)
     # Pillow logs an error for more bands, and takes the last layer of a volume.
     with suppress(UnidentifiedImageError):
-        if (is_planar or bands <= _MOST_BANDS) and depth == 1:
-            if not _is_misread(image := _open(data, "TIFF"), dtype, is_planar):
+        if (is_planar or bands <= _MOST_BANDS) and tags.get(_DEPTH, 1) == 1:
+            image = _open(data, "TIFF")
+            loses_bands = _has_further_bands(image) and tags.get(_COLOURS) in _GRAY_OR_RGB
+            if not (loses_bands or _is_misread(image, dtype, is_planar)):
                 return image
-    starts, sizes = (tags.get(tag, ()) for tag in (_TILES if _TILES[0] in tags else _STRIPS))
-    if not 0 < max(map(sum, zip(starts, sizes, strict=False)), default=0) <= len(data):
-        raise ValueError("its pixels are not all in the file")
-    traits = [f"{bands} band{'s' * (bands != 1)} of {dtype}"]
-    traits += ["in separate planes"] * is_planar + ["big-endian"] * data.startswith(b"MM")
-    traits += [f"in a volume of {depth} layers"] * (depth != 1)
-    if (compression := tags.get(_COMPRESSION, 1)) != 1:
-        traits.append(
-            f"compression {TiffImagePlugin.COMPRESSION_INFO.get(compression, compression)}"
-        )
-    raise BadSample(
-        f"expected a TIFF that Pillow decodes, such as gray or RGB, found {', '.join(traits)}. "
-        "Read such files with tifffile in Python, and pass the arrays to dataconv.convert"
-    )
+    return None
+
+
+def _with_tifffile(data: bytes, remarks: set[str]) -> Array:
+    from dataconv.codecs.tiff import read_first_page
+
+    pixels, has_alpha, orientation, has_further_pages = read_first_page(data, MOST_PIXELS)
+    _check_size(*pixels.shape[:2])
+    if has_further_pages:
+        remarks.add(FRAMES)
+    if has_alpha:
+        opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+        remarks |= {ALPHA} if (pixels[..., -1] != opaque).any() else set()
+        pixels = pixels[..., :-1]
+    return _upright(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")), orientation)
 
 
 def _is_misread(image: Any, dtype: str, is_planar: bool) -> bool:
@@ -232,6 +240,8 @@ def _has_further_bands(image: Any) -> bool:
 
 def _with_pillow(data: bytes, kind: str, remarks: set[str]) -> Array:
     image = _open_tiff(data) if kind == "TIFF" else _open(data, kind)
+    if image is None:
+        return _with_tifffile(data, remarks)
     if _has_further_frames(image):
         remarks.add(FRAMES)
     deep = _deep_colour(image, data, kind)
@@ -301,7 +311,15 @@ def to_pil(pixels: Array) -> Image:
     """From (height, width, channels) or (height, width)."""
     from PIL import Image
 
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    try:
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    except TypeError:
+        bands = counted(np.atleast_3d(pixels).shape[2], "band")
+        raise DataconvError(
+            f"PIL has no images of {bands} of {dtype_name(pixels.dtype)}: its colours have 8 bits "
+            "and at most 4 bands. Leave pil=True out and use transforms that take tensors, or "
+            "convert again with --mode rgb."
+        ) from None
 
 
 def with_spare_byte(pixels: Array) -> Array:
@@ -351,7 +369,7 @@ def centre_cropped(pixels: Array, size: Size) -> Array:
     padded = with_spare_byte(pixels)
     cropped = np.zeros((*size, padded.shape[2]), pixels.dtype)
     cropped[to_rows, to_cells] = padded[rows, cells]
-    return cropped[..., :3]
+    return cropped[..., : pixels.shape[2]]
 
 
 def resizer_name() -> str:
@@ -380,7 +398,7 @@ def resized(pixels: Array, size: Size) -> Array:
     from PIL import Image
 
     bilinear = Image.Resampling.BILINEAR
-    if pixels.dtype != np.uint8:
+    if pixels.dtype != np.uint8 or has_other_bands(pixels):
         planes = (to_pil(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
         result = np.dstack([np.asarray(plane.resize(size[::-1], bilinear)) for plane in planes])
         return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
@@ -402,6 +420,25 @@ def _resizer(thread: int) -> tuple[Any, Any]:
     return Resizer(), ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
 
 
+def has_other_bands(pixels: Array) -> bool:
+    """Whether it is neither gray nor in colour."""
+    return pixels.shape[2] not in (1, 3)
+
+
+def _require_gray_or_colour(pixels: Array, purpose: str, advice: str) -> None:
+    if has_other_bands(pixels):
+        raise BadSample(f"expected 1 or 3 bands for {purpose}, found {pixels.shape[2]}. {advice}")
+
+
+def in_mode(pixels: Array, mode: str, remarks: set[str]) -> Array:
+    """What --mode makes of an image: 8 bits, and of further bands only the first one or three."""
+    if has_other_bands(pixels):
+        remarks.add(BANDS_FOR_MODE)
+        pixels = np.ascontiguousarray(pixels[..., : 1 if pixels.shape[2] == 2 else 3])
+    pixels = in_eight_bits(pixels)
+    return in_gray(pixels) if mode == "gray" else pixels
+
+
 def in_eight_bits(pixels: Array) -> Array:
     if pixels.dtype == np.uint8:
         return pixels
@@ -418,10 +455,12 @@ def in_eight_bits(pixels: Array) -> Array:
 def in_gray(pixels: Array) -> Array:
     if pixels.shape[2] == 1:
         return pixels
+    _require_gray_or_colour(pixels, "--mode gray", "Leave it out to keep them all")
     return np.atleast_3d(np.asarray(as_shared_pil(pixels).convert("L")))
 
 
 def as_jpeg(pixels: Array, quality: int) -> bytes:
+    _require_gray_or_colour(pixels, "a JPEG", "Give --store raw to keep them all")
     if max(pixels.shape) > 65_500:
         raise BadSample("a JPEG has at most 65,500 pixels a side. Give --store raw or --resize")
     # Markers let a reader decode only the tiles of a crop, and cost three bytes each.
@@ -432,6 +471,7 @@ def as_jpeg(pixels: Array, quality: int) -> bytes:
 
 
 def as_png(pixels: Array) -> bytes:
+    _require_gray_or_colour(pixels, "a PNG", "Give --store raw to keep them all")
     return _encoded(to_pil(pixels), "PNG", compress_level=3)
 
 

@@ -13,6 +13,7 @@ from dataconv.codecs.image import (
     QUALITY,
     as_jpeg,
     decode_image,
+    has_other_bands,
     height_and_width,
     image_format,
     resized,
@@ -30,6 +31,7 @@ _PHOTO_SIDE = 256
 _ENOUGH_PIXELS = 30_000_000
 _ADVISED_SIDE = 512
 _WORTH_SHRINKING = 3
+_DEEP = "images of more than 8 bits without --mode, or of other than 1 or 3 bands"
 
 
 def holds_photos(files: Iterable[bytes]) -> bool:
@@ -54,15 +56,17 @@ def choose_store(
         size = height_and_width(options.crop) if options.crop else size
         sizes.add(size)
         kinds.append(image_format(data))
-        deep |= pixels.dtype != np.uint8 and not options.mode
+        fits_no_file = pixels.dtype != np.uint8 or has_other_bands(pixels)
+        deep |= fits_no_file and not options.mode
         changed |= size != pixels.shape[:2] or (options.mode == "gray" and pixels.shape[2] > 1)
-        if not (options.geometry_flags or deep):
+        changed |= has_other_bands(pixels)
+        if not (options.geometry_flags or deep or has_other_bands(pixels)):
             shrinking.try_on(data, pixels)
         if (seen := seen + pixels.size) > _ENOUGH_PIXELS and len(kinds) > 2:
             break
     if deep or arrays.dtype or arrays.shape:
         if options.store not in (None, "raw") or options.quality:
-            cause = "images of more than 8 bits without --mode" if deep else "--dtype and --shape"
+            cause = _DEEP if deep else "--dtype and --shape"
             raise UsageError(f"Only --store raw goes with {cause}.")
         return "raw"
     if options.store != "raw" and not options.quality:
