@@ -257,7 +257,7 @@ def test_labels_from_names_or_from_a_table():
 
 def test_masks_beside_images_are_not_classes():
     write({f"{folder}/{n}.png": JPEG for folder in ("images", "masks") for n in range(2)})
-    with pytest.raises(DataconvError, match="--include images"):
+    with pytest.raises(DataconvError, match="--field x=images --field y:mask=masks"):
         opened()
 
 

@@ -230,15 +230,27 @@ def test_a_label_file_loses_no_name_and_gains_none(text, classes):
     [
         "[0, 1]",
         "[\n  0,\n  1\n]\n",
-        '{\n  "0.txt": "cat",\n  "1.txt": "dog"\n}\n',
         '{"label":"cat"}\n{"label":"dog"}\n',
-        '{"file": "0.txt", "label": 0}\n{"file": "1.txt", "label": 1}\n',
     ],
 )
-def test_a_label_file_of_json_is_called_that(text):
+def test_a_label_file_of_json_without_file_names_is_called_that(text):
     Path("answers").write_text(text)
     with pytest.raises(DataconvError, match=r"answers: .*found JSON.*--label-file"):
         dataconv.convert(folder_of("0.txt", "1.txt"), label_file="answers")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  "1.txt": "cat",\n  "0.txt": "dog"\n}\n',
+        '{"file": "1.txt", "label": 0}\n{"file": "0.txt", "label": 1}\n',
+        '[{"file": "1.txt", "label": false}, {"file": "0.txt", "label": true}]',
+        '{"labels": [["1.txt", 0], ["0.txt", 1]]}',
+    ],
+)
+def test_a_label_file_of_json_names_the_files(text):
+    Path("answers").write_text(text)
+    assert converted(folder_of("0.txt", "1.txt"), label_file="answers")[1] == [1, 0]
 
 
 def test_names_in_brackets_are_labels():

@@ -94,8 +94,8 @@ NAMES = [f"shot{chr(97 + n)}" for n in range(10)]
 @pytest.mark.parametrize(
     "beside",
     [
-        {f"boxes/{name}.txt": "0 .5 .5 .1 .1\n" for name in NAMES},
-        {f"{name}.xml": "<annotation/>" for name in NAMES},
+        {f"boxes/{name}.json": "{}" for name in NAMES},
+        {f"{name}.xml": "<PcGts/>" for name in NAMES},
         {"all.json": str([{"file_name": f"{name}.png"} for name in NAMES])},
         {"truth.txt": "1\n0\n" * 5},
         {"imagelabels.mat": b"MATLAB"},
@@ -150,7 +150,7 @@ def test_subjects_under_classes_are_no_rivals_and_subjects_alone_get_a_notice():
     ],
 )
 def test_images_beside_their_partners_are_no_classes(patterns):
-    with pytest.raises(DataconvError, match=r"mask.*--label-from"):
+    with pytest.raises(DataconvError, match=r"(?s)mask.*--field '?x=.*--label-from"):
         dataconv.convert(images(*(p.format(name) for p in patterns for name in NAMES)), "out")
 
 

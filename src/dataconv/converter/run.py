@@ -290,6 +290,7 @@ class _Conversion:
             fixed = columns or (None if existing.provenance else [])
             has_splits = "" not in existing.manifests
             source = replace(source, fixed_columns=fixed, may_have_splits=has_splits)
+            source = replace(source, fixed_fields=existing.fields.keys())
         return reader, source
 
     def _staging(

@@ -6,7 +6,7 @@ A reader has no state, and knows nothing of processes, formats or progress.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -63,6 +63,8 @@ class Source:
     reader_name: str = ""
     # The columns of the dataset that the samples join, where those are fixed.
     fixed_columns: Sequence[str] | None = None
+    # The names of its fields. A guess adds none to them.
+    fixed_fields: Collection[str] | None = None
     # False where the samples join a dataset that has no splits.
     may_have_splits: bool = True
     # What the user typed for each file and folder, by its path. A folder's ends in a slash.

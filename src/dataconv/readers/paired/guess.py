@@ -164,6 +164,9 @@ def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
             own.partners <= k.partners and {*own.inputs.paths} <= {*k.inputs.paths} for k in found
         ):
             found.append(own)
+    # A mask is an image with the name of the boxes too.
+    masks = {path for own in found if own.kind == "mask" for path in own.partners}
+    found = [own for own in found if not masks.issuperset(own.inputs.paths)]
     # Among many classes, one may be drawn in a few colours.
     rivals = Counter(own.what for own in found)
     return [

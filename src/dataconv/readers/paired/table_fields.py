@@ -69,39 +69,29 @@ class Tables:
         """The chosen fields; a label if one is plain; and with `takes_all`, every other column."""
         picked = {choice: self._places(choice) for choice in choices}
         # A test table may lack the label's column, so the widest says what there is.
-        widest = max(self.tables, key=lambda table: len(table.names))
-        used = {n for own in picked.values() for n in own[self.tables.index(widest)]}
-        columns = list(zip(*(rows[0][1] for rows in widest.rows.values()), strict=True))
-        rest = [n for n in range(len(widest.names)) if n not in (widest.key, *used)]
-        readable = [n for n in rest if NESTED not in columns[n]]
-        guessed = []
-        if wants_label:
-            if label := _label_among(widest.names, readable, columns, takes_all):
-                title = widest.names[label[0]]
-                what = title or str(label[0]) if len(label) == 1 else ",".join(map(str, label))
-                guessed.append(
-                    FieldChoice(LABEL, "text" if _PROSE.fullmatch(title) else None, what)
-                )
-                readable = [n for n in readable if n not in label]
-            elif rest and not choices and not (takes_all and readable):
-                listed = some((f"{n} {widest.names[n]}".strip() for n in rest), 20)
-                raise DataconvError(
-                    f"{widest.shown}: expected one column of numbers, names or texts as the label, "
-                    f"found {listed}. Name it with --label, or give --label-from none."
-                )
-        taken = {*taken, *_TAKEN_NAMES, *(choice.name for choice in choices)}
-        for title in (widest.names[n] for n in readable if takes_all and widest.names[n]):
-            name = re.sub(r"^[^a-z]+|_+$", "", re.sub(r"[^a-z0-9]+", "_", title.lower()))[:60]
-            if name and name not in taken:
-                taken.add(name)
-                guessed.append(
-                    FieldChoice(name, "text" if _PROSE.fullmatch(title) else None, title)
-                )
+        widest = max(range(len(self.tables)), key=lambda n: len(self.tables[n].names))
+        table = self.tables[widest]
+        used = {table.key, *(place for own in picked.values() for place in own[widest])}
+        rest = [place for place in range(len(table.names)) if place not in used]
+        guessed = _guess_columns(
+            table, rest, wants_label, takes_all, {*taken, *(own.name for own in choices)}
+        )
+        if (fixed := self.source.fixed_fields) is not None:
+            guessed = [own for own in guessed if own.name in (LABEL, *fixed)]
         if guessed:
-            self.source.notes.guess(f"fields are columns of {widest.shown}", field_flags(guessed))
+            self.source.notes.guess(f"fields are columns of {table.shown}", field_flags(guessed))
+        if wants_label and not any(own.name == LABEL for own in guessed):
+            if rest and not (choices or guessed):
+                listed = some((f"{n} {table.names[n]}".strip() for n in rest), 20)
+                raise DataconvError(
+                    f"{table.shown}: expected one column of numbers, names or texts as the label, "
+                    f"found {listed}. Name it with --label, or give --label-from none without "
+                    "--label-file."
+                )
+            self.source.notes.guess("the samples have no labels", "--label")
         picked |= {choice: self._places(choice) for choice in guessed}
         for number, table in enumerate(self.tables):
-            used = {table.key, *(n for own in picked.values() for n in own[number])}
+            used = {table.key, *(place for own in picked.values() for place in own[number])}
             left = [name or str(n) for n, name in enumerate(table.names) if n not in used]
             advice = "--field NAME=COLUMN keeps one, and --label makes it the label."
             self.source.notes.leave_out(LeftOut("column", f"of {table.shown}", left, advice))
@@ -220,11 +210,30 @@ def _named(table: NamedRows, titles: list[str]) -> list[int]:
     return list(map(names.index, titles)) if set(titles) <= set(names) else []
 
 
-def _label_among(
-    names: list[str], places: list[int], columns: Sequence[Sequence[str]], is_metadata: bool
-) -> list[int]:
-    prose = [place for place in places if _PROSE.fullmatch(names[place])]
-    return plain_label(names, places, columns) or (prose if is_metadata and len(prose) == 1 else [])
+def _guess_columns(
+    table: NamedRows, places: list[int], wants_label: bool, takes_all: bool, taken: set[str]
+) -> list[FieldChoice]:
+    names = table.names
+    columns = list(zip(*(rows[0][1] for rows in table.rows.values()), strict=True))
+    places = [place for place in places if NESTED not in columns[place]]
+    # Under such a title, a few words that recur are still the names of classes.
+    prose = [
+        place
+        for place in places
+        if _PROSE.fullmatch(names[place])
+        and (2 * len(cells := set(columns[place])) > len(table.rows) or " " in "".join(cells))
+    ]
+    guessed, label = [], []
+    if wants_label:
+        label = plain_label(names, places, columns) or (prose if len(prose) == 1 else [])
+    if label:
+        what = ",".join(names[n] if names[n] and "," not in names[n] else str(n) for n in label)
+        guessed.append(FieldChoice(LABEL, "text" if label == prose else None, what))
+    for place in (place for place in places if takes_all and place not in label):
+        name = re.sub(r"^[^a-z]+|_+$", "", re.sub(r"[^a-z0-9]+", "_", names[place].lower()))[:60]
+        if name and name not in (*taken, *_TAKEN_NAMES, *(own.name for own in guessed)):
+            guessed.append(FieldChoice(name, "text" if place in prose else None, names[place]))
+    return guessed
 
 
 def _items(rows: list[list[str]]) -> list[str]:
