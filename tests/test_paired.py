@@ -203,6 +203,7 @@ VOLUME = npy(np.ones((2, 3, 4), np.int16))
         (each("images/{}.npy", VOLUME) | each("labels/{}.npy", VOLUME), 1),
         (photos() | each("roads/{}.png", mask) | each("roofs/{}.png", mask), 2),
         (photos() | each("masks/{}.png", mask) | each("xml/{}.xml", voc_xml(objects_of(0))), 2),
+        (photos("{}.jpg") | each("{}_a.png", mask) | each("{}_b.png", mask), 2),
         (photos("{}.jpg") | each("{}.txt", "cat\n"), 2),
     ],
 )
@@ -265,7 +266,7 @@ def test_yolo(names):
     assert field("boxes") == [[[8, 9, 24, 15], [0, 0, 16, 12]], [], []]
     assert field("labels") == [[1, 0], [], []]
     assert report.manifests[""].fields["labels"].classes == ["no", "01"]
-    assert "no boxes: images/2.jpg" in said(report) and not report.left_out
+    assert "1 image got none: images/2.jpg" in said(report) and not report.left_out
 
 
 @pytest.mark.parametrize(
@@ -471,6 +472,14 @@ def test_a_column_for_each_label_keeps_its_names(options):
     report = convert(photos() | {"t.csv": TABLE}, **options)
     assert field("y") == [[1, 0], [1, 1], [0, 0]]
     assert report.manifests[""].fields["y"].columns == ["rust", "scab"]
+
+
+def test_class_folders_come_before_metadata():
+    files = photos("cat/{}.jpg") | photos("dog/{}.jpg")
+    convert(files | {"metadata.csv": "file_name,by\n" + "".join(f"{p},{p[0]}\n" for p in files)})
+    assert read_all("out", "y", "by") == [[0, 0, 0, 1, 1, 1], list("cccddd")]
+    assert "fits both" in said(convert({"metadata.csv": "file_name,by\n0.jpg,ann\n"}))
+    assert field("y") == [0, 0, 0, 1, 1, 1]
 
 
 def test_metadata_adds_no_field_to_a_dataset_that_is_appended_to():

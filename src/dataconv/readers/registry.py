@@ -41,8 +41,10 @@ _READERS_OWN = (
     *("delimiter", "decimal", "header", "row_names", "skip_rows", "encoding"),
 )
 
+_OF_IMAGES = "If it tells of images, convert the folder that holds both."
 _ADVICE = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV, and convert that."),
+    **dict.fromkeys((".yaml", ".yml", ".xml"), _OF_IMAGES),
     **dict.fromkeys(
         (".json", ".jsonl", ".h5", ".hdf5", ".mat", ".feather"),
         "Load it in Python, and give the arrays or the DataFrame to dataconv.convert, as in "
@@ -188,6 +190,7 @@ def _detect(
         raise DataconvError(
             f"{name}: expected text, tables, pickles, tensors or images, found {_describe(files)}. "
             + advice
+            + f" {_OF_IMAGES}" * (files.paths[0].lower().endswith((".json", ".jsonl")))
         )
     counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
     best, count = counts.most_common(1)[0]

@@ -38,7 +38,7 @@ def find_class_names(source: Source, with_yaml: bool) -> ClassNames:
             with naming_file(others.tree.show(path)):
                 if own := _from_yaml(read_text(source, others.tree, path, _LARGEST_YAML)):
                     found[path] = own
-    for path in [] if found else _lists(others):
+    for path in [] if found else _lists(others, with_yaml):
         with naming_file(others.tree.show(path)):
             found[path] = _from_lines(read_text(source, others.tree, path, _LARGEST_LIST))
     if not (found := {path: own for path, own in found.items() if own.names}):
@@ -53,10 +53,11 @@ def find_class_names(source: Source, with_yaml: bool) -> ClassNames:
     return found[first]._replace(files=tuple(found))
 
 
-def _lists(others: Files) -> list[str]:
-    # labels.txt may be anything, and labelme's has a line that no class has.
+def _lists(others: Files, are_boxes: bool) -> list[str]:
+    # labels.txt may be anything. Only beside YOLO's files is it likely to name the classes.
     paths = list(filter(NAME_LIST.search, others.paths))
-    return ([p for p in paths if not p.lower().endswith("labels.txt")] or paths)[:_MOST_FILES]
+    plain = [path for path in paths if not path.lower().endswith("labels.txt")]
+    return (plain or paths * are_boxes)[:_MOST_FILES]
 
 
 def names_by_number(names: Mapping[int, str]) -> list[str]:
@@ -75,6 +76,7 @@ def names_by_number(names: Mapping[int, str]) -> list[str]:
 
 def _from_lines(text: str) -> ClassNames:
     lines = [line.strip() for line in text.rstrip().split("\n")]
+    # labelme's first line is for the pixels to ignore, and has no number.
     if lines[0] == "__ignore__":
         del lines[0]
     numbered = [re.fullmatch(r"([0-9]{1,9})[\s:,;]+(\S.*)", line) for line in lines if line]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -94,7 +94,8 @@ def look_at(files: Files, path: str) -> Picture | None:
         are_low = values[values != _IGNORED].max(initial=0) < _MOST_MASK_VALUES
         are_classes = (len(values) <= most or are_low) and not (values % 1.0).any()
         return Picture(sides, 2 * are_classes, len(values) == 1)
-    return None
+    # Pillow can't open a TIFF of many bands.
+    return Picture([], 0) if image_format(files.head(path, 32)) == "TIFF" else None
 
 
 def look_like_masks(files: Files, paths: Sequence[str]) -> bool:
@@ -102,10 +103,13 @@ def look_like_masks(files: Files, paths: Sequence[str]) -> bool:
     return 2 * sum(picture.flatness > 0 for picture in seen) > len(seen)
 
 
-def kind_of_texts(files: Files, paths: Iterable[str]) -> str | None:
+def kind_of_texts(files: Files, paths: Sequence[str]) -> str | None:
     """What most of some text files hold: "boxes", "array", "category", "text", or None if empty."""
     kinds: Counter[str] = Counter()
-    for path in paths:
+    # Many of YOLO's files may be empty.
+    for path in spread(paths, FILES_SEEN**2):
+        if kinds.total() > FILES_SEEN:
+            break
         with suppress(BadSample):
             text = decode_text(load_file(files, path, _LARGEST_TEXT))[0]
             if words := text.split():

@@ -8,20 +8,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT
-from dataconv.messages import LeftOut, some
+from dataconv.messages import some
 from dataconv.options import ArrayOptions, FieldChoice
 from dataconv.readers.base import FieldPlan, Source
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.label_table import locate_label_file
-from dataconv.readers.paired.boxes import DIFFICULT, FRACTIONS, Boxes
+from dataconv.readers.paired.boxes import DIFFICULT
 from dataconv.readers.paired.class_names import NAME_LIST, ClassNames, find_class_names
 from dataconv.readers.paired.coco import CROWD, Annotations, coco_kind, read_coco
 from dataconv.readers.paired.contents import (
-    FILES_SEEN,
     HOLDERS,
     Family,
     FileParser,
@@ -33,13 +32,11 @@ from dataconv.readers.paired.field_values import (
     FieldValues,
     completed,
     joined_texts,
-    labelled_splits,
 )
-from dataconv.readers.paired.patterns import Keys, keys_of, pair, plain_pattern, shared_start
+from dataconv.readers.paired.patterns import Keys, keys_of, plain_pattern
 from dataconv.readers.paired.split_lists import SPLIT_LIST
 from dataconv.readers.side_files import ask_for_fields, field_flags
-from dataconv.readers.splits import split_of
-from dataconv.storage.files import Files, Folder, Tree, spread, stem_of
+from dataconv.storage.files import Files, Folder, Tree, spread
 from dataconv.storage.locations import Url, locate
 
 ALL_OTHERS = FieldChoice(INPUT, None, "*")
@@ -152,13 +149,14 @@ class FileFields:
         if group.family is Family.IMAGE:
             if choice.name == INPUT:
                 return "image"
-            kind, other = ("mask", "image")[:: 1 if look_like_masks(self.files, paths) else -1]
-            decision = "a mask of class numbers" if kind == "mask" else "an image, and no mask"
+            are_masks = look_like_masks(self.files, paths)
+            kind, other = ("mask", "image") if are_masks else ("image", "mask")
+            decision = "a mask of class numbers" if are_masks else "an image, and no mask"
             notes.guess(f"{choice.name} is {decision}", field_flags([choice._replace(kind=other)]))
             return kind
         found = BOXES
         if group.family is Family.TEXT:
-            found = kind_of_texts(self.files, spread(paths, FILES_SEEN)) or "text"
+            found = kind_of_texts(self.files, paths) or "text"
         if found == "text":
             return found
         rest = [own for own in self.choices if own.name != choice.name]
@@ -166,69 +164,6 @@ class FileFields:
         raise ask_for_fields(
             self.source, f"{choice.name} could be read from {some(paths, 1)} in several ways", ways
         )
-
-    def partners(
-        self, inputs: Group, group: Group, splits: Sequence[str | None]
-    ) -> tuple[FieldValues, list[tuple[str, BadSample]]]:
-        """Each input's partner; and each file without an input, with its split."""
-        planned, show = self.plan(group), self.files.tree.show
-        if not (found := pair(inputs.keys, group.keys)):
-            raise DataconvError(
-                f"{self.source.name}: expected files of the same names for x and "
-                f"{group.choice.name}, found {some(inputs.keys, 2)} and {some(group.keys, 2)}. "
-                "Write * for the part of the names that they share, as in "
-                f"{field_flags(['x=*_photo.jpg', f'{group.choice.name}=*_mask.png'])}."
-            )
-        paths = self.source.files.paths
-        owners: dict[str, list[str]] = {}
-        for path, own in found.items():
-            for partner in own:
-                owners.setdefault(partner, []).append(path)
-        labelled = labelled_splits([found.get(path) for path in paths], splits)
-        example = next(iter(found))
-        is_yolo = planned.plan.kind == BOXES and group.family is Family.TEXT
-        values: list[Any] = []
-        for path, split in zip(paths, splits, strict=True):
-            if own := found.get(path, []):
-                rivals = own if len(own) > 1 else owners[own[0]]
-                problem = f"expected one file for each field, found {some(map(show, rivals))}"
-                values.append(own[0] if len(rivals) == 1 else BadSample(problem))
-            elif split not in labelled:
-                values.append(None)
-            elif is_yolo:
-                values.append(Boxes(frame=FRACTIONS))
-            else:
-                lacking = show(_like(found[example][0], example, path))
-                values.append(
-                    BadSample(f"expected its {group.choice.name} in {lacking}, found no such file")
-                )
-        if is_yolo and (
-            bare := [
-                p
-                for p, v, s in zip(paths, values, splits, strict=True)
-                if isinstance(v, Boxes) and s is not None
-            ]
-        ):
-            self.source.notes.notice(
-                f"{len(bare):,} of the images have no file of boxes, and so no boxes: {some(bare)}"
-            )
-        unlisted = [
-            p
-            for path, s in zip(paths, splits, strict=True)
-            if s is None
-            for p in found.get(path, [])
-        ]
-        self.source.notes.leave_out(
-            LeftOut("file", "whose images are in none of the lists", unlisted)
-        )
-        first = next(split for split in splits if split is not None)
-        strays = []
-        for path in (path for path in group.keys if path not in owners):
-            lacking = show(_like(example, found[example][0], path))
-            split = split_of(self.source, path)
-            bad = BadSample(f"expected its x in {lacking}, found no such file", file=path)
-            strays.append((split if split and split in splits else first, bad))
-        return replace(planned, values=values), strays
 
     def annotations(
         self, choice: FieldChoice, tree: Tree, paths: list[str], splits: Sequence[str]
@@ -263,19 +198,3 @@ def ways_to_read(choice: FieldChoice, content: str, family: Family) -> list[Fiel
         FieldChoice(BOXES, None, choice.what) if content == BOXES else choice._replace(kind=content)
     )
     return [likeliest, *[choice._replace(kind="text")] * (family is Family.TEXT)]
-
-
-def _like(wanted: str, beside: str, path: str) -> str:
-    """The path that is to `path` as `wanted` is to `beside`."""
-    own, other, theirs = (p.split("/")[:-1] for p in (path, beside, wanted))
-    if len(own) == len(other):
-        renamed = dict(zip(other, own, strict=True))
-        theirs = [renamed.get(name, name) for name in theirs]
-    one, two = stem_of(beside), stem_of(wanted)
-    start = len(shared_start([one, two]))
-    end = len(shared_start([one[::-1], two[::-1]]))
-    if start >= end:
-        stem = stem_of(path).removesuffix(one[start:]) + two[start:]
-    else:
-        stem = two[:-end] + stem_of(path).removeprefix(one[:-end])
-    return "/".join([*theirs, stem + os.path.splitext(wanted)[1]])

@@ -32,10 +32,12 @@ from dataconv.storage.files import Files, name_of, spread, stem_of
 
 _MASK_WORD = re.compile(r"mask|seg|annot|label|trimap|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 _SPLIT_WORD = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
-_WORDS = re.compile(r"([\W_]*[^\W\d_]([^\W_]*[^\W\d_])?)*[\W_]*")
+# A digit at either end of a word tells samples apart. One within it, as in leftImg8bit, doesn't.
+_NUMBERED = re.compile(r"(?<![^\W_])\d|\d(?![^\W_])")
 _MOST_HITS = 5000
 _NAMESAKES_SEEN = 6
 _MOST_TRIED = 12
+_PATHS_SEEN = 200
 _MOST_JSON_FILES = 24
 # An image in this many may have a partner, since many have no boxes or no mask.
 _RAREST = 8
@@ -69,29 +71,26 @@ def guess_fields(source: Source) -> tuple[FieldChoice, ...]:
     if not images:
         return ()
     found = [*_paired_by_name(source, images), *_coco_files(source, images)]
-    # These were left out with a notice, and did not stop a run that took its labels elsewhere.
-    if found and all(
-        source.options.reader or own.family in (Family.XML, Family.JSON) for own in found
-    ):
-        if all(own.kind != "mask" for own in found) and _has_labels(source, found[0]):
-            source.notes.notice(
-                f"To take the {'boxes' if found[0].kind == BOXES else 'texts'} in {found[0].what} "
-                f"in place of the labels, give {field_flags(found[0].choices()[0])}"
-            )
-            return ()
     if not found:
         return ()
     first = found[0]
-    # Beside class folders, a caption is a further field.
-    name = (
-        "caption"
-        if first.kind == "text" and class_names_of(replace(source, files=first.inputs))
-        else LABEL
+    # These files alone would not stop a run that takes its labels from elsewhere.
+    are_optional = all(
+        own.family in (Family.XML, Family.JSON) or (source.options.reader and own.kind != "mask")
+        for own in found
     )
-    ways = [way for own in found for way in own.choices(name if own is first else LABEL)]
-    strangers = (
-        len(images) - len(first.inputs) - len(first.partners) * (first.family is Family.IMAGE)
-    )
+    if are_optional and _has_labels(source, first):
+        flags = field_flags(first.choices()[0])
+        source.notes.notice(f"To take {first.what} in place of the labels, give {flags}")
+        return ()
+    has_classes = first.kind == "text" and class_names_of(replace(source, files=first.inputs))
+    ways = [
+        way
+        for own in found
+        for way in own.choices("caption" if has_classes and own is first else LABEL)
+    ]
+    masks = first.partners if first.family is Family.IMAGE else ()
+    strangers = len(images) - len(first.inputs) - len(masks)
     if len(ways) > 1 or strangers > max(2, len(first.inputs) // 10):
         listed = some(dict.fromkeys(own.what for own in found), 6)
         problem = f"the images go with the files of {listed}, but it isn't plain what to train on"
@@ -122,18 +121,17 @@ def _coco_files(source: Source, images: Files) -> Iterator[_Candidate]:
     for path in sorted(documents.paths, key=lambda path: path.count("/"))[:_MOST_JSON_FILES]:
         if kind := coco_kind(documents.tree, path):
             name = name_of(path)
-            groups.setdefault(
-                (_SPLIT_WORD.sub("*", name) if split_in(name) else name, kind), []
-            ).append(path)
+            pattern = _SPLIT_WORD.sub("*", name) if split_in(name) else name
+            groups.setdefault((pattern, kind), []).append(path)
     folders = class_names_of(replace(source, files=images)) if groups else []
     # Tools put pictures of the annotations beside the images.
     plain = [name for name in folders if IMAGE_FOLDER.search(f"{name}/")]
     x = plain[0] if len(plain) == 1 else ALL_OTHERS.what
+    inputs = images if x == ALL_OTHERS.what else images.where(lambda path: f"/{x}/" in f"/{path}")
     for (name, kind), paths in groups.items():
         # Such a file of a test split has no annotations, and says nothing that the images don't.
         if len(groups) == 1 or "image_info" not in name:
             what = paths[0] if len(paths) == 1 else name
-            inputs = images.where(lambda path: x == ALL_OTHERS.what or f"/{x}/" in f"/{path}")
             yield _Candidate(x, what, kind, Family.JSON, inputs, frozenset(paths))
 
 
@@ -179,9 +177,9 @@ def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
 def _namesakes(source: Source, names: str, path: str) -> list[str]:
     """The nearest files whose names differ from this one's only by words at one end."""
     pieces = re.split(r"[\W_]+", stem_of(path))
-    core = re.escape(max(pieces, key=lambda piece: (not _WORDS.fullmatch(piece), len(piece))))
-    if _WORDS.fullmatch(stem_of(path)):
-        core = re.escape(pieces[0] or stem_of(path))
+    core = re.escape(
+        max(filter(_NUMBERED.search, pieces), key=len, default=pieces[0] or stem_of(path))
+    )
     # The name comes first in the pattern, which makes the search many times as fast.
     hits = re.finditer(rf"{core}(?<![^\W_]{core})(?![^\W_])[^/\n]*(?=\n)", names)
     found = (names[names.rfind("\n", 0, hit.start()) + 1 : hit.end()] for hit in hits)
@@ -206,11 +204,11 @@ def _name_patterns(one: str, two: str) -> tuple[str, str] | None:
     """The names with * for what they share, if the rest are words: 7_sat and 7_mask."""
     pieces = [re.split(r"(?=[\W_])", name) for name in (one, two)]
     start = len("".join(shared_start(pieces)))
-    if start and _WORDS.fullmatch(one[start:]) and _WORDS.fullmatch(two[start:]):
+    if start and not _NUMBERED.search(f"{one[start:]} {two[start:]}"):
         return f"*{one[start:]}", f"*{two[start:]}"
     pieces = [re.split(r"(?<=[\W_])", name)[::-1] for name in (one, two)]
     end = len("".join(shared_start(pieces)))
-    if end and _WORDS.fullmatch(one[:-end]) and _WORDS.fullmatch(two[:-end]):
+    if end and not _NUMBERED.search(f"{one[:-end]} {two[:-end]}"):
         return f"{one[:-end]}*", f"{two[:-end]}*"
     return None
 
@@ -229,19 +227,13 @@ def _patterns(image: str, partner: str, needs_endings: bool) -> tuple[str, str]:
     if any(map(split_in, folders)):  # As in train_images and train_masks.
         folders = [_SPLIT_WORD.sub("*", folder) for folder in folders]
     names = _name_patterns(stem_of(image), stem_of(partner)) or ("*", "*")
-    x, what = (
-        folder
-        if folder and name == "*" and not needs
-        else f"{folder}/{name}{os.path.splitext(path)[1]}".lstrip("/")
-        for folder, name, path, needs in zip(
-            folders,
-            names,
-            (image, partner),
-            (False, needs_endings and family_of(partner) is not Family.IMAGE),
-            strict=True,
-        )
-    )
-    return x, what
+
+    def pattern(folder: str, name: str, path: str) -> str:
+        if folder and name == "*" and not (needs_endings and family_of(path) is not Family.IMAGE):
+            return folder
+        return f"{folder}/{name}{os.path.splitext(path)[1]}".lstrip("/")
+
+    return pattern(folders[0], names[0], image), pattern(folders[1], names[1], partner)
 
 
 def _weigh(source: Source, images: Files, x: str, what: str, family: Family) -> _Candidate | None:
@@ -251,39 +243,47 @@ def _weigh(source: Source, images: Files, x: str, what: str, family: Family) -> 
     if len(groups) < 2 or groups[LABEL].family is not family:
         return None
     inputs, partners = groups[INPUT].keys, groups[LABEL].keys
-    rest = [path for path in images.paths if path not in inputs and path not in partners]
-    splits = {split_of(source, path) for path in spread(list(inputs), 200)}
-    # The other images are inputs too if they only end differently, or are a split of their own.
-    is_apart = all(split_of(source, path) not in (None, *splits) for path in spread(rest, 200))
-    if rest and (is_apart or re.fullmatch(r"\*\.\w+", x)):
-        x, inputs = ALL_OTHERS.what, groups_of(files, [target])[INPUT].keys
-    pairs = [(path, own[0]) for path, own in pair(inputs, partners).items()]
-    labelled = {split_of(source, path) for path, _ in spread(pairs, 200)}
-    seen = spread(list(inputs), 200)
+    found = pair(inputs, partners)
+    if rest := [path for path in images.paths if path not in inputs and path not in partners]:
+        # They are inputs too if they are a split of their own, or only end differently.
+        every = groups_of(files, [ALL_OTHERS._replace(kind="image"), target])[INPUT].keys
+        wider = pair(every, partners)
+        splits = {split_of(source, path) for path in spread(list(inputs), _PATHS_SEEN)}
+        is_apart = all(
+            split_of(source, p) not in (None, *splits) for p in spread(rest, _PATHS_SEEN)
+        )
+        fit_in = len(found) < len(wider) <= len(partners) or 2 * len(rest) < len(inputs)
+        if is_apart or (fit_in and re.fullmatch(r"\*\.\w+", x)):
+            x, inputs, found = ALL_OTHERS.what, every, wider
+    pairs = [(path, own[0]) for path, own in found.items()]
+    # An unlabelled split doesn't count against the pairs.
+    labelled = {split_of(source, path) for path, _ in spread(pairs, _PATHS_SEEN)}
+    seen = spread(list(inputs), _PATHS_SEEN)
     count = len(inputs) * sum(split_of(source, path) in labelled for path in seen) / len(seen)
-    kind = pairs and _kind_of(files, spread(pairs, FILES_SEEN), what, family)
-    if (
-        not kind
-        or 2 * len(pairs) < len(partners)
-        or len(pairs) * (_RAREST if kind in ("mask", BOXES) else 2) <= count
-    ):
+    is_named = bool(_MASK_WORD.search(what) and not _MASK_WORD.search(x))
+    if 2 * len(pairs) < len(partners) or not (kind := _kind_of(files, pairs, is_named, family)):
+        return None
+    if len(pairs) * (_RAREST if kind in ("mask", BOXES) else 2) <= count:
         return None
     return _Candidate(x, what, kind, family, images.where(inputs.__contains__), frozenset(partners))
 
 
-def _kind_of(files: Files, pairs: list[tuple[str, str]], what: str, family: Family) -> str | None:
-    partners = [partner for _, partner in pairs]
+def _kind_of(
+    files: Files, pairs: list[tuple[str, str]], is_named: bool, family: Family
+) -> str | None:
+    """What the partners hold. `is_named` says that their pattern has a word such as mask."""
     if family is Family.TEXT:
-        return kind_of_texts(files, partners)
+        return kind_of_texts(files, [partner for _, partner in pairs])
+    pairs = spread(pairs, FILES_SEEN)
     if family is Family.XML:
-        heads = (files.head(path, 1 << 14).replace(b"\0", b"").lower() for path in partners)
+        heads = (files.head(path, 1 << 14).replace(b"\0", b"").lower() for _, path in pairs)
         return BOXES if any(b"<annotation" in head for head in heads) else None
     looks = ((look_at(files, image), look_at(files, mask)) for image, mask in pairs)
     seen = [(image, mask) for image, mask in looks if image and mask]
-    if _MASK_WORD.search(what):
+    if is_named:
         fitting = sum(mask.flatness > image.flatness for image, mask in seen)
         return "mask" if 2 * fitting > len(seen) else None
     # Without a telling name, nothing but the content says that these aren't two classes.
-    fitting = sum(m.flatness == 2 > image.flatness and m.sides == image.sides for image, m in seen)
+    fitting = sum(m.flatness == 2 > x.flatness and x.sides in (m.sides, []) for x, m in seen)
     is_plain = 4 * fitting >= 3 * len(seen) and not all(mask.is_blank for _, mask in seen)
     return "mask" if is_plain and len(seen) > 1 else None

@@ -68,7 +68,7 @@ def _glob(name: str) -> str:
 
 
 def pair(inputs: Keys, partners: Keys) -> dict[str, list[str]]:
-    """The partners that fit each input. Where no name fits, they may differ by a common affix."""
+    """The partners that fit each input. If none does, what all of one side share is ignored."""
     for own, other in _spellings(inputs, partners):
         if found := _pair(own, other):
             return found
@@ -77,10 +77,23 @@ def pair(inputs: Keys, partners: Keys) -> dict[str, list[str]]:
 
 def _spellings(inputs: Keys, partners: Keys) -> Iterator[tuple[Keys, Keys]]:
     yield inputs, partners
+    yield (inputs := _without_own_folders(inputs)), (partners := _without_own_folders(partners))
     yield inputs, (partners := _without_suffix(partners))
     yield (inputs := _without_suffix(inputs)), partners
     yield inputs, (partners := _without_prefix(partners))
     yield _without_prefix(inputs), partners
+
+
+def _without_own_folders(keys: Keys) -> Keys:
+    """Less the folders that all are in, which a pattern such as *.jpg leaves in its keys."""
+    folders = {key.rpartition("/")[0] for key in keys.values()}
+    shared = set.intersection(*(set(folder.split("/")) for folder in folders))
+    shared = {name for name in shared if not split_in(name)}
+    names = {path: key.split("/") for path, key in keys.items()}
+    return {
+        p: "/".join([*(n for n in own[:-1] if n not in shared), own[-1]])
+        for p, own in names.items()
+    }
 
 
 def _without_suffix(keys: Keys) -> Keys:

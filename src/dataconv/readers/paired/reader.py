@@ -14,7 +14,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import Batch, Column
 from dataconv.errors import BadSample, UsageError
-from dataconv.fields import INPUT, KEY
+from dataconv.fields import BOXES, INPUT, KEY
 from dataconv.messages import LeftOut, some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import (
@@ -30,6 +30,7 @@ from dataconv.readers.paired.boxes import Boxes, box_columns
 from dataconv.readers.paired.contents import Family, FileParser
 from dataconv.readers.paired.field_values import FieldValues
 from dataconv.readers.paired.file_fields import FileFields, Group, groups_of, json_files
+from dataconv.readers.paired.partners import Partners
 from dataconv.readers.paired.split_lists import splits_from_name_lists
 from dataconv.readers.paired.target import labels_and_columns, without_label_file
 from dataconv.readers.per_file import (
@@ -86,8 +87,11 @@ class PairedReader(Reader[_Layout]):
         fields[INPUT].values = source.files.paths
         strays = []
         for group in partners:
-            fields[group.choice.name], own = planner.partners(groups[INPUT], group, splits)
-            strays += own
+            name = group.choice.name
+            paired = Partners(source, files, name, groups[INPUT].keys, group.keys)
+            is_yolo = name == BOXES and group.family is Family.TEXT
+            fields[name] = replace(planner.plan(group), values=paired.values(splits, is_yolo))
+            strays += paired.strays(splits)
         for choice, entries in annotated.items():
             fields[choice.name] = planner.from_annotations(choice, entries, splits)
         described, splits, labels = labels_and_columns(source, splits, in_tables, fields)

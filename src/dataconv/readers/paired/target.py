@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from dataconv.errors import UsageError
+from dataconv.errors import DataconvError, UsageError
 from dataconv.fields import BOXES, LABEL
-from dataconv.messages import some
+from dataconv.messages import Notes, some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import FieldPlan, Source
 from dataconv.readers.class_folders import class_names_of
-from dataconv.readers.labels import FoundLabels, find_labels
+from dataconv.readers.labels import FoundLabels, splits_from_lists
 from dataconv.readers.paired.field_values import FieldValues
 from dataconv.readers.paired.table_fields import Tables, metadata_files
 from dataconv.readers.per_file import label_plan, splits_and_labels
@@ -40,34 +40,54 @@ def labels_and_columns(
         )
     is_open = not (options.label_file or options.label_from or options.label_regex)
     has_metadata = is_open and bool(metadata_files(source.others))
+    has_tables = bool(choices or has_metadata or is_json_name(options.label_file))
+    if has_tables and options.label and not by_path:
+        choices, target = [*choices, FieldChoice(LABEL, None, options.label)], LABEL
+    is_elsewhere = not target and bool(
+        not has_tables
+        or options.label_from
+        or options.label_regex
+        or (is_open and _has_other_labels(source, has_metadata))
+    )
     fields: dict[str, FieldValues] = {}
     found = FoundLabels(None)
-    if (choices or has_metadata or is_json_name(options.label_file)) and (
-        tables := Tables.find(source, splits)
-    ).tables:
-        source = replace(source, others=source.others.where(lambda path: path not in tables.files))
-        if options.label and not by_path:
-            choices, target = [*choices, FieldChoice(LABEL, None, options.label)], LABEL
-        # As for files without further fields, class folders and a table of labels come first.
-        is_elsewhere = not target and bool(
-            options.label_from
-            or options.label_regex
-            or (is_open and (class_names_of(source) or (has_metadata and named_tables(source))))
-        )
+    if has_tables and (tables := _tables(source, splits, bool(choices) or not is_elsewhere)):
         takes_all = has_metadata and not choices
         fields = tables.fields(choices, not (target or is_elsewhere), takes_all, taken)
-        found = FoundLabels(None, columns=tables.label_titles)
-        if is_elsewhere:
-            found = find_labels(without_label_file(source), [split or "" for split in splits])
-        found = found._replace(files=(*found.files, *tables.files))
+        found = FoundLabels(None, tables.files, tables.label_titles)
+        others = source.others.where(lambda path: path not in tables.files)
+        source = replace(without_label_file(source), others=others)
     elif choices:
         raise nothing_named(source, choices[0])
-    elif not target:
-        own, found = splits_and_labels(source, has_own_labels=False)
-        splits = own if any(own) else splits
+    if is_elsewhere:
+        own, labels = splits_and_labels(source, has_own_labels=False)
+        splits, found = (
+            own if any(own) else splits,
+            labels._replace(files=(*found.files, *labels.files)),
+        )
     if found.labels:
         fields[LABEL] = FieldValues(label_plan(found) or FieldPlan(), found.labels)
     return fields, splits, found
+
+
+def _has_other_labels(source: Source, has_metadata: bool) -> bool:
+    """Class folders come before any table, and tables and lists of labels before metadata."""
+    trial = replace(source, notes=Notes(quiet=True))
+    return bool(
+        class_names_of(source)
+        or (has_metadata and (named_tables(source) or splits_from_lists(trial)))
+    )
+
+
+def _tables(source: Source, splits: Sequence[str | None], are_needed: bool) -> Tables | None:
+    try:
+        found = Tables.find(source, splits)
+    except DataconvError as error:
+        if are_needed:
+            raise
+        source.notes.notice(f"The metadata is left out, as it can't be read. {error}")
+        return None
+    return found if found.tables else None
 
 
 def without_label_file(source: Source) -> Source:
