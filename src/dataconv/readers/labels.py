@@ -256,6 +256,8 @@ def splits_from_lists(source: Source) -> tuple[list[str | None], FoundLabels] | 
     if own.columns == [""]:
         return None  # It is pandas' row counter.
     pairs = _folders_and_labels(trial, labels)
+    if pairs and not options.label and len(own.columns or ()) > 1:
+        return None  # A column for each class says no more than the class folders do.
     folders, classes = some(sorted({folder for folder, _ in pairs})), None
     if len(pairs) == len(dict(pairs)) == len(named := {label: name for name, label in pairs}):
         if any(isinstance(label, int) for label in labels):

@@ -13,7 +13,7 @@ from dataconv.columns import NAME_END
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
-from dataconv.messages import LeftOut, quoted, some
+from dataconv.messages import LeftOut, counted, quoted, some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import FieldPlan, Source
 from dataconv.readers.delimited.cells import Syntax, is_missing, is_number, parse_labels
@@ -160,6 +160,10 @@ class Tables:
             )
         if kind == "text":
             texts = [None if own is None else _items(own) for own in cells]
+            if name == LABEL and (blank := texts.count([])):
+                self.source.notes.notice(
+                    f"The text {name} is empty for {counted(blank, 'sample')}."
+                )
             return FieldPlan(kind=kind), joined_texts(self.source, name, texts)
         rows = [own[0] for own in cells if own]
         are_lists = any(NAME_END in cell for row in rows for cell in row)
@@ -201,6 +205,11 @@ class Tables:
             raise UsageError(f"--field {choice}: expected numbers, found {quoted(word)}.")
         else:
             plan, parsed = FieldPlan(kind="text"), [row[0] for row in rows]
+            words = [cell for cell in items if not (is_number(cell) or is_missing(cell))]
+            if 0 < 2 * len(words) < len(items):
+                self.source.notes.notice(
+                    f"{name} is stored as text, as it has {quoted(words[0])} among its numbers."
+                )
         values = iter(parsed)
         return plan, [next(values) if own else None for own in cells]
 
