@@ -18,7 +18,11 @@ from dataconv.errors import BadSample
 # It logs each odd tag of each file, which Python would print. Damage is raised.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_COLOUR_BANDS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
+_COLOUR_BANDS: dict[int, int] = {
+    PHOTOMETRIC.MINISWHITE: 1,
+    PHOTOMETRIC.MINISBLACK: 1,
+    PHOTOMETRIC.RGB: 3,
+}
 
 
 class Page(NamedTuple):

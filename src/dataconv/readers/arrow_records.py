@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,34 +13,32 @@ import numpy as np
 
 from dataconv.errors import BadSample
 from dataconv.messages import Notes, some
-from dataconv.options import Selection
+from dataconv.options import ReadOptions
 from dataconv.readers.arrow_tables import is_list, plain_column, rounding
 from dataconv.readers.base import Found
-from dataconv.readers.objects.records import (
-    FEATURE_WORDS,
-    MemberRoles,
-    batches_of,
-    choose_roles,
-    named_like,
-)
+from dataconv.readers.objects.batches import batches_of
+from dataconv.readers.objects.choose_roles import choose_roles
+from dataconv.readers.objects.detection import has_no_boxes
+from dataconv.readers.objects.records import FEATURE_WORDS, named_like
+from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.objects.values import to_value
 from dataconv.readers.selection import LABEL_WORDS
 
 
 def survey_records(
-    batch: Any, selection: Selection, notes: Notes, where: str
+    batch: Any, options: ReadOptions, notes: Notes, where: str, classes: Mapping[str, list[str]]
 ) -> tuple[MemberRoles, dict[str, Any], tuple[str, ...]]:
     """The members' roles, the record that they were chosen by, and the columns of raw bytes."""
     if twice := [name for name, count in Counter(batch.schema.names).items() if count > 1]:
         raise BadSample(f"expected a name for each column, found {some(twice)} twice. Rename one")
     rows = list(_records(batch, ()))
     raw = tuple(name for name in rows[0] if any(_is_raw(row[name]) for row in rows))
-    record = next(_records(batch, raw))
+    record, *others = sorted(_records(batch, raw), key=has_no_boxes)
     # A null in the first row must not hide the input or the label.
     for name in named_like(record, LABEL_WORDS) + named_like(record, FEATURE_WORDS):
         if record[name] is None:
             record[name] = next((row[name] for row in rows if row[name] is not None), None)
-    roles = choose_roles(record, selection, notes, where)
+    roles = choose_roles([record, *others], options, notes, where, classes=classes)
     used = {name for own in roles.fields.values() for name in own}
     if kept := [name for name in raw if name in used]:
         notes.notice(f"The bytes in column {some(kept)} are stored as they are, as uint8.")

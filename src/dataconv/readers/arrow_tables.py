@@ -74,7 +74,8 @@ def read_frame(
     """
     import pyarrow as pa
 
-    used = {place: plain_column(table.column(place)) for place in roles.features + roles.labels}
+    places = (*roles.features, *roles.labels, *roles.field_places)
+    used = {place: plain_column(table.column(place)) for place in places}
     texts = {place: _strings(used[place]) for place in roles.texts}
     features = [_numbers(used[place]) for place in roles.numeric_features]
     has_names = len(features) < len(roles.features)
@@ -104,6 +105,17 @@ def read_frame(
     for row in rows[missing].tolist():
         yield BadSample("expected a label, found none", None, f"{key}:{row}")
     batch = roles.batch(x, texts, y) | {KEY: columns.row_keys(key, rows)}
+    for own in roles.fields:
+        if own.is_text:
+            batch[own.name] = columns.from_strings(
+                _strings(used[own.places[0]], own.kind != "text")
+            )
+            continue
+        batch[own.name] = values = np.stack([_numbers(used[place]) for place in own.places], axis=1)
+        if len(own.places) == 1:
+            batch[own.name] = values[:, 0]
+        for place in own.places:
+            yield from rounding(roles.names[place], used[place], values.dtype.kind == "f")
     yield columns.take_batch(batch, np.flatnonzero(~missing)) if missing.any() else batch
 
 
@@ -163,8 +175,9 @@ def _numbers(column: Any) -> Array:
     return np.asarray(column)
 
 
-def _strings(column: Any) -> list[str]:
+def _strings(column: Any, stripped: bool = True) -> list[str]:
     values = column.to_pylist()
     if "binary" in str(column.type):
         values = [(value and value.decode(errors="backslashreplace")) or "" for value in values]
-    return ["" if value is None else str(value).strip() for value in values]
+    texts = ["" if value is None else str(value) for value in values]
+    return [text.strip() for text in texts] if stripped else texts

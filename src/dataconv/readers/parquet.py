@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from dataconv.errors import BadSample
+from dataconv.readers import hugging_face
 from dataconv.readers.arrow_records import read_records
 from dataconv.readers.arrow_tables import is_flat, read_frame
 from dataconv.readers.base import PART_BYTES, Found
-from dataconv.readers.objects.records import MemberRoles
+from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.table_columns import ColumnRoles
 from dataconv.storage.files import Files
 
@@ -26,13 +27,15 @@ Scalars = Mapping[str, tuple[Any, str]]
 
 @dataclass(frozen=True)
 class RowGroup:
-    """`raw` are the columns of raw bytes."""
+    """`raw` are the columns of raw bytes. `class_column` is a label in which -1 means none."""
 
     number: int
     first_row: int
     roles: ColumnRoles | MemberRoles
     partition: Scalars
     raw: tuple[str, ...]
+    class_column: str | None = None
+    is_unlabelled: bool = False
 
 
 def first_rows(files: Files, path: str, features: str | None) -> tuple[Any, bool]:
@@ -43,6 +46,19 @@ def first_rows(files: Files, path: str, features: str | None) -> tuple[Any, bool
     if batch is None:
         raise BadSample("expected rows, found none")
     return batch, flat
+
+
+def class_names(files: Files, path: str) -> dict[str, list[str]]:
+    with _parquet(files, path) as parquet:
+        return hugging_face.class_names(parquet.schema_arrow)
+
+
+def column_pieces(files: Files, paths: Iterable[str], name: str) -> Iterator[Any]:
+    """One column of some files. A file that lacks it or is damaged is reported when it is read."""
+    for path in paths:
+        with suppress(BadSample), _parquet(files, path) as parquet:
+            if name in parquet.schema_arrow.names:
+                yield from (batch.column(0) for batch in parquet.iter_batches(columns=[name]))
 
 
 def with_partition(batch: Any, partition: Scalars) -> Any:
@@ -103,7 +119,9 @@ def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
             rows = with_partition(batch, group.partition)
             if isinstance(group.roles, ColumnRoles):
                 has_nulls = partial(_has_nulls, parquet.metadata, group.roles.numeric_features)
-                yield from read_frame(rows, group.roles, key, first, has_nulls)
+                found = read_frame(rows, group.roles, key, first, has_nulls)
             else:
-                yield from read_records(rows, group.roles, group.raw, key, first)
+                found = read_records(rows, group.roles, group.raw, key, first)
+            for item in found:
+                yield from hugging_face.checked(item, group.class_column, group.is_unlabelled)
             first += len(batch)

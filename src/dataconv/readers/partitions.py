@@ -13,7 +13,7 @@ from dataconv.errors import DataconvError
 from dataconv.messages import LeftOut, some
 from dataconv.readers.base import Source
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
-from dataconv.readers.selection import LABEL_WORDS, plain
+from dataconv.readers.selection import LABEL_WORDS, asked_fields, plain
 from dataconv.readers.splits import split_in
 from dataconv.storage.files import Files
 
@@ -38,9 +38,8 @@ class Partitions:
         """`own` are the columns in the files, where some writers keep these too."""
         taken = set(map(plain, own))
         fixed, selection = source.fixed_columns, source.options.selection
-        asked = set(
-            map(plain, f"{selection.label},{selection.features},{selection.drop}".split(","))
-        )
+        whats = [selection.drop or "", *(what for what, _ in asked_fields(selection).values())]
+        asked = set(map(plain, ",".join(whats).split(",")))
         found = [_cells_of(files, path, fixed or ()) for path in files.paths]
         types, sampled = {}, []
         for name in dict.fromkeys(name for cells in found for name in cells):

@@ -8,22 +8,18 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
 from dataconv.errors import BadSample, DataconvError, Unreadable, naming_file
-from dataconv.fields import INPUT, LABEL
-from dataconv.readers.base import FieldPlan, Found, Plan, Source
-from dataconv.readers.objects.records import (
-    MemberRoles,
-    batches_of,
-    choose_roles,
-    keyed,
-    members_of,
-    typical_record,
-)
+from dataconv.fields import LABEL
+from dataconv.readers.base import Found, Plan, Source
+from dataconv.readers.objects.batches import batches_of
+from dataconv.readers.objects.choose_roles import choose_roles, typical_first
+from dataconv.readers.objects.records import keyed, members_of
+from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.per_file import Loaded, PerFileReader, plan_files, splits_and_labels
 from dataconv.storage.files import Files
 
@@ -88,7 +84,7 @@ class RecordLayout:
 
 
 class RecordFileReader(PerFileReader[RecordLayout | None]):
-    understands = PerFileReader.understands | {"features", "drop"}
+    understands = PerFileReader.understands | {"features", "drop", "field"}
 
     def plan_records(self, source: Source, parser: RecordParser) -> Plan[RecordLayout | None]:
         """Decide the members' roles from a few files."""
@@ -105,10 +101,12 @@ class RecordFileReader(PerFileReader[RecordLayout | None]):
         if is_outside or labels.label_from not in (None, "header"):
             selection = selection.without_label()
         with naming_file(files.tree.show(paths[0])):
-            record = typical_record(examples)
-            roles = choose_roles(record, selection, source.notes, paths[0])
-            fields = {INPUT: FieldPlan(roles.store(record, options, source.notes))}
-        splits, found = splits_and_labels(source, has_own_labels=LABEL in roles.fields)
+            records, options = typical_first(examples), replace(options, selection=selection)
+            roles = choose_roles(
+                records, options, source.notes, paths[0], has_only_own_labels=False
+            )
+            fields = roles.plans_with_store(records[:1], options, source.notes)
+        splits, found = splits_and_labels(source, has_own_labels=roles.has_labels)
         return plan_files(files, RecordLayout(parser, roles), fields, splits, found)
 
     def _example(self, parser: RecordParser, files: Files, path: str) -> Any:
@@ -123,7 +121,8 @@ class RecordFileReader(PerFileReader[RecordLayout | None]):
         assert layout is not None
         roles, labelled = layout.roles, loaded[0][1] is not None
         if labelled:
-            roles = MemberRoles(roles.fields | {LABEL: (_OUTSIDE,)}, (*roles.members, _OUTSIDE))
+            fields, members = roles.fields | {LABEL: (_OUTSIDE,)}, (*roles.members, _OUTSIDE)
+            roles = MemberRoles(fields, members, forms=roles.forms, box_format=roles.box_format)
 
         def records() -> Iterator[tuple[str, Any]]:
             for path, label, data in loaded:

@@ -19,12 +19,14 @@ from typing import Any
 import numpy as np
 
 from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
-from dataconv.fields import LABEL
+from dataconv.fields import BOX_LABELS, LABEL
 from dataconv.messages import LeftOut, Notes
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
 from dataconv.readers.objects import structure
+from dataconv.readers.objects.batches import batches_of
+from dataconv.readers.objects.detection import until_boxes
 from dataconv.readers.objects.extract import Extractor, Step, count_of, is_indexed, records_of
-from dataconv.readers.objects.records import batches_of, is_single, keyed, members_of
+from dataconv.readers.objects.records import is_single, keyed, members_of
 from dataconv.readers.objects.structure import Samples
 from dataconv.readers.objects.values import ArrayLike, is_array, is_instance
 from dataconv.readers.splits import split_in
@@ -35,6 +37,7 @@ _TIMED = 4
 # A container with more items holds samples, rather than the arrays of a set.
 _MOST_ARRAYS, _MOST_COLUMNS = 256, 12
 _MOST_IN_A_PART = 256
+_MOST_CLASS_NUMBERS = 100_000
 # Workers take some seconds to import torch, and each holds a copy of the Dataset.
 _WORTH_WORKERS_SECONDS = 20
 _LARGEST_COPY = 200_000_000
@@ -74,7 +77,7 @@ def resolve_reference(source: Any) -> Any:
 class PythonReader(Reader[None]):
     """It reads in this process. Only a slow Dataset is copied to the workers."""
 
-    understands = frozenset({"label", "label_from", "features", "drop", "each"})
+    understands = frozenset({"label", "label_from", "features", "drop", "field", "each"})
 
     def inspect(self, source: Source) -> Plan[None]:
         selection = source.options.selection
@@ -204,7 +207,8 @@ def _dataset_parts(
     start = time.perf_counter()
     examples += islice(records, _TIMED)
     seconds = (time.perf_counter() - start) / _TIMED * len(data)
-    roles = extractor.roles_of_records(examples, "a sample")
+    extractor.classes = _classes_of_boxes(data)
+    roles = extractor.roles_of_records(until_boxes(examples, records), "a sample")
     size = sum(getattr(value, "nbytes", 0) for value in members_of(examples[0]).values())
     step = max(1, min(max(_MOST_IN_A_PART, len(data) // 1000), 2 * PART_BYTES // (size + 64)))
     workers, copy = source.options.workers, None
@@ -221,9 +225,32 @@ def _dataset_parts(
             yield Part(source.files, split, first, share, loaded, extractor.fields)
 
 
-def _classes_of(data: Any) -> list[str] | None:
+def _innermost(data: Any) -> Any:
     while any(is_instance(data, "torch.utils.data", name) for name in ("Subset", "DataLoader")):
         data = data.dataset
+    return data
+
+
+def _classes_of_boxes(data: Any) -> dict[str, list[str]]:
+    """The names for `1.labels` in torchvision's own Datasets. A subclass may number them anew."""
+    data, wrappers = _innermost(data), "torchvision.tv_tensors._dataset_wrapper"
+    is_wrapped = is_instance(data, wrappers, "VisionDatasetTVTensorWrapper")
+    own = getattr(type(data._dataset if is_wrapped else data), "__getitem__", None)
+    names: dict[int, str] = {}
+    if getattr(own, "__qualname__", "") == "VOCDetection.__getitem__" and is_wrapped:
+        names = dict(enumerate(getattr(sys.modules[wrappers], "VOC_DETECTION_CATEGORIES", ())))
+    elif getattr(own, "__qualname__", "") == "CocoDetection.__getitem__":
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            names = {int(number): str(cat["name"]) for number, cat in data.coco.cats.items()}
+    if not names or not 0 <= min(names) <= max(names) < _MOST_CLASS_NUMBERS:
+        return {}
+    # COCO skips some numbers.
+    listed = [names.get(number, str(number)) for number in range(max(names) + 1)]
+    return {f"1.{BOX_LABELS}": listed} if len(set(listed)) == len(listed) else {}
+
+
+def _classes_of(data: Any) -> list[str] | None:
+    data = _innermost(data)
     classes = getattr(data, "classes", None)
     is_list = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)
     return list(classes) if is_list and classes and len(set(classes)) == len(classes) else None

@@ -1,12 +1,15 @@
-"""What --label, --features and --drop mean: names, numbers from 0 (-1 the last) and ranges."""
+"""What --label, --features, --field and --drop pick: names, numbers from 0 and ranges."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dataconv.errors import UsageError
-from dataconv.messages import some
+from dataconv.fields import INPUT, LABEL
+from dataconv.messages import shell_word, some
+from dataconv.options import FieldChoice, Selection
 from dataconv.readers.known_datasets import SPLIT_WORDS
 
 LABEL_NAMES = ("label", "class", "target", "y")
@@ -20,12 +23,45 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
+def with_x_and_y(selection: Selection) -> Selection:
+    """With `--field x=` as the features and `--field y=` as the label, if it is to have one."""
+    given = {choice.name: choice.what for choice in selection.fields}
+    label = None if selection.unlabelled else given.get(LABEL)
+    return replace(
+        selection, features=selection.features or given.get(INPUT), label=selection.label or label
+    )
+
+
+def asked_fields(selection: Selection) -> dict[str, tuple[str, str]]:
+    """For each field that the user chose, what it is made of and the flag that says so."""
+    selection = with_x_and_y(selection)
+    asked = {INPUT: (selection.features, "--features"), LABEL: (selection.label, "--label")}
+    for name, _, what in selection.fields:
+        asked[name] = (asked[name][0] if name in asked else what, f"--field {name}")
+    return {name: (what, flag) for name, (what, flag) in asked.items() if what is not None}
+
+
+def kind_given(selection: Selection, name: str) -> str | None:
+    return next((choice.kind for choice in selection.fields if choice.name == name), None)
+
+
+def field_flag(name: str, kind: str | None, what: str) -> str:
+    """A --field for a command that is advised."""
+    return f"--field {shell_word(FieldChoice(name, kind, what))}"
+
+
 def select(
-    what: str | None, names: Sequence[str], flag: str, where: str, counted: int | None = None
+    what: str | None,
+    names: Sequence[str],
+    flag: str,
+    where: str,
+    counted: int | None = None,
+    further: Iterable[str] = (),
 ) -> list[int]:
     """The places in `names` that `what` picks. `2-5` includes 5; `2:5` is Python's slice.
 
-    Only the first `counted` have numbers. Any others are picked by name.
+    Only the first `counted` have numbers. Any others are picked by name. `further` are names
+    that the caller takes too, for the error to list.
     """
     if what is None:
         return []
@@ -35,7 +71,7 @@ def select(
     for item in what.split(","):
         is_named = plain(item) in map(plain, names)
         if not (places := _places(item.strip(), names if is_named else names[:counted])):
-            listed = some((f"{n} {name}".strip() for n, name in enumerate(names)), 30)
+            listed = some([*(f"{n} {name}".strip() for n, name in enumerate(names)), *further], 30)
             raise UsageError(f"{flag}: {where} has no {item.strip()!r}. It has: {listed}.")
         chosen += places
     return list(dict.fromkeys(chosen))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.fields import INPUT, LABEL
 from dataconv.messages import LeftOut, Notes, counted, shell_word, some
 from dataconv.options import ReadOptions, Selection
-from dataconv.readers import parquet, table_files
+from dataconv.readers import hugging_face, parquet, table_files
 from dataconv.readers.arrow_records import survey_records
 from dataconv.readers.arrow_tables import survey_frame
 from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
@@ -25,10 +26,10 @@ from dataconv.readers.delimited.rows import RowParser
 from dataconv.readers.delimited.spellings import point_out_whole_floats
 from dataconv.readers.known_datasets import may_have_label_first
 from dataconv.readers.label_table import labels_in_order, locate_label_file, partner_files
-from dataconv.readers.objects.records import MemberRoles
+from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.partitions import Partitions
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
-from dataconv.readers.selection import plain
+from dataconv.readers.selection import plain, with_x_and_y
 from dataconv.readers.splits import find_splits, split_in
 from dataconv.readers.table_columns import ColumnRoles, choose_columns
 from dataconv.readers.table_rows import BlockReader, labels_by_line, miscounted, with_outside_labels
@@ -50,8 +51,8 @@ class _Records:
     raw: tuple[str, ...]
 
     @property
-    def label_name(self) -> str | None:
-        return ",".join(self.roles.fields.get(LABEL, ())) or None
+    def label_names(self) -> Sequence[str]:
+        return self.roles.fields.get(LABEL, ())
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,8 @@ class _Columns:
     is_label_given: bool
 
     @property
-    def label_name(self) -> str | None:
-        names = ",".join(self.roles.names[place] for place in self.roles.labels)
-        return names if names and self.headed else None
+    def label_names(self) -> Sequence[str]:
+        return self.roles.label_names if self.headed else ()
 
     def roles_in(self, one: Files, names: Sequence[str], notes: Notes) -> ColumnRoles:
         """The roles in one file, whose columns may be in another order, or lack the label."""
@@ -81,7 +81,8 @@ class _Columns:
         if own == [plain(name) for name in roles.names[: len(own)]] and len(own) >= len(filled):
             return roles
         places = {n: own.index(plain(c)) for n, c in enumerate(roles.names) if plain(c) in own}
-        lacking = [roles.names[n] for n in roles.features if n not in places]
+        needed = [*roles.features, *(n for n in roles.field_places if n not in roles.label_places)]
+        lacking = [roles.names[n] for n in needed if n not in places]
         further = [names[n] for n in range(len(own)) if n not in places.values() and names[n]]
         if lacking or further or len(set(own)) < len(own):
             found = f"no {some(lacking)}" if lacking else f"also {some(further or names)}"
@@ -105,8 +106,8 @@ class _Columns:
         roles, count = self.roles, len(self.roles.names) - len(self.partitions.types)
         needed = count - sum(n >= count - len(self.empty) for n in self.empty)
         kept = list(range(count))
-        if self.is_label_given and width == needed - sum(n < count for n in roles.labels):
-            kept = [n for n in kept if n not in roles.labels]
+        if self.is_label_given and width == needed - sum(n < count for n in roles.label_places):
+            kept = [n for n in kept if n not in roles.label_places]
         elif not needed <= width <= count + 1:
             advice = "If it only lacks the label, name that with --label"
             raise DataconvError(
@@ -131,7 +132,7 @@ class _Columns:
             roles = self.roles_in(one, [*dialect.names, *padding, *added], notes)
             spare = list(range(len(dialect.names), width))
             spare = [n for n in spare if not any(row[n] for row in dialect.rows)]
-        used = {*roles.features, *roles.labels}
+        used = {*roles.features, *roles.labels, *roles.field_places}
         labels = tuple(place for place in roles.labels if place < width)
         parser = RowParser(
             dialect.syntax,
@@ -139,7 +140,7 @@ class _Columns:
             tuple(place for place in roles.numeric_features if place < width),
             dtype,
             labels=labels,
-            texts=tuple(place for place in roles.texts if place < width),
+            texts=tuple(place for place in (*roles.texts, *roles.field_places) if place < width),
             spare=tuple(place for place in spare if place not in used),
             names=roles.names,
             keeps_spellings=bool(labels and self.spellings),
@@ -162,7 +163,7 @@ class TableReader(Reader[None]):
     """Each file may be written its own way, so each part carries all that is needed to read it."""
 
     suffixes = compression.also_compressed(*TextReader.suffixes)
-    understands = (TextReader.understands - {"label_regex"}) | {"features", "drop"}
+    understands = (TextReader.understands - {"label_regex"}) | {"features", "drop", "field"}
 
     def claim(self, files: Files, options: ReadOptions) -> Files:
         # Asides are claimed, or the text reader would take them for samples.
@@ -192,18 +193,24 @@ class TableReader(Reader[None]):
         is_parquet = files.head(files.paths[0], 4) == b"PAR1"
         if is_parquet and has_label_file:
             raise UsageError("A Parquet file's label is a column. Name it with --label.")
-        selection = options.selection.without_label() if has_label_file else options.selection
+        selection = with_x_and_y(options.selection)
+        if has_label_file and selection.label and not options.labels.label:
+            raise UsageError("--field y: the labels are in a file. Name its column with --label.")
+        selection = selection.without_label() if has_label_file else selection
         splits = find_splits(replace(source, files=files), many_in_a_file=True)
-        shared, field = _survey(source, files, splits, is_parquet, selection)
+        classes = _class_names(files) if is_parquet else {}
+        shared, fields = _survey(source, files, splits, is_parquet, selection, classes)
         side_files, labels = (*partners.values(), *asides.paths), None
         if given := options.labels.label_file:
             tree, label_file = locate_label_file(source, given)
             labels = iter(labels_in_order(source, tree, label_file))
             side_files += (label_file,)
         parts = _parts(source, files, splits, shared, is_parquet, partners, labels)
-        return Plan(
-            None, parts, {INPUT: field}, side_files=side_files, label_name=shared.label_name
-        )
+        label = fields.get(LABEL, FieldPlan())
+        if column := hugging_face.class_column(shared.label_names, classes, label):
+            parts = _with_class_column(parts, column, files, splits, source.notes)
+        label_name = ",".join(shared.label_names) or None
+        return Plan(None, parts, fields, side_files=side_files, label_name=label_name)
 
     def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         files, detail = part.files, part.detail
@@ -221,9 +228,49 @@ class TableReader(Reader[None]):
                 yield found
 
 
+def _class_names(files: Files) -> dict[str, list[str]]:
+    """Hugging Face's names by column. Files that number them differently can't be joined."""
+    found: dict[str, list[str]] = {}
+    for path in files.paths:
+        own = {}
+        with suppress(BadSample):  # A damaged file is reported when it is read.
+            own = parquet.class_names(files, path)
+        if not own and not found:
+            break
+        for column, names in own.items():
+            if found.setdefault(column, names) != names:
+                raise DataconvError(
+                    f"{files.tree.show(path)}: expected the classes {some(found[column], 8)} in "
+                    f"{column} like the other tables, found {some(names, 8)}, so one number would "
+                    "mean two classes. Convert it on its own, or leave it out with --exclude."
+                )
+    return found
+
+
+def _with_class_column(
+    parts: Iterator[Part], column: str, files: Files, splits: list[str], notes: Notes
+) -> Iterator[Part]:
+    """The parts, each knowing whether its whole split has Hugging Face's -1 for a label."""
+    unlabelled = set()
+    for split in dict.fromkeys(splits):
+        paths = [path for path, own in zip(files.paths, splits, strict=True) if own == split]
+        pieces = parquet.column_pieces(files, paths, column)
+        if hugging_face.has_no_labels(pieces, column, split, notes):
+            unlabelled.add(split)
+    for part in parts:
+        if isinstance(group := part.detail, parquet.RowGroup):
+            group = replace(group, class_column=column, is_unlabelled=part.split in unlabelled)
+        yield replace(part, detail=group)
+
+
 def _survey(
-    source: Source, files: Files, splits: list[str], is_parquet: bool, selection: Selection
-) -> tuple[_Columns | _Records, FieldPlan]:
+    source: Source,
+    files: Files,
+    splits: list[str],
+    is_parquet: bool,
+    selection: Selection,
+    classes: dict[str, list[str]],
+) -> tuple[_Columns | _Records, dict[str, FieldPlan]]:
     """Decide the columns' roles from a few files. Parquet with lists or files has records."""
     surveys = {}
     for path in files.spread(_FILES_SEEN):
@@ -235,9 +282,10 @@ def _survey(
             if not is_flat:
                 partitions = Partitions.of(source, files, splits, rows.schema.names)
                 rows = parquet.with_partition(rows, partitions.scalars(files, path))
-                members, record, raw = survey_records(rows, selection, source.notes, path)
-                store = members.store(record, source.options, source.notes)
-                return _Records(members, partitions, raw), FieldPlan(store)
+                options, notes = source.options, source.notes
+                members, record, raw = survey_records(rows, options, notes, path, classes)
+                plans = members.plans_with_store([record], options, notes)
+                return _Records(members, partitions, raw), plans
             surveys[path] = survey_frame(rows)
     widest = max(surveys, key=lambda p: sum(c.type is not ColumnType.EMPTY for c in surveys[p]))
     seen = surveys[widest]
@@ -273,7 +321,8 @@ def _survey(
         if label.is_whole:
             point_out_whole_floats(label.spellings, source.options.labels, source.notes)
     shared = _Columns(roles, partitions, headed, empty, spellings, selection.label is not None)
-    return shared, FieldPlan(columns=roles.feature_names if headed else None)
+    x = FieldPlan(columns=roles.feature_names if headed else None)
+    return shared, {INPUT: x} | roles.plans(classes)
 
 
 def _survey_text(source: Source, path: str) -> list[SampledColumn]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from dataconv import columns
 from dataconv.columns import Batch
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, UsageError
-from dataconv.fields import INPUT, LABEL
+from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
-from dataconv.readers.base import names_column
+from dataconv.readers.base import FieldPlan, names_column
 from dataconv.readers.label_guess import ID_WORDS, guess_label, is_named_as_classes
 from dataconv.readers.sampled_column import ColumnType, SampledColumn, as_argument, example, listed
-from dataconv.readers.selection import select, words_in
+from dataconv.readers.selection import asked_fields, kind_given, select, words_in
+from dataconv.readers.table_fields import ColumnField, column_field
 
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
@@ -34,7 +36,8 @@ _NUMERIC = (ColumnType.NUMBER, ColumnType.INDEX, ColumnType.EMPTY)
 class ColumnRoles:
     """The features and labels, by their places. `texts` are those of them that aren't numbers.
 
-    With `input_is_text`, the one feature is stored as a string.
+    With `input_is_text`, the one feature is stored as a string. A label of tags or of text is
+    among the further `fields`, as any cell will do for it.
     """
 
     names: tuple[str, ...]
@@ -42,6 +45,33 @@ class ColumnRoles:
     labels: tuple[int, ...]
     texts: tuple[int, ...]
     input_is_text: bool = False
+    fields: tuple[ColumnField, ...] = ()
+    label_kind: str | None = None
+
+    @property
+    def field_places(self) -> list[int]:
+        return list(dict.fromkeys(place for own in self.fields for place in own.places))
+
+    @property
+    def label_places(self) -> tuple[int, ...]:
+        return next((own.places for own in self.fields if own.name == LABEL), self.labels)
+
+    @property
+    def label_names(self) -> list[str]:
+        return [self.names[place] for place in self.label_places]
+
+    def plans(self, classes: Mapping[str, list[str]]) -> dict[str, FieldPlan]:
+        """What is known of the label and the further fields. `classes` are by column."""
+        plans = {}
+        if len(self.labels) == 1 and self.label_kind != "array":
+            if self.labels[0] not in self.texts and (names := classes.get(self.label_names[0])):
+                plans[LABEL] = FieldPlan(classes=names)
+        for own in (own for own in self.fields if own.name != KEY):
+            titles = [self.names[place] for place in own.places]
+            plans[own.name] = FieldPlan(kind=own.kind, columns=titles if titles[1:] else None)
+            if not own.is_text and not own.kind and len(titles) == 1 and titles[0] in classes:
+                plans[own.name] = FieldPlan(kind="category", classes=classes[titles[0]])
+        return plans
 
     @property
     def numeric_features(self) -> list[int]:
@@ -60,6 +90,12 @@ class ColumnRoles:
             tuple(places[n] for n in labels),
             tuple(places[n] for n in self.texts if n in self.features or n in labels),
             self.input_is_text,
+            tuple(
+                replace(own, places=tuple(places[n] for n in own.places))
+                for own in self.fields
+                if places.keys() >= set(own.places)
+            ),
+            self.label_kind,
         )
 
     def batch(self, numbers: Array, texts: dict[int, list[str]], y: Array | None) -> Batch:
@@ -103,25 +139,44 @@ def choose_columns(
     if not added:
         del seen[own:], given[own:]
 
-    asked = select(options.features, given, "--features", where, own)
+    picks = {
+        name: select(what, given, flag, where, own)
+        for name, (what, flag) in asked_fields(options).items()
+    }
     dropped = select(options.drop, given, "--drop", where, own)
-    labels = select(options.label, given, "--label", where, own)
+    asked, labels = picks.pop(INPUT, []), picks.pop(LABEL, [])
     if options.unlabelled:
         labels = []
-    elif options.label is None:
+    elif not labels:
         rivals = seen if any(map(is_named_as_classes, given[own:])) else seen[:own]
-        free = [n for n in range(len(rivals)) if n not in dropped and n not in asked]
+        apart = {*dropped, *asked, *(place for places in picks.values() for place in places)}
+        free = [n for n in range(len(rivals)) if n not in apart]
         labels = guess_label(rivals, names, free, label_first, bool(asked), notes)
     if both := set(labels) & set(asked):
         raise UsageError(f"The column {names[min(both)]} can't be in both --features and --label.")
-    taken = {*labels, *dropped, *padding}
+    for name, places in picks.items():
+        if both := set(places) & {*labels, *asked}:
+            other = INPUT if min(both) in asked else LABEL
+            raise UsageError(f"The column {names[min(both)]} can't be in both {other} and {name}.")
+    if labels and kind_given(options, LABEL) not in (None, "array", "category"):
+        picks, labels = {LABEL: labels} | picks, []
+    fields = tuple(
+        column_field(name, kind_given(options, name), places, seen, names, notes)
+        for name, places in picks.items()
+    )
+    kept = {*labels, *(place for places in picks.values() for place in places)}
+    taken = {*kept, *dropped, *padding}
     features = [n for n in asked or range(len(seen)) if n not in taken]
     notes.leave_out(
-        LeftOut("column", "that --drop names", [names[n] for n in dropped if n not in labels])
+        LeftOut("column", "that --drop names", [names[n] for n in dropped if n not in kept])
     )
     unasked = set(range(len(seen))) - taken - set(features)
     notes.leave_out(LeftOut("column", "outside --features", [names[n] for n in sorted(unasked)]))
-    input_is_text = len(features) == 1 and seen[features[0]].type in _STRINGS
+    if (is_asked_as_text := kind_given(options, INPUT) == "text") and len(features) != 1:
+        raise UsageError(
+            f"--field x: expected one column of text, found {len(features)}. Name one."
+        )
+    input_is_text = is_asked_as_text or (len(features) == 1 and seen[features[0]].type in _STRINGS)
     if lists := [n for n in features if seen[n].type is ColumnType.LISTS]:
         problem = f"column {names[lists[0]]} has cells such as {example(seen[lists[0]].values[0])}"
         if asked or input_is_text:
@@ -140,7 +195,7 @@ def choose_columns(
         )
     if not asked and (of_folders := [n for n in features if n >= own]):
         notes.guess(f"the folders add the column {_shown(names, of_folders)} to x", "--drop")
-    texts = [n for n in features if seen[n].type not in _NUMERIC]
+    texts = [n for n in features if seen[n].type not in _NUMERIC or input_is_text]
     if texts and not input_is_text:
         notes.guess(f"the names in column {_shown(names, texts)} are numbered", "--drop")
     for place in texts:
@@ -159,7 +214,15 @@ def choose_columns(
         if len(labels) > 1:
             raise UsageError("--label: several columns must all hold numbers. Name one.")
         texts += labels
-    return ColumnRoles(names, tuple(features), tuple(labels), tuple(texts), input_is_text)
+    return ColumnRoles(
+        names,
+        tuple(features),
+        tuple(labels),
+        tuple(texts),
+        input_is_text,
+        fields,
+        kind_given(options, LABEL),
+    )
 
 
 def _as_index(column: SampledColumn) -> SampledColumn:

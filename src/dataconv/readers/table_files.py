@@ -65,7 +65,8 @@ def are_tables(files: Files, options: ReadOptions) -> bool:
     # A label file is a table whatever the samples are, and --label then names one of its columns.
     count, files = len(files), without_label_tables(files)
     has_label_file = labels.label_file or len(files) < count
-    if selection.features or selection.drop or (labels.label and not has_label_file):
+    names_columns = (labels.label or selection.fields) and not has_label_file
+    if selection.features or selection.drop or names_columns:
         return True
     probes = files.spread(3)
     if _are_too_large(files):

@@ -15,7 +15,7 @@ from dataconv.dtypes import Array, cast
 from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import KEY, LABEL
 from dataconv.messages import quoted, some
-from dataconv.readers.base import Found, Tally
+from dataconv.readers.base import LINE, Found, Tally
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import INNER_BREAK, Block, Line
 from dataconv.readers.delimited.cells import (
@@ -194,7 +194,25 @@ class BlockReader:
                 y = self._with_partition(np.empty((len(x), 0)) if y is None else y, numeric)
         batch = roles.batch(x, texts, y) | {KEY: columns.row_keys(self.key, lines)}
         merged = merged_spellings(parsed.spellings, self.spellings) if parsed.spellings else None
-        return [Tally(ROUNDED, parsed.rounded), batch, *([Tally(merged)] if merged else [])]
+        found = self._with_fields(batch, texts, lines)
+        return [Tally(ROUNDED, parsed.rounded), *found, *([Tally(merged)] if merged else [])]
+
+    def _with_fields(
+        self, batch: Batch, texts: dict[int, list[str]], lines: Array
+    ) -> Iterator[Found]:
+        problems: dict[int, str] = {}
+        for own in self.roles.fields:
+            cells = [texts[place] for place in own.places]
+            if own.is_text:
+                batch[own.name] = columns.from_strings(cells[0])
+            else:
+                batch[own.name], bad = own.parse(cells, self.roles.names, self.dialect.syntax)
+                problems |= bad
+            if own.name == KEY:  # The keys no longer tell the lines.
+                batch[LINE] = lines
+        yield from (BadSample(problem, int(lines[row])) for row, problem in problems.items())
+        good = np.delete(np.arange(len(lines)), list(problems)) if problems else slice(None)
+        yield columns.take_batch(batch, good)
 
     def _with_partition(self, values: Array, places: list[int]) -> Array:
         for number, place in enumerate(places):
@@ -205,7 +223,8 @@ class BlockReader:
 
     def _cleaned(self, cell: str, place: int) -> str:
         """A cell of text as it is stored; empty if it stands for a missing value."""
-        if self.roles.input_is_text and place in self.roles.features:
+        is_input = self.roles.input_is_text and place in self.roles.features
+        if is_input or place in self.roles.field_places:
             return cell.replace(INNER_BREAK, "\n")
         # Words such as None and NA are fair names for a class, but not beside other missing cells.
         missing = cell.lower() in NO_LABEL if place in self.roles.labels else is_missing(cell)
@@ -232,7 +251,10 @@ def miscounted(one: Files, found: str) -> DataconvError:
 
 
 def with_outside_labels(batch: Batch, labels: dict[int, Label]) -> Iterator[Found]:
-    lines = [int(key.rpartition(":")[2]) for key in columns.strings_of(batch[KEY])]
+    if LINE in batch:
+        lines = columns.values_of(batch[LINE]).tolist()
+    else:
+        lines = [int(key.rpartition(":")[2]) for key in columns.strings_of(batch[KEY])]
     own = [labels.get(line, BadSample("it has no label")) for line in lines]
     good = [row for row, label in enumerate(own) if not isinstance(label, BadSample)]
     for line, label in zip(lines, own, strict=True):

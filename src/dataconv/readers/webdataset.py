@@ -18,13 +18,14 @@ from typing import IO, Any
 from dataconv.codecs.image import IMAGE_ENDINGS, image_format
 from dataconv.codecs.text import decode_text
 from dataconv.errors import BadSample, naming_file
-from dataconv.fields import INPUT
 from dataconv.messages import LeftOut, quoted
 from dataconv.options import ReadOptions
-from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
-from dataconv.readers.image_store import IMAGES_SEEN, choose_store
+from dataconv.readers.base import Found, Part, Plan, Reader, Source
+from dataconv.readers.image_store import IMAGES_SEEN
+from dataconv.readers.objects.batches import batches_of
+from dataconv.readers.objects.choose_roles import choose_roles, typical_first
 from dataconv.readers.objects.load import load_objects
-from dataconv.readers.objects.records import MemberRoles, batches_of, choose_roles, typical_record
+from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.objects.structure import unwrapped
 from dataconv.readers.splits import find_splits
 from dataconv.storage import archives, compression
@@ -47,7 +48,7 @@ class WebDatasetReader(Reader[_TarLayout]):
     """A tar is listed whole before it is read, so its members may stand in any order."""
 
     suffixes = archives.TAR_SUFFIXES
-    understands = frozenset({"label", "label_from", "features", "drop"})
+    understands = frozenset({"label", "label_from", "features", "drop", "field"})
 
     def claim(self, files: Files, options: ReadOptions) -> Files:
         tars = files.ending_in(self.suffixes)
@@ -60,13 +61,11 @@ class WebDatasetReader(Reader[_TarLayout]):
         files, path, options = source.files, source.files.paths[0], source.options
         with naming_file(files.tree.show(path)), _listed(files, path) as (file, samples, _):
             seen = islice(samples.values(), IMAGES_SEEN)
-            examples = [_record(file, members, options.trust) for members in seen]
-            store = _choose_store(examples, source)
-            roles = choose_roles(typical_record(examples), options.selection, source.notes, path)
-        is_image = roles.fields[INPUT][0].rpartition(".")[2] in IMAGE_ENDINGS
+            records = typical_first([_record(file, members, options.trust) for members in seen])
+            roles = choose_roles(records, options, source.notes, path)
+            fields = roles.plans_with_store(records, options, source.notes)
         splits = find_splits(source, many_in_a_file=True)
         parts = [Part(files.pick([number]), split) for number, split in enumerate(splits)]
-        fields = {INPUT: FieldPlan(store if is_image else None)}
         return Plan(_TarLayout(roles, options.trust), parts, fields)
 
     def read(self, plan: Plan[_TarLayout], part: Part) -> Iterator[Found]:
@@ -77,13 +76,6 @@ class WebDatasetReader(Reader[_TarLayout]):
                 (f"{key}:{name}", _record(file, own, trust)) for name, own in samples.items()
             )
             yield from batches_of(records, plan.layout.roles)
-
-
-def _choose_store(examples: list[Any], source: Source) -> str | None:
-    members = [value for e in examples if isinstance(e, dict) for value in e.values()]
-    images = [value for value in members if isinstance(value, bytes) and image_format(value)]
-    options = source.options
-    return choose_store(images, options.images, options.arrays, source.notes) if images else None
 
 
 def _record(file: IO[bytes], members: dict[str, Member], trust: bool) -> Any:

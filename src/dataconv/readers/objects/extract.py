@@ -17,27 +17,24 @@ from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes
 from dataconv.options import ReadOptions
+from dataconv.readers import hugging_face
 from dataconv.readers.arrow_records import cells_of
 from dataconv.readers.arrow_tables import is_flat, read_frame, survey_frame
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part
 from dataconv.readers.objects import structure
-from dataconv.readers.objects.records import (
+from dataconv.readers.objects.batches import batches_of
+from dataconv.readers.objects.choose_roles import (
     ACCOUNTED,
-    WHOLE,
-    MemberRoles,
-    batches_of,
     choose_roles,
-    is_single,
-    keyed,
     may_be_label,
-    member_names,
-    members_of,
-    stacked,
-    typical_record,
+    typical_first,
 )
+from dataconv.readers.objects.detection import until_boxes
+from dataconv.readers.objects.records import WHOLE, is_single, keyed, member_names, members_of
+from dataconv.readers.objects.roles import MemberRoles, stacked
 from dataconv.readers.objects.structure import Samples
 from dataconv.readers.objects.values import as_text, is_array, is_instance, to_value
-from dataconv.readers.selection import select
+from dataconv.readers.selection import asked_fields, select
 from dataconv.readers.table_columns import ColumnRoles, choose_columns
 from dataconv.storage.files import Files
 
@@ -64,6 +61,8 @@ class Extractor:
     fields: Mapping[str, FieldPlan] = field(default_factory=dict)
     # Whether --each batch would take the source's items apart.
     may_get_batches: bool = False
+    # The names of members' numbers, where the source declares them.
+    classes: Mapping[str, list[str]] = field(default_factory=dict)
     _roles: dict[tuple[str, ...], MemberRoles] = field(default_factory=dict)
     _columns: dict[tuple[str, ...], ColumnRoles] = field(default_factory=dict)
 
@@ -73,15 +72,24 @@ class Extractor:
     def _learn(self, name: str, **facts: Any) -> None:
         self.fields = {**self.fields, name: replace(self._known(name), **facts)}
 
+    def _learn_plans(self, plans: Mapping[str, FieldPlan]) -> None:
+        for name, plan in plans.items():
+            # A Dataset's `classes` are those of its pictures, whatever its masks number.
+            known = None if plan.kind in ("mask", "image") else self._known(name).classes
+            self.fields = {**self.fields, name: replace(plan, classes=plan.classes or known)}
+
     def roles(self, examples: list[Any], where: str, whole: Any = None) -> MemberRoles:
         """The roles in the typical record among a few."""
-        record = typical_record(examples)
+        record = (records := typical_first(examples))[0]
         # Members that are None count too, as each is to be accounted for.
         if (members := (*member_names(record), "", *members_of(record))) not in self._roles:
-            roles = choose_roles(record, self.options.selection, self.notes, where, whole, True)
+            roles = choose_roles(
+                records, self.options, self.notes, where, whole, classes=self.classes
+            )
             self._roles[members] = roles
+            self._learn_plans(roles.plans)
             if not self._known(INPUT).store:
-                self._learn(INPUT, store=roles.store(record, self.options, self.notes))
+                self._learn(INPUT, store=roles.store([record], self.options, self.notes))
             if not self._known(LABEL).classes:
                 label = roles.fields.get(LABEL, ())
                 self._learn(LABEL, classes=structure.classes_for(self.names, label))
@@ -124,6 +132,7 @@ class Extractor:
             if not (more := list(islice(records, 1))):
                 break
             head += more
+        head = until_boxes(head, records)
         shown = whole if isinstance(whole, list) else None
         roles = self.roles_of_records(head, key or "a sample", shown)
         yield from batches_of(keyed(chain(head, records), key, first), roles)
@@ -133,22 +142,33 @@ class Extractor:
         total, options = count_of(samples), self.options.selection
         if not total:
             raise structure.unknown_structure(samples.whole, "expected samples")
-        cuts_columns = options.label or options.features or options.drop
+        cuts_columns = options.label or options.features or options.drop or options.fields
         if list(lists) == [WHOLE] and getattr(lists[WHOLE], "ndim", 0) == 2 and cuts_columns:
             fields, sample_size = None, 8 * lists[WHOLE].shape[1]
         else:
             example = {name: _example(name, column) for name, column in samples.columns.items()}
-            roles = self.roles([example], key or "the source", samples.whole)
+            # Arrays are alike in every row, and those in files are costly to read.
+            seen = {name: own for name, own in lists.items() if _holds_objects(own)}
+            further = range(1, min(total, _EXAMPLES) if seen else 0)
+            examples = [
+                example,
+                *(example | {n: own[row] for n, own in seen.items()} for row in further),
+            ]
+            examples = [own for own in examples if member_names(own) == member_names(example)]
+            roles = self.roles(examples, key or "the source", samples.whole)
             fields = roles.fields
             sample_size = sum(_size(example[name]) for own in fields.values() for name in own)
         step = max(1, min(_MOST_ROWS, 2 * PART_BYTES // max(1, sample_size)))
         for start in range(0, total, step):
             stop = min(total, start + step)
             sliced = {name: column[start:stop] for name, column in lists.items()}
-            batch = self._cut(sliced[WHOLE], key) if fields is None else _as_batch(sliced, fields)
+            if fields is None:
+                batch: Batch | None = self._cut(sliced[WHOLE], key)
+            else:
+                batch = _as_batch(sliced, fields) if roles.are_plain else None
             if batch is not None:
                 keys = columns.row_keys(key, first + np.arange(start, stop))
-                yield batch | {KEY: keys}, stop / total
+                yield batch | {KEY: batch.get(KEY, keys)}, stop / total
                 continue
             rows = (
                 dict(zip(sliced, row, strict=True)) for row in zip(*sliced.values(), strict=True)
@@ -159,23 +179,44 @@ class Extractor:
     def _cut(self, rows: Any, key: str) -> Batch:
         """The features and labels among the columns of a matrix."""
         values, options = np.asarray(to_value(rows)), self.options.selection
-        features, labels, dropped = (
-            select(what, [""] * values.shape[1], flag, key) if what else []
-            for flag, what in zip(
-                ("--features", "--label", "--drop"),
-                (options.features, options.label, options.drop),
-                strict=True,
-            )
+        names = [""] * values.shape[1]
+        picks = {
+            n: select(what, names, flag, key) for n, (what, flag) in asked_fields(options).items()
+        }
+        features, dropped = (
+            picks.pop(INPUT, range(len(names))),
+            select(options.drop, names, "--drop", key),
         )
-        kept = [n for n in features or range(values.shape[1]) if n not in labels + dropped]
-        rest = map(str, sorted(set(range(values.shape[1])) - {*kept, *labels}))
+        taken = {place for own in picks.values() for place in own}
+        kept = [n for n in features if n not in taken and n not in dropped]
+        rest = map(str, sorted(set(range(len(names))) - {*kept, *taken}))
         self.notes.leave_out(LeftOut("column", "by --features or --drop", list(rest)))
-        # As in a table, one column of labels is a vector.
-        y = values[:, labels[0]] if len(labels) == 1 else values[:, labels]
-        return {INPUT: values[:, kept], **({LABEL: y} if labels else {})}
+        # As in a table, one column is a vector.
+        batch: Batch = {INPUT: values[:, kept]}
+        batch |= {n: values[:, own[0] if len(own) == 1 else own] for n, own in picks.items()}
+        if KEY in picks:
+            batch[KEY] = columns.from_strings(list(map(str, values[:, picks[KEY][0]].tolist())))
+        return batch
 
     def _of_frame(self, frame: Any, key: str, first: int) -> Iterator[tuple[Found, float]]:
         table = _as_arrow(frame, self.notes)
+        self.classes = {} if table is None else hugging_face.class_names(table.schema)
+        steps = self._of_table(frame, table, key, first)
+        # The roles are known once something has been found.
+        head = list(islice(steps, 1))
+        labels = [n for roles in self._roles.values() for n in roles.fields.get(LABEL, ())]
+        labels += [name for roles in self._columns.values() for name in roles.label_names]
+        labels = [n for n in dict.fromkeys(labels) if self.classes and n in table.column_names]
+        column = hugging_face.class_column(labels, self.classes, self._known(LABEL))
+        is_unlabelled = column is not None and hugging_face.has_no_labels(
+            [table.column(column)], column, key, self.notes
+        )
+        for found, share in chain(head, steps):
+            yield from ((own, share) for own in hugging_face.checked(found, column, is_unlabelled))
+
+    def _of_table(
+        self, frame: Any, table: Any, key: str, first: int
+    ) -> Iterator[tuple[Found, float]]:
         if table is None or not is_flat(table.schema):
             names = table.column_names if table is not None else list(frame.columns)
             lists = {as_text(name): np.asarray(frame[name]) for name in names}
@@ -197,7 +238,7 @@ class Extractor:
     def _column_roles(self, table: Any, key: str) -> ColumnRoles:
         """Every table must have the first one's features, but may lack its label."""
         if (names := tuple(table.column_names)) not in self._columns:
-            labels = {own.names[n] for own in self._columns.values() for n in own.labels}
+            labels = {name for own in self._columns.values() for name in own.label_names}
             lacks_label = bool(self._columns) and labels.isdisjoint(names)
             selection = (
                 self.options.selection.without_label() if lacks_label else self.options.selection
@@ -207,6 +248,7 @@ class Extractor:
             if self._columns and found != expected:
                 raise BadSample(f"expected the columns {expected}, not {found}")
             self._columns[names] = roles
+            self._learn_plans(roles.plans(self.classes))
             self._learn(INPUT, columns=found)
         return self._columns[names]
 
@@ -292,6 +334,10 @@ def _example(name: str, column: Any) -> Any:
     if (first := _first(column)) is None and may_be_label(name):
         return next((item for item in column[:] if item is not None), None)
     return first
+
+
+def _holds_objects(column: Any) -> bool:
+    return isinstance(column, list | tuple) or getattr(column, "dtype", None) == np.dtype(object)
 
 
 def _first(column: Any) -> Any:

@@ -12,11 +12,12 @@ import numpy as np
 
 from dataconv.dtypes import BFLOAT16
 from dataconv.errors import BadSample
+from dataconv.fields import BOXES, INPUT, LABEL
 from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, is_single, members_of, named_like
 from dataconv.readers.objects.values import as_text, describe, is_array, is_instance, outline
-from dataconv.readers.selection import LABEL_WORDS, select, words_in
+from dataconv.readers.selection import LABEL_WORDS, asked_fields, select, with_x_and_y, words_in
 from dataconv.readers.splits import split_in, without_split
 
 _SPLITS_OF_A_TUPLE = {2: ("train", "test"), 3: ("train", "val", "test")}
@@ -78,7 +79,7 @@ def signature(thing: Any, depth: int = 0) -> object:
 
 def holds_many(thing: Any, options: Selection) -> bool | None:
     """Whether a thing is several samples rather than one; None if it could be either."""
-    thing = unwrapped(thing)
+    thing, options = unwrapped(thing), with_x_and_y(options)
     members = members_of(thing)
     if WHOLE in members and len(members) == 1:
         is_list = isinstance(thing, list) and bool(thing)
@@ -106,7 +107,7 @@ def find_samples(
     thing: Any, options: Selection, notes: Notes, depth: int = 0
 ) -> dict[str, Samples]:
     """The samples by split. Raises BadSample."""
-    thing = unwrapped(thing)
+    thing, options = unwrapped(thing), with_x_and_y(options)
     if is_frame(thing):
         return {"": Samples(thing, frame=thing)}
     if is_dataset(thing):
@@ -270,16 +271,18 @@ def _as_columns(members: dict[str, Any], whole: Any, options: Selection, notes: 
     if not lists:
         raise unknown_structure(whole, "expected arrays or lists with an item for each sample")
     asked = {
-        flag: [names[n] for n in select(what, names, flag, "the source")] if what else []
-        for flag, what in (("--features", options.features), ("--label", options.label))
+        name: [names[n] for n in select(what, names, flag, "the source")]
+        for name, (what, flag) in asked_fields(options).items()
+        if name != BOXES
     }
+    features, labels = asked.pop(INPUT, []), asked.pop(LABEL, [])
     lengths = [len(column) for column in lists.values()]
-    leading = [n for n in asked["--features"] if n in lists] or named_like(lists, FEATURE_WORDS)
+    leading = [n for n in features if n in lists] or named_like(lists, FEATURE_WORDS)
     length = len(lists[leading[0]]) if leading else max(lengths, key=lengths.count)
     columns = {name: column for name, column in lists.items() if len(column) == length}
-    positional = names[0] in ("0", "arr_0") and not options.features
-    labels = asked["--label"] or named_like(lists, LABEL_WORDS)[:1] or list(lists) * positional
-    for name in [*asked["--features"], *labels] if not options.unlabelled else ():
+    positional = names[0] in ("0", "arr_0") and not features
+    labels = labels or named_like(lists, LABEL_WORDS)[:1] or list(lists) * positional
+    for name in chain(() if options.unlabelled else features + labels, *asked.values()):
         if name not in columns:
             found = describe(members[name])
             raise unknown_structure(

@@ -143,6 +143,19 @@ def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Val
     return storable(array)
 
 
+def tried_value(thing: Any) -> Value | None:
+    try:
+        return to_value(thing)
+    except BadSample:
+        return None
+
+
+def is_picture(thing: object) -> bool:
+    """Whether a thing is a PIL image, or an image file's bytes."""
+    data = thing.get("bytes") if isinstance(thing, Mapping) else thing
+    return is_pil_image(thing) or (isinstance(data, bytes) and image_format(data) is not None)
+
+
 def storable(array: Array) -> Array:
     if array.dtype.byteorder == ">":
         array = array.astype(array.dtype.newbyteorder("="))
