@@ -304,6 +304,7 @@ def _survey(
             shown,
             may_have_label_first(widest),
             len(partitions.sampled),
+            classes,
         )
     has_names = not roles.input_is_text and set(roles.texts) & set(roles.features)
     is_held_out = len(files) == 1 and split_in(name_of(widest)) not in (None, "train")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,8 +69,10 @@ class ColumnRoles:
         for own in (own for own in self.fields if own.name != KEY):
             titles = [self.names[place] for place in own.places]
             plans[own.name] = FieldPlan(kind=own.kind, columns=titles if titles[1:] else None)
-            if not own.is_text and not own.kind and len(titles) == 1 and titles[0] in classes:
-                plans[own.name] = FieldPlan(kind="category", classes=classes[titles[0]])
+            if own.kind in (None, "category") and len(titles) == 1 and titles[0] in classes:
+                plans[own.name] = FieldPlan(
+                    classes=classes[titles[0]], is_label=True, kind=own.kind
+                )
         return plans
 
     @property
@@ -123,11 +125,13 @@ def choose_columns(
     where: str,
     label_first: bool = False,
     added: int = 0,
+    numbered: Container[str] = (),
 ) -> ColumnRoles:
     """Decide the columns' roles. Raises BadSample.
 
     `label_first` is a hint from the file's name, for where the columns leave it open. The last
     `added` columns come from folders: they have no numbers, and only their names make them labels.
+    `numbered` are the columns whose numbers have names in the file.
     """
     seen = [_as_index(c) if n < 3 and c.name is not None else c for n, c in enumerate(seen)]
     given = [column.name or "" for column in seen]
@@ -161,7 +165,7 @@ def choose_columns(
     if labels and kind_given(options, LABEL) not in (None, "array", "category"):
         picks, labels = {LABEL: labels} | picks, []
     fields = tuple(
-        column_field(name, kind_given(options, name), places, seen, names, notes)
+        column_field(name, kind_given(options, name), places, seen, names, numbered, notes)
         for name, places in picks.items()
     )
     kept = {*labels, *(place for places in picks.values() for place in places)}

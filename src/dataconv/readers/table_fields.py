@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +55,7 @@ def column_field(
     places: Sequence[int],
     seen: Sequence[SampledColumn],
     names: Sequence[str],
+    numbered: Container[str],
     notes: Notes,
 ) -> ColumnField:
     shown, first = some((names[place] for place in places), 8), seen[places[0]]
@@ -65,7 +66,7 @@ def column_field(
         )
     numeric = (ColumnType.NUMBER, ColumnType.EMPTY, ColumnType.INDEX)
     words = [n for n in places if seen[n].type not in numeric or _has_strings(seen[n])]
-    is_text = name == KEY or kind in ("text", "category")
+    is_text = name == KEY or kind == "text" or (kind == "category" and shown not in numbered)
     if len(places) > 1 and is_text:
         raise UsageError(f"--field {name}: expected one column, found {shown}. Name one.")
     if words and (len(places) > 1 or kind == "array"):

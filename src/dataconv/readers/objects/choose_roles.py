@@ -205,20 +205,11 @@ def _with_input_and_label(
     wants_label = not labels and not selection.unlabelled
     if wants_label and (features or len(free) > 1 or not further):
         labels = _guess_label(free, values, bool(features))
-    files = [n for n in free if isinstance(values[n], bytes) and n not in labels]
-    masks = [n for n in files if examples.are_masks(n)] if features or len(files) > 1 else []
     if not features:
-        if len(masks) == len(files):
-            masks = [n for n in masks if not named_like([n.partition(".")[0]], FEATURE_WORDS)]
         candidates = [n for n in free if n not in labels]
         is_first = (roles.dicts or roles.target) and "0" in candidates
-        pictures = [n for n in candidates if is_picture(members[n]) and n not in masks]
         features = ["0"] if is_first else _guess_features(candidates, values, bool(labels))
-        if not features and len(pictures) == 1 and (masks or further):
-            features = pictures
-    masks = [name for name in masks if name not in features]
-    if wants_label and not labels and has_only_own_labels and BOXES not in further:
-        labels = masks if len(masks) == 1 and features and is_picture(members[features[0]]) else []
+        features = features or _picture_beside_masks(candidates, examples, bool(further))
     for name in (n for n in values if values[n] is None and n not in features):
         # A dict where the target belongs, in samples that would go without it.
         is_second = name == "1" and not roles.dicts
@@ -231,6 +222,15 @@ def _with_input_and_label(
         raise BadSample(f"member {audio[0]}: {NO_AUDIO}")
     guessed = {INPUT: tuple(features), LABEL: tuple(labels)}
     return {name: own for name, own in guessed.items() if own} | further
+
+
+def _picture_beside_masks(free: list[str], examples: Examples, has_further: bool) -> list[str]:
+    """The one picture that is no mask, where masks or further fields stand in for a label."""
+    pictures = [name for name in free if is_picture(examples.records[0][name])]
+    photos = [name for name in pictures if not examples.are_masks(name)]
+    # A gray drawing has as few values as its mask.
+    photos = photos or [n for n in pictures if named_like([n.partition(".")[0]], FEATURE_WORDS)]
+    return photos if len(photos) == 1 and (has_further or len(pictures) > 1) else []
 
 
 def _unclear(whole: Any, names: list[str], fields: Fields) -> BadSample:

@@ -107,7 +107,7 @@ def _top(record: Any) -> dict[str, Any]:
 def find_target(records: Sequence[Any]) -> str | None:
     """The member of the first record that holds the boxes or masks of its picture."""
     top = _top(records[0])
-    if not any(is_picture(value) or getattr(value, "ndim", 0) > 1 for value in top.values()):
+    if not any(is_picture(value) or getattr(value, "ndim", 0) == 3 for value in top.values()):
         return None
     for name, value in top.items():
         is_second = name == "1"

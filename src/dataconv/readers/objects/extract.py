@@ -90,7 +90,9 @@ class Extractor:
             self._learn_plans(roles.plans)
             if not self._known(INPUT).store:
                 self._learn(INPUT, store=roles.store([record], self.options, self.notes))
-            if not self._known(LABEL).classes:
+            if roles.target:  # The flags for the label then apply to the boxes' classes.
+                self.fields = {name: own for name, own in self.fields.items() if name != LABEL}
+            elif not self._known(LABEL).classes:
                 label = roles.fields.get(LABEL, ())
                 self._learn(LABEL, classes=structure.classes_for(self.names, label))
         unused = [n for n, names in self.names.items() if names != self._known(LABEL).classes]
@@ -243,7 +245,8 @@ class Extractor:
             selection = (
                 self.options.selection.without_label() if lacks_label else self.options.selection
             )
-            roles = choose_columns(survey_frame(table), selection, self.notes, key or "the table")
+            seen, where = survey_frame(table), key or "the table"
+            roles = choose_columns(seen, selection, self.notes, where, numbered=self.classes)
             expected, found = self._known(INPUT).columns, roles.feature_names
             if self._columns and found != expected:
                 raise BadSample(f"expected the columns {expected}, not {found}")

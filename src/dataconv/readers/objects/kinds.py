@@ -211,7 +211,9 @@ class KindChooser:
             self._guess(name, "is a list of tags", "tags")
             return Form(FieldPlan(kind="tags"), forms.as_names)
         if classes and is_single(first):
-            return Form(FieldPlan(classes=classes, kind=None if name == LABEL else "category"))
+            # A field with classes is the label of samples that have no other.
+            is_wanted = LABEL in self.fields or not self.options.selection.unlabelled
+            return Form(FieldPlan(classes=classes, is_label=True) if is_wanted else FieldPlan())
         if classes and self._are_tags(member):
             self._guess(name, "is a list of tags", "array")
             return Form(FieldPlan(kind="tags", classes=classes), forms.as_distinct_numbers, True)
