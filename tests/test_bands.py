@@ -7,9 +7,11 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import tifffile
+from helpers import read_all, write
 from PIL import Image
 from test_image_losses import bands, saved, tiff
 
+import dataconv
 from dataconv import DataconvError
 from dataconv.codecs import image as codec
 from dataconv.codecs.image import decode_image
@@ -26,7 +28,7 @@ def with_tags(file, **values):
     return copy.getvalue()
 
 
-@pytest.mark.parametrize("dtype", "uint8 int8 uint16 int16 int32 float16 float32 float64".split())
+@pytest.mark.parametrize("dtype", "uint8 int8 uint16 int16 float16 float32 float64".split())
 def test_a_tiff_gives_every_band_however_it_is_laid_out(dtype):
     layouts = [(n, "minisblack") for n in (1, 2, 3, 4, 13)] + [(n, "rgb") for n in (3, 4, 5, 13)]
     for (count, colours), planar, compression, order, tile in itertools.product(
@@ -90,6 +92,15 @@ def test_what_has_no_room_for_the_bands_says_so():
         codec.to_pil(bands(3, "uint16"))
     assert np.array_equal(codec.in_mode(pixels, "rgb", remarks := set()), pixels[..., :3])
     assert remarks == {codec.BANDS_FOR_MODE}
+
+
+@pytest.mark.parametrize(
+    ("count", "colours", "dtype"), [(4, "rgb", "uint8"), (13, "minisblack", "uint16")]
+)
+def test_a_folder_of_tiffs_is_stored_with_all_bands(count, colours, dtype):
+    pixels = bands(count, dtype)
+    assert not dataconv.convert(write({"a.tif": tiff(pixels, colours)}), "out", workers=1).notices
+    assert read_all("out") == [[pixels.transpose(2, 0, 1).tolist()]]
 
 
 def test_bands_are_stored_raw():

@@ -126,9 +126,9 @@ def choose_roles(
     forms = chooser.forms()
     if BOXES in forms and forms[BOXES].plan.kind == BOXES:
         roles = replace(roles, box_format=_box_format(fields[BOXES], examples, selection, notes))
-    return replace(
-        roles, fields=fields, unset=tuple(unset), uses_all=len(used) == len(members), forms=forms
-    )
+    # A sample without boxes may lack members, so their number proves nothing.
+    uses_all = len(used) == len(members) and BOXES not in fields
+    return replace(roles, fields=fields, unset=tuple(unset), uses_all=uses_all, forms=forms)
 
 
 def _wanted_target(records: Sequence[Any], selection: Selection) -> str | None:
@@ -339,7 +339,7 @@ def _dict_as_target(name: str, value: Any, keys: list[str]) -> BadSample:
         kind, advice = "dict", f"Pick a member with --label {example} (the others become fields)"
     return BadSample(
         f"expected numbers or a name as the target, found that {name} is a {kind} of "
-        f"{some(keys, 8)}, which is no picture's boxes or masks as torchvision has them. "
+        f"{some(keys, 8)}. Only a picture's masks or boxes of shape (N, 4) make a target dict. "
         f"{advice}, or leave it out with --drop {shell_word(name)}"
     )
 

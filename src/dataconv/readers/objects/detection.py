@@ -26,6 +26,7 @@ from dataconv.readers.objects.values import (
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 _VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOC_FLAGS = ("difficult", "truncated", "occluded")
+_LISTS_OF_BOXES = (BOXES, "bbox", "object", "annotations", "target", "targets", "1")
 _MOST_WITHOUT_BOXES = 100
 
 
@@ -159,10 +160,10 @@ def _length(thing: Any) -> int | None:
 def has_no_boxes(record: Any) -> bool:
     """Whether a record says too little of its target to stand for the others."""
     if isinstance(record, Mapping):
-        members = members_of(record).items()
-        return any(
-            _length(v) == 0 for n, v in members if n.endswith((BOXES, "bbox", "annotations"))
+        lists = (
+            v for n, v in members_of(record).items() if n.rpartition(".")[2] in _LISTS_OF_BOXES
         )
+        return any(_length(own) == 0 for own in lists)
     if not isinstance(record, tuple | list) or len(record) < 2:
         return False
     if _is_voc(target := record[1]):
@@ -187,6 +188,8 @@ def until_boxes(head: list[Any], rest: Iterator[Any]) -> list[Any]:
 
 
 def _members_of_target(target: Any) -> dict[str, Any]:
+    if not isinstance(target, Mapping | list | tuple | np.ndarray):
+        raise BadSample(f"expected a target like the other samples', found {describe(target)}")
     try:
         if _is_voc(target):
             return _members_of_voc(target["annotation"])

@@ -148,18 +148,10 @@ class Extractor:
         if list(lists) == [WHOLE] and getattr(lists[WHOLE], "ndim", 0) == 2 and cuts_columns:
             fields, sample_size = None, 8 * lists[WHOLE].shape[1]
         else:
-            example = {name: _example(name, column) for name, column in samples.columns.items()}
-            # Arrays are alike in every row, and those in files are costly to read.
-            seen = {name: own for name, own in lists.items() if _holds_objects(own)}
-            further = range(1, min(total, _EXAMPLES) if seen else 0)
-            examples = [
-                example,
-                *(example | {n: own[row] for n, own in seen.items()} for row in further),
-            ]
-            examples = [own for own in examples if member_names(own) == member_names(example)]
+            examples = _examples_in(samples.columns, total)
             roles = self.roles(examples, key or "the source", samples.whole)
-            fields = roles.fields
-            sample_size = sum(_size(example[name]) for own in fields.values() for name in own)
+            fields, first_members = roles.fields, roles.members_in(examples[0])
+            sample_size = sum(_size(first_members.get(n)) for own in fields.values() for n in own)
         step = max(1, min(_MOST_ROWS, 2 * PART_BYTES // max(1, sample_size)))
         for start in range(0, total, step):
             stop = min(total, start + step)
@@ -330,6 +322,17 @@ def _outer_shape(thing: Any) -> tuple[int, ...]:
     return tuple(thing.shape) if is_array(thing) else ()
 
 
+def _examples_in(lists: Mapping[str, Any], total: int) -> list[Any]:
+    """The first records that some columns make."""
+    first = {name: _example(name, column) for name, column in lists.items()}
+    # Arrays are alike in every row, and those in files are costly to read.
+    varying = {name: column for name, column in lists.items() if _holds_objects(column)}
+    rows = range(1, total if varying else 0)
+    others = (first | {name: column[row] for name, column in varying.items()} for row in rows)
+    examples = until_boxes([first, *islice(others, _EXAMPLES - 1)], others)
+    return [own for own in examples if all(own[n] is not None or first[n] is None for n in own)]
+
+
 def _example(name: str, column: Any) -> Any:
     """A column's first item. Of labels it is the first that isn't None, so that they are found."""
     if column is None:
@@ -356,7 +359,7 @@ def _as_batch(sliced: dict[str, Any], fields: dict[str, tuple[str, ...]]) -> Bat
     """The batch, if its columns can be converted whole; else None."""
     batch: Batch = {}
     for name, own in fields.items():
-        found = [_as_column(sliced[member]) for member in own]
+        found = [_as_column(sliced[n]) if n in sliced else None for n in own]
         if any(column is None for column in found):
             return None
         batch[name] = found[0] if len(found) == 1 else stacked(found, name)

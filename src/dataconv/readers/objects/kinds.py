@@ -12,7 +12,7 @@ import numpy as np
 from dataconv.codecs.image import image_format
 from dataconv.dtypes import computable, dtype_name
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
-from dataconv.messages import LeftOut, Notes
+from dataconv.messages import LeftOut, Notes, shell_word
 from dataconv.options import ArrayOptions, ReadOptions
 from dataconv.readers.base import FieldPlan
 from dataconv.readers.image_store import choose_store
@@ -208,7 +208,7 @@ class KindChooser:
             self._guess(name, "is a second image", "mask")
             return Form(FieldPlan(self._store(found), kind="image"))
         if any(map(are_names, found)):
-            self._guess(name, "is a list of tags", "tags")
+            self.notes.guess(f"{member} is a list of tags", f"--drop {shell_word(member)}")
             return Form(FieldPlan(kind="tags"), forms.as_names)
         if classes and is_single(first):
             # A field with classes is the label of samples that have no other.

@@ -136,7 +136,9 @@ class MemberRoles:
     def _check_others(self, members: dict[str, Any], further: set[str]) -> None:
         if tuple(members) != self.members and (new := members.keys() - self.members):
             is_label = not self.has_labels and named_like(new, LABEL_WORDS)
-            if is_label or any(name.isdigit() for name in new) or len(new) == len(members):
+            # Boxes under another name would pass for none.
+            lacks_boxes = BOXES in self.fields and self.fields[BOXES][0] not in members
+            if is_label or lacks_boxes or any(map(str.isdigit, new)) or len(new) == len(members):
                 raise BadSample(f"expected {some(self.members, 8)} in it, found {some(members, 8)}")
             # What is within a known member was accounted for with it.
             further.update(name for name in new if name.partition(".")[0] not in self.members)

@@ -16,7 +16,14 @@ from dataconv.fields import BOXES, INPUT, LABEL
 from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, is_single, members_of, named_like
-from dataconv.readers.objects.values import as_text, describe, is_array, is_instance, outline
+from dataconv.readers.objects.values import (
+    as_text,
+    describe,
+    is_array,
+    is_instance,
+    is_picture,
+    outline,
+)
 from dataconv.readers.selection import LABEL_WORDS, asked_fields, select, with_x_and_y, words_in
 from dataconv.readers.splits import split_in, without_split
 
@@ -92,6 +99,12 @@ def holds_many(thing: Any, options: Selection) -> bool | None:
     others = [v for n, v in members.items() if n not in labels and is_sequence(v)]
     if not labels:
         return None
+    # An image may have a label for each of its boxes.
+    if any(is_picture(members[name]) for name in named_like(names, FEATURE_WORDS)):
+        return False
+    if getattr(members.get(BOXES), "shape", ())[1:] == (4,):
+        images = [v for n, v in members.items() if getattr(v, "ndim", 0) > 2 and n != "masks"]
+        others = images or others
     for label in lists:
         for other in others:
             if len(other) == len(label) > 1:
