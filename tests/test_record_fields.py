@@ -148,6 +148,13 @@ def test_tags_come_from_lists(source, lists):
     assert read_all("out", "y") == [[[0, 0], [1, 1], [0, 1]]]
 
 
+def test_a_list_of_names_is_tags_only_where_there_is_no_other_label():
+    convert([(PIXELS, ["b", "a"]), (PIXELS, ["b"])])
+    assert read_all("out", "y") == [[[1, 1], [0, 1]]]
+    assert "Left out 1 member" in said(convert([(PIXELS, ["b", "a"], n) for n in range(2)]))
+    assert read_all("out", "y") == [[0, 1]]
+
+
 def test_a_bad_cell_of_a_field_names_its_line_and_a_split_may_lack_its_tags():
     rows = [f"{n}.5,{n},a b\n" for n in range(30)]
     write({"train.csv": "v,w,t\n" + "".join(rows) + "1.5,heavy,a\n", "test.csv": "w,v\n7,0.5\n"})
@@ -206,6 +213,11 @@ def test_a_second_picture_is_an_image(second):
     assert "1 is a second image (--field y:mask=1)" in said(convert([(PHOTO, second)] * 2))
     x, y = read_all("out")
     assert x == y and schema("y")["kind"] == "image"
+
+
+def test_a_gray_drawing_of_another_size_is_no_mask():
+    convert([(PIL_PHOTO, mask("L").resize((16, 12), Image.Resampling.NEAREST))] * 2)
+    assert schema("y")["kind"] == "image"
 
 
 def test_a_pil_mask_keeps_its_axis_unless_it_is_called_a_mask():

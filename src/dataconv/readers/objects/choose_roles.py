@@ -155,10 +155,8 @@ def _usable(member: str, examples: Examples, in_target: Sequence[str]) -> Value 
     first = examples.records[0][member]
     if isinstance(first, Boxes):
         return first.corners
-    if names := [name for own in examples.of(member) if are_names(own) for name in own]:
-        is_tags = may_be_label(member) and not any(name.count(" ") > 2 for name in names)
-        is_classes = last_part(member) in CLASS_MEMBERS
-        return "" if (is_classes if member in in_target else is_tags) else None
+    if any(map(are_names, examples.of(member))):
+        return "" if member in in_target and last_part(member) in CLASS_MEMBERS else None
     return tried_value(first)
 
 
@@ -204,7 +202,8 @@ def _with_input_and_label(
     values = {name: value for name, value in values.items() if name not in apart}
     wants_label = not labels and not selection.unlabelled
     if wants_label and (features or len(free) > 1 or not further):
-        labels = _guess_label(free, values, bool(features))
+        lists = [n for n in values if n not in taken and _are_tags(n, examples)]
+        labels = _guess_label(free, values, bool(features)) or lists
     if not features:
         candidates = [n for n in free if n not in labels]
         is_first = (roles.dicts or roles.target) and "0" in candidates
@@ -222,6 +221,12 @@ def _with_input_and_label(
         raise BadSample(f"member {audio[0]}: {NO_AUDIO}")
     guessed = {INPUT: tuple(features), LABEL: tuple(labels)}
     return {name: own for name, own in guessed.items() if own} | further
+
+
+def _are_tags(member: str, examples: Examples) -> bool:
+    """Whether a member stands where a label would, and lists names rather than sentences."""
+    names = [name for own in examples.of(member) if are_names(own) for name in own]
+    return may_be_label(member) and bool(names) and not any(name.count(" ") > 2 for name in names)
 
 
 def _picture_beside_masks(free: list[str], examples: Examples, has_further: bool) -> list[str]:

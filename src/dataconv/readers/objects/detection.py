@@ -191,11 +191,9 @@ def _members_of_target(target: Any) -> dict[str, Any]:
     if not isinstance(target, Mapping | list | tuple | np.ndarray):
         raise BadSample(f"expected a target like the other samples', found {describe(target)}")
     try:
-        if _is_voc(target):
-            return _members_of_voc(target["annotation"])
-        if isinstance(target, Mapping):
-            return members_of(target)
-        return _members_of_coco(list(target))
+        if not isinstance(target, Mapping):
+            return _members_of_coco(list(target))
+        return _members_of_voc(target["annotation"]) if _is_voc(target) else members_of(target)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         found = f"no {error}" if isinstance(error, KeyError) else f"{describe(target)} ({error})"
         raise BadSample(f"expected a box and a class for each object, found {found}") from None

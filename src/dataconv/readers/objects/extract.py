@@ -359,7 +359,7 @@ def _as_batch(sliced: dict[str, Any], fields: dict[str, tuple[str, ...]]) -> Bat
     """The batch, if its columns can be converted whole; else None."""
     batch: Batch = {}
     for name, own in fields.items():
-        found = [_as_column(sliced[n]) if n in sliced else None for n in own]
+        found: list[Any] = [_as_column(sliced[n]) if n in sliced else None for n in own]
         if any(column is None for column in found):
             return None
         batch[name] = found[0] if len(found) == 1 else stacked(found, name)

@@ -37,27 +37,35 @@ def last_part(member: str) -> str:
     return member.rpartition(".")[2]
 
 
-def looks_like_mask(member: str, thing: Any) -> bool:
-    """Whether a picture holds class numbers, by its name and by how few values it has."""
+def _opened(picture: Any) -> Any:
     from PIL import Image
 
+    if is_pil_image(picture):
+        return picture
+    data: Any = to_value(picture)
+    return Image.open(io.BytesIO(data), formats=[str(image_format(data))])
+
+
+def _looks_like_mask(member: str, record: Mapping[str, Any]) -> bool:
+    """Whether a picture holds class numbers, by its name, its size and how few values it has."""
     is_named = not _MASK_WORDS.isdisjoint(words_in(member))
-    if is_pil_image(thing) and thing.mode == "P":
-        return True
     try:
-        image = thing
-        if not is_pil_image(thing):
-            data: Any = to_value(thing)
-            image = Image.open(io.BytesIO(data), formats=[str(image_format(data))])
+        image = _opened(record[member])
+        if image.mode in ("P", "F"):
+            return bool(image.mode == "P")
+        is_lossless = image.format != "JPEG"
         if len(image.getbands()) > 1:
-            is_lossless = image.format != "JPEG"
             return is_named and is_lossless and image.getcolors(_FEW_COLOURS) is not None
-        if image.mode == "F" or is_named or image.format == "JPEG":
-            return is_named and image.mode != "F"
-        values = np.asarray(image)
+        if is_named or not is_lossless:
+            return is_named
+        others = [own for name, own in record.items() if name != member]
+        sizes = [_opened(v).size if is_picture(v) else getattr(v, "shape", ())[-2:] for v in others]
+        # EXIF may have turned one of the two.
+        has_partner = sorted(image.size) in map(sorted, sizes)
+        most = min(_FEW_VALUES, image.width * image.height // 4)
+        return has_partner and len(np.unique(np.asarray(image))) <= most
     except Exception:  # The converter says what is wrong with the file.
         return is_named
-    return image.mode in ("1", "P") or len(np.unique(values)) <= min(_FEW_VALUES, values.size // 4)
 
 
 @dataclass(frozen=True)
@@ -70,8 +78,10 @@ class Examples:
         return [own[member] for own in self.records if own.get(member) is not None]
 
     def are_masks(self, member: str) -> bool:
-        found = self.of(member)
-        return bool(found) and all(is_picture(v) and looks_like_mask(member, v) for v in found)
+        having = [own for own in self.records if own.get(member) is not None]
+        found = [is_picture(own[member]) and _looks_like_mask(member, own) for own in having]
+        # A few may be damaged, which is then said of them.
+        return 2 * sum(found) > len(found)
 
     def has_entry_for_each(self, member: str, boxes: str) -> bool:
         pairs = [
@@ -157,7 +167,9 @@ class KindChooser:
         if name == BOX_LABELS:
             if first.size and first.dtype != np.int64:
                 held = dtype_name(first.dtype)
-                self.notes.guess(f"the boxes' {held} labels are stored as int64", "--label")
+                self.notes.guess(
+                    f"the boxes' {held} labels are stored as int64", f"--label {shell_word(member)}"
+                )
             plan = replace(plan, classes=self.classes.get(member))
             return Form(plan, forms.as_numbers, True, ("int64", ()))
         if first.ndim == 3 and (self._is_named_mask(member) or self._kind(name) == "mask"):
