@@ -118,6 +118,10 @@ def from_name_lists(lists: Sequence[Sequence[str]]) -> Ragged:
     return from_strings(["".join(name + NAME_END for name in names) for names in lists])
 
 
+def name_lists_of(column: Column) -> list[list[str]]:
+    return [text.split(NAME_END)[:-1] for text in strings_of(column)]
+
+
 def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:
     """A column of encoded images. Their shapes are unknown until they have been decoded once."""
     values = np.frombuffer(b"".join(files), np.uint8)

@@ -7,7 +7,7 @@ says how to add one.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -16,11 +16,13 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.image_batch import ImageBatcher
+from dataconv.codecs.mask import unpack_mask
 from dataconv.columns import IMAGE_FILE, RAW, UTF8, Column, Ragged, Rows
-from dataconv.dtypes import DTYPES, Array, DType, cast, computable
-from dataconv.geometry import Geometry, Random
-from dataconv.messages import quoted, show_shape, some
-from dataconv.statistics import FieldStatistics, Moments
+from dataconv.dtypes import DTYPES, Array, DType, cast, computable, is_whole
+from dataconv.geometry import Geometry, Layout, Random
+from dataconv.messages import counted, quoted, show_shape, some
+from dataconv.moves import Move, in_proportion, moved_boxes, picked, source_pixels
+from dataconv.statistics import FieldStatistics, Moments, pixel_counts
 
 # The names that readers give to a sample's input, its label and its place in the source.
 INPUT, LABEL, KEY = "x", "y", "key"
@@ -47,6 +49,8 @@ class Field:
     kind: str = ""
     classes: list[str] | None = None
     class_counts: dict[str, int] | None = None
+    per_box: bool = False
+    in_target: bool = False
 
     @property
     def dense(self) -> bool:
@@ -56,6 +60,19 @@ class Field:
     @property
     def is_image(self) -> bool:
         return self.kind == ImageKind.name
+
+    @property
+    def is_mask(self) -> bool:
+        return self.kind == MaskKind.name
+
+    @property
+    def is_spatial(self) -> bool:
+        """Whether a crop, resize or flip of the input changes it too."""
+        return self.is_image or self.is_mask or self.kind == BoxesKind.name
+
+    def with_classes(self, classes: list[str] | None) -> Field:
+        shape = (len(classes),) if classes and self.kind == TagsKind.name else self.shape
+        return replace(self, classes=classes, shape=shape)
 
     @property
     def stored_dtype(self) -> DType:
@@ -72,6 +89,18 @@ class Field:
         return math.prod(self.fixed_shape) * self.stored_dtype.itemsize
 
 
+@dataclass
+class Decoding:
+    """What the fields of one batch share while they are decoded, the input first."""
+
+    random: Random | None = None
+    cpus: int = 1
+    # What was done to the input's images.
+    moves: Sequence[Move] = ()
+    # By a mask's name, the value of any border that it gets.
+    border: Callable[[str], float] = lambda name: 0
+
+
 class DoesNotFit(Exception):
     """A value that the field's dtype can't hold. The arguments are its sample's row, and it."""
 
@@ -83,8 +112,8 @@ class Kind:
     # How many samples a preview draws side by side.
     per_row: ClassVar[int] = 6
 
-    def __init__(self, field: Field, geometry: Geometry) -> None:
-        self.field = field
+    def __init__(self, field: Field, geometry: Geometry, is_input: bool) -> None:
+        self.field, self._geometry, self._is_input = field, geometry, is_input
 
     @property
     def is_valid(self) -> bool:
@@ -113,9 +142,7 @@ class Kind:
         """Whether decoding releases the GIL, and so gains from several processors."""
         return False
 
-    def decode(
-        self, source: Rows, name: str, rows: Array, random: Random | None, cpus: int
-    ) -> Array | list[Any]:
+    def decode(self, source: Rows, name: str, rows: Array, batch: Decoding) -> Array | list[Any]:
         """Some samples of the field `name`: stacked, or as a list where they can't be."""
         column = source.gather(name, rows)
         return column.arrays() if isinstance(column, Ragged) else column
@@ -126,7 +153,7 @@ class Kind:
         return None in self.field.shape
 
     def measure(self, column: Column, sums: Array | None) -> FieldStatistics:
-        """Measure a stored column. Encoded images come with their `channel_sums`."""
+        """Measure a stored column. Files come with their `channel_sums` or `pixel_counts`."""
         return FieldStatistics(Moments.of(columns.values_of(column)))
 
     def draw(self, axes: Any, sample: Any) -> None:
@@ -147,7 +174,7 @@ class Kind:
 
 
 class CategoryKind(Kind):
-    """A class number, with the names in the field's `classes`."""
+    """A class number, or one for each box, with the names in the field's `classes`."""
 
     name = "category"
 
@@ -157,7 +184,8 @@ class CategoryKind(Kind):
 
     def caption(self, sample: Any) -> str:
         assert self.field.classes is not None
-        return self.field.classes[int(computable(np.asarray(sample)))][:26]
+        numbers = computable(np.ravel(sample)).tolist()
+        return some(dict.fromkeys(self.field.classes[int(number)][:26] for number in numbers))
 
 
 class TextKind(Kind):
@@ -172,9 +200,7 @@ class TextKind(Kind):
     def store(self, column: Column) -> Column:
         return column
 
-    def decode(
-        self, source: Rows, name: str, rows: Array, random: Random | None, cpus: int
-    ) -> list[str]:
+    def decode(self, source: Rows, name: str, rows: Array, batch: Decoding) -> list[str]:
         return columns.strings_of(source.gather(name, rows))
 
     def measure(self, column: Column, sums: Array | None) -> FieldStatistics:
@@ -187,25 +213,57 @@ class TextKind(Kind):
         return quoted(sample, 24)
 
 
-class ImageKind(Kind):
+class TagsKind(Kind):
+    """A 0 or a 1 for each of the field's `classes`."""
+
+    name = "tags"
+
+    @property
+    def is_valid(self) -> bool:
+        return super().is_valid and self.field.shape == (len(self.field.classes or ()),)
+
+    def caption(self, sample: Any) -> str:
+        assert self.field.classes is not None
+        return some(self.field.classes[place] for place in np.flatnonzero(sample))
+
+
+class _Pixels(Kind):
+    """The kinds whose last axes are a height and a width, and which may be stored as files."""
+
+    @property
+    def _is_encoded(self) -> bool:
+        return self.field.encoding == IMAGE_FILE
+
+    @property
+    def is_plain(self) -> bool:
+        return super().is_plain and not self._geometry.steps
+
+    @property
+    def uses_threads(self) -> bool:
+        return self._is_encoded or bool(self._geometry.steps)
+
+    @property
+    def is_padded(self) -> bool:
+        shape = self.field.shape
+        return None in (shape[:-2] if self._geometry.fixes_size else shape)
+
+
+class ImageKind(_Pixels):
     """Pixels of shape (C, H, W), stored as they are or as JPEG and PNG files."""
 
     name = "image"
     per_row = 8
 
-    def __init__(self, field: Field, geometry: Geometry) -> None:
-        super().__init__(field, geometry)
-        self._geometry, self._is_encoded = geometry, field.encoding == IMAGE_FILE
-
     @cached_property
     def _batcher(self) -> ImageBatcher:
-        field = self.field
-        return ImageBatcher(field.shape, field.stored_dtype, self._is_encoded, self._geometry)
+        field, fast = self.field, self._geometry.fast_decode
+        stacks = not self.is_padded
+        return ImageBatcher(field.shape, field.stored_dtype, self._is_encoded, stacks, fast)
 
     @property
     def is_valid(self) -> bool:
         field = self.field
-        if len(field.shape) != 3:
+        if len(field.shape) != 3 or not field.shape[0]:
             return False
         if self._is_encoded:
             return field.dtype == "uint8" and field.shape[0] in (1, 3)
@@ -216,24 +274,16 @@ class ImageKind(Kind):
             column = _in_colour(column)
         return column if self._is_encoded else super().store(column)
 
-    @property
-    def is_plain(self) -> bool:
-        return super().is_plain and not self._geometry.steps
-
-    @property
-    def uses_threads(self) -> bool:
-        return self._is_encoded or bool(self._geometry.steps)
-
-    def decode(
-        self, source: Rows, name: str, rows: Array, random: Random | None, cpus: int
-    ) -> Array | list[Any]:
+    def decode(self, source: Rows, name: str, rows: Array, batch: Decoding) -> Array | list[Any]:
         if not self.uses_threads:
-            return super().decode(source, name, rows, random, cpus)
-        return self._batcher.read(*source.views(name, rows), random, cpus)
-
-    @property
-    def is_padded(self) -> bool:
-        return super().is_padded and not self._geometry.fixes_size
+            return super().decode(source, name, rows, batch)
+        views, shapes = source.views(name, rows)
+        if self._is_input:
+            layout = self._geometry.lay_out(shapes[:, 1:], batch.random)
+            batch.moves = layout.moves
+        else:
+            layout = Layout.following(batch.moves, shapes[:, 1:])
+        return self._batcher.read(views, shapes, layout, batch.cpus)
 
     def measure(self, column: Column, sums: Array | None) -> FieldStatistics:
         places = range(self.field.fixed_shape[0])
@@ -260,22 +310,66 @@ class ImageKind(Kind):
         return f"image {show_shape(sample.shape)}"
 
 
-class TagsKind(Kind):
-    """A 0 or a 1 for each of the field's `classes`."""
-
-    name = "tags"
-
-
-class MaskKind(Kind):
-    """A class number for each pixel of the input."""
+class MaskKind(_Pixels):
+    """A class number for each pixel of the input: (H, W), or a stack of those."""
 
     name = "mask"
+
+    @property
+    def is_valid(self) -> bool:
+        field = self.field
+        return len(field.shape) > 1 and field.encoding != UTF8 and field.dtype in DTYPES
+
+    def store(self, column: Column) -> Column:
+        return column if self._is_encoded else super().store(column)
+
+    def decode(self, source: Rows, name: str, rows: Array, batch: Decoding) -> Array | list[Any]:
+        if not self.uses_threads:
+            return super().decode(source, name, rows, batch)
+        views, shapes = source.views(name, rows)
+        moves = in_proportion(batch.moves, shapes[:, -2:])
+        sizes = moves[-1].sizes.tolist() if moves else []
+        down, across = (source_pixels(moves, axis) if moves else np.empty(0) for axis in (0, 1))
+        dtype, fill, masks = DTYPES[self.field.dtype], batch.border(name), []
+        for row, (view, shape) in enumerate(zip(views, shapes.tolist(), strict=True)):
+            height = max(1, int(down[row].max()) + 1) if moves else None
+            whole = (
+                unpack_mask(view, shape, dtype, height) if self._is_encoded else view.reshape(shape)
+            )
+            if moves:
+                height, width = sizes[row]
+                masks.append(picked(whole, down[row, :height], across[row, :width], fill))
+            else:
+                masks.append(whole.copy())
+        return masks if self.is_padded else np.stack(masks)
+
+    def measure(self, column: Column, sums: Array | None) -> FieldStatistics:
+        if sums is None and not is_whole(column.dtype):
+            return super().measure(column, sums)
+        return FieldStatistics.of_pixels(
+            pixel_counts(columns.values_of(column)) if sums is None else sums.reshape(-1, 2)
+        )
+
+    def caption(self, sample: Any) -> str:
+        return f"mask of {some(np.unique(sample).tolist())}"
 
 
 class BoxesKind(Kind):
     """Rows of left, top, right and bottom, in the input's pixels."""
 
     name = "boxes"
+
+    @property
+    def is_valid(self) -> bool:
+        field = self.field
+        return (field.encoding, field.dtype, field.shape) == (RAW, "float32", (None, 4))
+
+    def decode(self, source: Rows, name: str, rows: Array, batch: Decoding) -> list[Any]:
+        boxes = list(super().decode(source, name, rows, batch))
+        return moved_boxes(boxes, batch.moves) if batch.moves else boxes
+
+    def caption(self, sample: Any) -> str:
+        return counted(len(sample), "box", "boxes")
 
 
 KINDS = {
@@ -284,9 +378,9 @@ KINDS = {
 }
 
 
-def kind_of(field: Field, geometry: Geometry | None = None) -> Kind:
-    """The field's kind. A `geometry` applies to the kinds that have a height and a width."""
-    return KINDS[field.kind](field, geometry or Geometry())
+def kind_of(field: Field, geometry: Geometry | None = None, is_input: bool = True) -> Kind:
+    """The field's kind. The input takes the `geometry`, and other spatial fields follow it."""
+    return KINDS[field.kind](field, geometry or Geometry(), is_input)
 
 
 def with_kind(field: Field, is_image: bool) -> Field:
@@ -298,6 +392,14 @@ def with_kind(field: Field, is_image: bool) -> Field:
     return replace(field, kind=CategoryKind.name if field.classes else Kind.name)
 
 
+def has_bands_first(shape: Sequence[int | None]) -> bool:
+    """Whether arrays could be (C, H, W). In (H, W, C) the last axis would be the shortest."""
+    if len(shape) != 3 or not shape[0]:
+        return False
+    bands, height, width = (length or math.inf for length in shape)
+    return bands in (1, 3) or width >= min(bands, height)
+
+
 def input_of(fields: Mapping[str, Field]) -> str:
     """The field that `transform`, `crop` and the like apply to."""
     return INPUT if INPUT in fields else next(name for name in fields if name != KEY)
@@ -307,8 +409,16 @@ def label_of(fields: Mapping[str, Field]) -> str | None:
     """The field that a sample has after its input, and whose `classes` are the dataset's."""
     if LABEL in fields:
         return LABEL
-    labels = (name for name, field in fields.items() if field.classes or field.class_counts)
-    return next(labels, None)
+    if target := target_of(fields):
+        return BOX_LABELS if BOX_LABELS in target else target[0]
+    labels = [name for name, field in fields.items() if field.classes or field.class_counts]
+    masks = [name for name, field in fields.items() if field.is_mask and name != INPUT]
+    return next(iter(labels + masks), None)
+
+
+def target_of(fields: Mapping[str, Field]) -> list[str]:
+    """The members of torchvision's target: the dict that is a sample's `y` if none is stored."""
+    return [name for name, field in fields.items() if field.in_target]
 
 
 def _draw_text(axes: Any, text: str) -> None:

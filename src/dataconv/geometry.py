@@ -17,6 +17,7 @@ import numpy as np
 
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
+from dataconv.moves import Move, in_proportion
 
 Size = tuple[int, int]
 # A border's value: one for all channels, or one for each.
@@ -39,6 +40,8 @@ class Random(Protocol):
 class Filter(NamedTuple):
     name: str = "bilinear"
     antialias: bool = True
+    # How masks follow: see `Move`.
+    by_corner: bool = False
 
 
 # At sharp edges, torch's is up to 7 levels away from it.
@@ -69,12 +72,27 @@ class Stage:
 
 
 class Layout:
-    """What becomes of each image: some stages, and then `flips`, upside down and left to right."""
+    """What becomes of each image: some stages, and then `flips`, upside down and left to right.
 
-    def __init__(self, sizes: Array) -> None:
-        self.sizes = sizes
+    `moves` say the same step by step, for the fields that follow. Cuts start on a `grid` of pixels.
+    """
+
+    def __init__(self, sizes: Array, grid: int = 1) -> None:
+        self.sizes, self._grid = sizes, grid
         self.stages = [Stage.whole(sizes)]
         self.flips = np.zeros(sizes.shape, bool)
+        self.moves: list[Move] = []
+
+    @classmethod
+    def following(cls, moves: Sequence[Move], sizes: Array) -> Layout:
+        """For other images of the same scenes, which have these `sizes`."""
+        layout = cls(sizes)
+        for move in in_proportion(moves, sizes):
+            if move.cuts:
+                layout.cut(move.corners, move.extents)
+            layout.resize(move.sizes, Filter())
+            layout.flips ^= move.flips
+        return layout
 
     @cached_property
     def most_pixels(self) -> Array:
@@ -86,7 +104,8 @@ class Layout:
 
     def cut(self, corners: Array, sizes: Array | Size, fill: Fill = BLACK) -> None:
         """Take a part of each image. Where that reaches past the image, it gets a border."""
-        sizes = np.zeros_like(self.sizes) + sizes
+        self.moves.append(move := Move.cut(self.sizes, corners - corners % self._grid, sizes))
+        corners, sizes = move.corners, move.sizes
         spare = self.sizes - corners - sizes
         # The flips come last, so what is cut after one is cut from the other side.
         corners = np.where(self.flips, spare, corners)
@@ -104,9 +123,14 @@ class Layout:
     def resize(self, sizes: Array | Size, filter: Filter) -> None:
         sizes = np.zeros_like(self.sizes) + sizes
         if (sizes != self.sizes).any():
+            self.moves.append(Move.resize(self.sizes, sizes, filter.by_corner))
             if self.stages[-1].sizes is not None:
                 self.stages.append(Stage.whole(self.sizes))
             self.stages[-1].sizes, self.stages[-1].filter, self.sizes = sizes, filter, sizes
+
+    def flip(self, axis: int, flipped: Array) -> None:
+        self.moves.append(Move.flip(self.sizes, axis, flipped))
+        self.flips[:, axis] ^= flipped
 
 
 class Step:
@@ -241,7 +265,7 @@ class RandomFlip(Step):
     is_random = True
 
     def plan(self, layout: Layout, random: Random) -> None:
-        layout.flips[:, self.axis] ^= random.random(len(layout.flips)) < self.chance
+        layout.flip(self.axis, random.random(len(layout.flips)) < self.chance)
 
 
 @dataclass(frozen=True)
@@ -250,6 +274,8 @@ class Geometry:
 
     steps: tuple[Step, ...] = ()
     fast_decode: bool = False
+    # Where a smaller image follows, how many pixels make one of its own.
+    grid: int = 1
 
     @property
     def is_random(self) -> bool:
@@ -265,7 +291,7 @@ class Geometry:
 
     def lay_out(self, sizes: Array, random: Random | None) -> Layout:
         """Only random steps need `random`."""
-        layout = Layout(sizes)
+        layout = Layout(sizes, self.grid)
         for step in self.steps:
             step.plan(layout, random)  # type: ignore[arg-type]
         return layout

@@ -18,12 +18,14 @@ from dataconv.columns import IMAGE_FILE, RAW, UTF8
 from dataconv.dtypes import DTYPES
 from dataconv.errors import DataconvError
 from dataconv.fields import (
+    BOXES,
     FIELD_NAME,
     INPUT,
     KEY,
     KINDS,
     LABEL,
     Field,
+    TagsKind,
     input_of,
     kind_of,
     label_of,
@@ -33,7 +35,7 @@ from dataconv.messages import shell_word
 from dataconv.natural_order import natural_key
 from dataconv.storage.locations import Location, locate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMAT_NAMES = ("shards", "memmap", "webdataset")
 MANIFEST = "manifest.json"
 SKIPPED = "skipped.jsonl"
@@ -102,6 +104,15 @@ class Manifest:
         return self.fields[self.label].class_counts if self.label else None
 
     @property
+    def format_version(self) -> int:
+        """The oldest whose readers get all of this dataset right."""
+        main = self.fields[self.input]
+        others = [field for field in self.fields.values() if field is not main]
+        is_new = any(f.is_spatial or f.in_target or f.kind == TagsKind.name for f in others)
+        has_bands = main.is_image and main.shape[0] not in (1, 3)
+        return 2 if is_new or has_bands or main.is_mask else 1
+
+    @property
     def size(self) -> int:
         return sum(entry.size for entry in self.files)
 
@@ -120,12 +131,12 @@ class Manifest:
             del entries["provenance"]["training_statistics"]
         label = {name: entries["fields"].get(LABEL, {}).pop(name, None) for name in _LABEL_ENTRIES}
         for entry in entries["fields"].values():
-            for name in ("kind", *_LABEL_ENTRIES):
+            for name in ("kind", *_LABEL_ENTRIES, "per_box", "in_target"):
                 if not entry.get(name):
                     entry.pop(name, None)
         # The checksum of a reformatted copy depends on this order.
         first = {name: entries.pop(name) for name in ("format", "count", "fields")}
-        return {"format_version": FORMAT_VERSION, **first, **label, **entries}
+        return {"format_version": self.format_version, **first, **label, **entries}
 
     def to_bytes(self) -> bytes:
         body = json.dumps(self.to_json(), indent=1, allow_nan=False).encode()[1:] + b"\n"
@@ -154,6 +165,7 @@ class _Statistics(msgspec.Struct):
     std: _Figure
     m2: _Figure
     channels: list[_Statistics] = []
+    pixels: dict[Annotated[str, msgspec.Meta(pattern=r"^-?\d+\Z")], _Count] = {}
 
 
 class _Bounds(msgspec.Struct):
@@ -289,6 +301,9 @@ def _check(manifest: Manifest) -> None:
         _require(
             math.prod(length or 1 for length in own.shape) < 2**48, f"{name} is absurdly large"
         )
+        if own.per_box or own.kind == BOXES:
+            has_boxes = BOXES in names and manifest.fields[BOXES].kind == BOXES
+            _require(has_boxes and own.shape[:1] == (None,), f"{name} doesn't go with {BOXES}")
         msgspec.convert(own.class_counts, dict[int, _Count] | None, str_keys=True)
 
 

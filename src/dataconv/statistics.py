@@ -17,6 +17,7 @@ from dataconv.dtypes import Array, computable, is_whole
 _STEP = 1 << 16
 # With more different values than this, whole numbers are more likely amounts than classes.
 MOST_COUNTED = 100_000
+_MOST_MASK_VALUES = 1024
 _POWERS_OF_BYTES = np.arange(256)[:, None] ** np.arange(3)
 
 
@@ -94,11 +95,29 @@ class Moments:
 
 @dataclass(frozen=True)
 class FieldStatistics:
-    """What is measured of a field: all its values, each channel of images, and a label's counts."""
+    """What is measured of a field: all its values, each channel of images, and a label's counts.
+
+    `pixels` are how many a mask has of each value.
+    """
 
     moments: Moments | None = None
     channels: tuple[Moments, ...] = ()
     counts: Counter[int] = field(default_factory=Counter)
+    pixels: Counter[int] = field(default_factory=Counter)
+
+    @classmethod
+    def of_pixels(cls, counted: Array) -> FieldStatistics:
+        """From the `pixel_counts` of some masks, one below the other."""
+        values, places = np.unique(counted[:, 0], return_inverse=True)
+        if not len(values):
+            return cls(Moments())
+        counts = np.bincount(places, counted[:, 1]).astype(np.int64)
+        mean = float(np.average(values, weights=counts))
+        m2 = float((counts * np.square(values - mean)).sum())
+        moments = Moments(int(counts.sum()), int(values[0]), int(values[-1]), mean, m2)
+        return cls(
+            moments, pixels=Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+        )
 
     @classmethod
     def from_json(
@@ -107,7 +126,10 @@ class FieldStatistics:
         return cls(
             Moments.from_json(entries) if entries else None,
             tuple(map(Moments.from_json, (entries or {}).get("channels", ()))),
-            Counter({int(label): count for label, count in (counts or {}).items()}),
+            *(
+                Counter({int(number): count for number, count in (own or {}).items()})
+                for own in (counts, (entries or {}).get("pixels"))
+            ),
         )
 
     def __add__(self, other: FieldStatistics) -> FieldStatistics:
@@ -116,13 +138,18 @@ class FieldStatistics:
             other.moments and (self.moments or Moments()) + other.moments,
             tuple(mine + theirs for mine, theirs in channels),
             self.counts + other.counts if len(self.counts) <= MOST_COUNTED else self.counts,
+            self.pixels + other.pixels if len(self.pixels) <= _MOST_MASK_VALUES else self.pixels,
         )
 
     def to_json(self) -> dict[str, Any] | None:
         if self.moments is None:
             return None
-        channels = {"channels": [own.to_json() for own in self.channels]} if self.channels else {}
-        return self.moments.to_json() | channels
+        entries = self.moments.to_json()
+        if self.channels:
+            entries["channels"] = [own.to_json() for own in self.channels]
+        if 0 < len(self.pixels) <= _MOST_MASK_VALUES and self.pixels.total() == self.moments.count:
+            entries["pixels"] = {str(value): self.pixels[value] for value in sorted(self.pixels)}
+        return entries
 
     def class_counts(self, samples: int) -> dict[str, int] | None:
         """The counts by label, if each of so many samples was counted."""
@@ -137,6 +164,14 @@ def count_labels(column: Column) -> Counter[int]:
         return Counter()
     labels, counts = np.unique(column, return_counts=True)
     return Counter(dict(zip(map(int, labels), counts.tolist(), strict=True)))
+
+
+def pixel_counts(mask: Array) -> Array:
+    """A row for each value in a mask: the value, and how often it occurs."""
+    if mask.dtype == np.uint8:  # Counting is faster than sorting.
+        values = np.flatnonzero(counts := np.bincount(mask.ravel()))
+        return np.column_stack([values, counts[values]])
+    return np.column_stack(np.unique(mask, return_counts=True)).astype(np.int64)
 
 
 def channel_sums(histogram: list[int]) -> Array:

@@ -14,6 +14,7 @@ import torch
 
 from dataconv.dtypes import Array
 from dataconv.manifest import Manifest
+from dataconv.moves import Move
 from dataconv.storage.locations import Location
 from dataconv.training_split import training_statistics
 
@@ -64,6 +65,8 @@ class TransformContext:
     paddings: list[Padding] = field(default_factory=list)
     # The last of our transforms that has cut, padded or flipped the batch.
     moved_by: str | None = None
+    # What they have done to it, if other fields are to follow.
+    moves: list[Move] | None = None
 
     @cached_property
     def _seeded(self) -> np.random.Generator:

@@ -2,7 +2,8 @@
 
 Batches of images are (batch, channels, height, width). Each sample gets its own random numbers, and
 keeps to its true size within a padded batch. In a Loader the numbers depend on its seed, the epoch,
-the rank and the batch's number; elsewhere on torch's seed.
+the rank and the batch's number; elsewhere on torch's seed. A sample's masks, boxes and further
+images are moved with its input.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from dataconv.codecs.image import height_and_width, resized_size, to_pil
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError, warn
 from dataconv.geometry import centre_corner
+from dataconv.moves import Move
 from dataconv.options import parse_image_size
 from dataconv.transform_context import Padding, StoredInput, current_context
 
@@ -84,10 +86,13 @@ class _Transform:
 
     def _of_padded(self, x: Tensor, padding: Padding) -> Tensor:
         """Each sample by itself at its true size, padded again if they still differ."""
-        varying, own = padding.varying_axes, []
+        varying, own, moves = padding.varying_axes, [], current_context().moves
+        earlier = len(moves or ())
         for sample, shape in zip(x, padding.shapes.tolist(), strict=True):
             true = tuple(slice(n if axis in varying else None) for axis, n in enumerate(shape))
             own.append(self._of_sample(sample[true]))
+        if moves and (each := (len(moves) - earlier) // len(own)):
+            moves[earlier:] = [Move.joined(moves[earlier + n :: each]) for n in range(each)]
         padding = Padding(np.array([sample.shape for sample in own]), padding.value)
         if not padding.varying_axes:
             return torch.stack(own)
@@ -192,7 +197,8 @@ class Pad(_Transform):
 
     def _of_batch(self, x: Tensor) -> Tensor:
         left, top, right, bottom = np.resize(self.padding, 4).tolist()
-        _note_move(self, np.any(self.padding))
+        size = x.shape[-2] + top + bottom, x.shape[-1] + left + right
+        _note_move(self, np.any(self.padding), x, Move.cut, (-top, -left), size)
         return functional.pad(x, (left, right, top, bottom), value=self.fill)
 
 
@@ -204,13 +210,16 @@ class Resize(_Transform):
 
     def _of_batch(self, x: Tensor) -> Tensor:
         before = x.shape[-2], x.shape[-1]
-        if (size := resized_size(before, parse_image_size(self.size, "size"), None)) == before:
-            return x
-        _note_move(self, True)
-        planes = x.reshape(-1, 1, *before).to(torch.promote_types(x.dtype, torch.float32))
-        scaled = functional.interpolate(planes, size, mode="bilinear", antialias=True)
-        scaled = scaled if x.is_floating_point() else scaled.round_()
-        return scaled.to(x.dtype).reshape(*x.shape[:-2], *size)
+        size = resized_size(before, parse_image_size(self.size, "size"), None)
+        _note_move(self, size != before, x, Move.resize, size)
+        return x if size == before else rescaled(x, size)
+
+
+def rescaled(x: Tensor, size: Sequence[int]) -> Tensor:
+    planes = x.reshape(-1, 1, *x.shape[-2:]).to(torch.promote_types(x.dtype, torch.float32))
+    scaled = functional.interpolate(planes, tuple(size), mode="bilinear", antialias=True)
+    scaled = scaled if x.is_floating_point() else scaled.round_()
+    return scaled.to(x.dtype).reshape(*x.shape[:-2], *size)
 
 
 @dataclass
@@ -221,8 +230,10 @@ class CenterCrop(_Transform):
 
     def _of_batch(self, x: Tensor) -> Tensor:
         (height, width), (rows, cells) = _size(self.size), x.shape[-2:]
-        _note_move(self, (rows, cells) != (height, width))
         top, left = centre_corner((rows, cells), (height, width)).tolist()
+        _note_move(
+            self, (rows, cells) != (height, width), x, Move.cut, (top, left), (height, width)
+        )
         return functional.pad(
             x, (-left, left + width - cells, -top, top + height - rows)
         ).contiguous()
@@ -243,10 +254,9 @@ class RandomCrop(_Transform):
                 f"RandomCrop: expected images of at least {height} x {width}, found one of "
                 f"{x.shape[-2]} x {x.shape[-1]}. Put a Resize before it, or give it padding."
             )
-        _note_move(self, spare.any())
-        top, left = _on(
-            x, current_context().random.integers(0, spare, (len(x), 2), endpoint=True).T.copy()
-        )
+        corners = current_context().random.integers(0, spare, (len(x), 2), endpoint=True)
+        _note_move(self, spare.any(), x, Move.cut, corners, size)
+        top, left = _on(x, corners.T.copy())
         crops = x.unfold(-2, height, 1).unfold(-2, width, 1).movedim((-4, -3), (1, 2))
         return crops[torch.arange(len(x), device=x.device), top, left].contiguous()
 
@@ -263,7 +273,6 @@ class RandomResizedCrop(_Transform):
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 
     def _of_batch(self, x: Tensor) -> Tensor:
-        _note_move(self, True)
         random, whole = current_context().random, np.array(x.shape[:-3:-1])
         area = random.uniform(*self.scale, (_TRIES, len(x), 1)) * whole.prod()
         ratio = np.exp(random.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), area.shape))
@@ -271,12 +280,21 @@ class RandomResizedCrop(_Transform):
         first_that_fits = (tried <= 1).all(axis=2).argmax(axis=0)
         extent = tried[first_that_fits, np.arange(len(x))]
         extent /= np.maximum(1, extent.max(axis=1, keepdims=True))
-        theta = np.zeros((len(x), 2, 3), np.float32)
-        theta[:, [0, 1], [0, 1]] = extent
-        theta[:, :, 2] = random.uniform(-1, 1, extent.shape) * (1 - extent)
-        grid = functional.affine_grid(_on(x, theta), [*x.shape[:2], *_size(self.size)], False)
-        scaled = functional.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
-        return (scaled if x.is_floating_point() else scaled.round_()).to(x.dtype)
+        corner = (random.uniform(-1, 1, extent.shape) + 1) / 2 * (1 - extent)
+        move = Move.resize(_sizes(x), _size(self.size))
+        move = move._replace(corners=(corner * whole)[:, ::-1], extents=(extent * whole)[:, ::-1])
+        _note_move(self, True, x, lambda sizes: move)
+        return sampled(x, move)
+
+
+def sampled(x: Tensor, move: Move) -> Tensor:
+    """Bilinear crops whose corners lie between pixels."""
+    theta = np.zeros((len(x), 2, 3), np.float32)
+    theta[:, [1, 0], [1, 0]] = move.extents / move.before
+    theta[:, ::-1, 2] = (2 * move.corners + move.extents) / move.before - 1
+    grid = functional.affine_grid(_on(x, theta), [*x.shape[:2], *move.sizes[0].tolist()], False)
+    scaled = functional.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
+    return (scaled if x.is_floating_point() else scaled.round_()).to(x.dtype)
 
 
 @dataclass
@@ -286,14 +304,24 @@ class RandomHorizontalFlip(_Transform):
     p: float = 0.5
 
     def _of_batch(self, x: Tensor) -> Tensor:
-        _note_move(self, self.p > 0)
-        flipped = _on(x, current_context().random.random((len(x), *[1] * (x.ndim - 1))) < self.p)
-        return torch.where(flipped, x.flip(-1), x)
+        flipped = current_context().random.random(len(x)) < self.p
+        _note_move(self, self.p > 0, x, Move.flip, 1, flipped)
+        return torch.where(_on(x, flipped).view(-1, *[1] * (x.ndim - 1)), x.flip(-1), x)
 
 
-def _note_move(transform: object, moves_pixels: object) -> None:
+def _note_move(
+    transform: object, moves_pixels: object, x: Tensor, make: Callable[..., Move], *arguments: Any
+) -> None:
+    """Tell the context what is done to x. `make` gets the images' sizes and the arguments."""
+    context = current_context()
     if moves_pixels:
-        current_context().moved_by = type(transform).__name__
+        context.moved_by = type(transform).__name__
+    if context.moves is not None:
+        context.moves.append(make(_sizes(x), *arguments))
+
+
+def _sizes(x: Tensor) -> Array:
+    return np.tile(x.shape[-2:], (len(x), 1))
 
 
 def _on(x: Tensor, values: Array) -> Tensor:

@@ -15,7 +15,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.cli.summary import class_counts
 from dataconv.errors import import_extra, printable
-from dataconv.fields import KEY, kind_of
+from dataconv.fields import KEY, Decoding, kind_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.messages import counted, show_shape
 
@@ -88,7 +88,9 @@ def _chosen_rows(opened: OpenDataset, count: int) -> list[int]:
 
 
 def _sample(opened: OpenDataset, name: str, row: int) -> Any:
-    return kind_of(opened.manifest.fields[name]).decode(opened, name, np.array([row]), None, 1)[0]
+    return kind_of(opened.manifest.fields[name]).decode(opened, name, np.array([row]), Decoding())[
+        0
+    ]
 
 
 def _label(opened: OpenDataset, row: int) -> str:

@@ -55,6 +55,7 @@ _SIGNATURES = re.compile(
 )
 IMAGE_FORMATS = tuple(_SIGNATURES.groupindex)
 _ORIENTATION = 0x0112
+_PNG_TAGS = b"eXIf", b"type exif", b"Orientation"
 _BITS, _COLOURS, _DESCRIPTION, _BAND_COUNT, _PLANAR = 258, 262, 270, 277, 284
 _EXTRA_BANDS, _NUMBER_KIND, _DEPTH, _PICTURES = 338, 339, 32997, 0xB002
 _GRAY_OR_RGB = (0, 1, 2)
@@ -91,8 +92,8 @@ def decode_image(data: bytes, remarks: set[str] | None = None) -> Array:
     if kind == "JPEG" and (pixels := _plain_jpeg(data)) is not None:
         if remarks is not None and b"MPF\0" in data:
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                remarks |= {FRAMES} if _has_further_frames(_open(data, kind)) else set()
-        return _upright(pixels, jpeg_orientation(data))
+                remarks |= {FRAMES} if _has_further_frames(open_image(data, kind)) else set()
+        return turned(pixels, jpeg_orientation(data))
     try:
         # Only a conversion asks for remarks. Training decodes on threads, where this isn't safe.
         with nullcontext() if remarks is None else warnings.catch_warnings(action="ignore"):
@@ -150,13 +151,26 @@ def _orientation_in(exif: bytes) -> int | None:
     return None
 
 
-def _upright(pixels: Array, orientation: object) -> Array:
+def orientation_of(data: bytes) -> int:
+    """The EXIF orientation by which `decode_image` turns a file; 1 if it doesn't."""
+    found, kind = None, image_format(data)
+    if kind == "JPEG":
+        found = jpeg_orientation(data)
+    # To look for a PNG's tag, Pillow decodes all of it.
+    elif kind and (kind != "PNG" or any(mark in data for mark in _PNG_TAGS)):
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            found = open_image(data, kind).getexif().get(_ORIENTATION)
+    return found if isinstance(found, int) and found in _UPRIGHT else 1
+
+
+def turned(pixels: Array, orientation: object) -> Array:
+    """Upright, from the first two axes as a file with this EXIF orientation has them."""
     return (
         np.ascontiguousarray(_UPRIGHT[orientation](pixels)) if orientation in _UPRIGHT else pixels
     )
 
 
-def _open(data: bytes, kind: str) -> Any:
+def open_image(data: bytes, kind: str) -> Any:
     from PIL import Image
 
     try:
@@ -182,7 +196,7 @@ def _open_tiff(data: bytes) -> Any:
     # Pillow logs an error for more bands, and takes the last layer of a volume.
     with suppress(UnidentifiedImageError):
         if (is_planar or bands <= _MOST_BANDS) and tags.get(_DEPTH, 1) == 1:
-            image = _open(data, "TIFF")
+            image = open_image(data, "TIFF")
             loses_bands = _has_further_bands(image) and tags.get(_COLOURS) in _GRAY_OR_RGB
             if not (loses_bands or _is_misread(image, dtype, is_planar)):
                 return image
@@ -200,7 +214,7 @@ def _with_tifffile(data: bytes, remarks: set[str]) -> Array:
         opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
         remarks |= {ALPHA} if (pixels[..., -1] != opaque).any() else set()
         pixels = pixels[..., :-1]
-    return _upright(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")), orientation)
+    return turned(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")), orientation)
 
 
 def _is_misread(image: Any, dtype: str, is_planar: bool) -> bool:
@@ -239,7 +253,7 @@ def _has_further_bands(image: Any) -> bool:
 
 
 def _with_pillow(data: bytes, kind: str, remarks: set[str]) -> Array:
-    image = _open_tiff(data) if kind == "TIFF" else _open(data, kind)
+    image = _open_tiff(data) if kind == "TIFF" else open_image(data, kind)
     if image is None:
         return _with_tifffile(data, remarks)
     if _has_further_frames(image):
@@ -253,7 +267,7 @@ def _with_pillow(data: bytes, kind: str, remarks: set[str]) -> Array:
     elif kind in ("PPM", "PNG") and pixels.dtype == np.int32:
         pixels = pixels.astype(np.uint16)
     orientation = jpeg_orientation(data) if kind == "JPEG" else image.getexif().get(_ORIENTATION)
-    return _upright(pixels, orientation)
+    return turned(pixels, orientation)
 
 
 def _deep_colour(image: Any, data: bytes, kind: str) -> Callable[[Array], Array] | None:
@@ -273,7 +287,7 @@ def _deep_colour(image: Any, data: bytes, kind: str) -> Callable[[Array], Array]
     if kind not in ("PNG", "TIFF") or not re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", str(packing)):
         return None
     other = "RGBA" if packing == "LA;16B" else packing[:-1] + ("L" if packing[-1] == "B" else "B")
-    again = _open(data, kind)
+    again = open_image(data, kind)
     replaced = [other if isinstance(t[3], str) else (other, *t[3][1:]) for t in again.tile]
     again.tile = [
         tile._replace(args=new) if hasattr(tile, "_replace") else (*tile[:3], new)

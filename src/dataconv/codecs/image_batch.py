@@ -12,7 +12,7 @@ import numpy as np
 
 from dataconv.codecs.image_painter import Painter
 from dataconv.dtypes import Array, DType
-from dataconv.geometry import Geometry, Random
+from dataconv.geometry import Layout
 from dataconv.recycler import Recycler
 
 _MOST_THREADS = 16
@@ -29,20 +29,21 @@ class ImageBatcher:
     shape: tuple[int | None, ...]
     dtype: DType
     is_encoded: bool
-    geometry: Geometry
+    # Whether all images come out with one size.
+    stacks: bool
+    fast_decode: bool
     _recycler: Recycler = dataclasses.field(default_factory=Recycler)
     # Those that no thread is using. They are kept for their buffers.
     _painters: list[Painter] = dataclasses.field(default_factory=list)
 
     def read(
-        self, views: list[Array], shapes: Array, random: Random | None, cpus: int
+        self, views: list[Array], shapes: Array, layout: Layout, cpus: int
     ) -> Array | list[Array]:
         """The images stacked, or as a list if they can differ in size. Raises BadSample."""
         sizes, count = shapes[:, 1:], len(views)
-        layout = self.geometry.lay_out(sizes, random)
         images: Any = (
             self._recycler.empty((count, self.shape[0], *layout.sizes[0].tolist()), self.dtype)
-            if self.geometry.fixes_size or None not in self.shape
+            if self.stacks
             else [
                 np.empty((self.shape[0] or 1, *size), self.dtype) for size in layout.sizes.tolist()
             ]
@@ -62,7 +63,7 @@ class ImageBatcher:
             try:
                 painter = self._painters.pop()
             except IndexError:
-                painter = Painter(self.is_encoded, self.geometry.fast_decode)
+                painter = Painter(self.is_encoded, self.fast_decode)
             for rows in jobs:
                 painter.paint(views[rows], shapes[rows], layout, rows, images[rows])
             self._painters.append(painter)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from dataconv.codecs.image import decode_image
+from dataconv.codecs.image import decode_image, resized
 from dataconv.codecs.jpeg_crop import Excerpt, excerpts
 from dataconv.codecs.resample import Resampler, rgbx_planes
 from dataconv.dtypes import Array
@@ -154,6 +154,9 @@ class Painter:
         return images
 
     def _resized(self, images: list[Array], sizes: list[list[int]], asked: Filter) -> list[Array]:
+        if not self._is_encoded and not _is_photo(images[0]):
+            pairs = zip(images, sizes, strict=True)
+            return [resized(a.transpose(1, 2, 0), (h, w)).transpose(2, 0, 1) for a, (h, w) in pairs]
         filters = [asked] * len(images)
         if self._fast_decode and asked.name == _ALIASED.name:
             # Up to twice the size, every pixel still counts without antialiasing.
@@ -184,6 +187,11 @@ def _cut(images: list[Array], boxes: list[list[int]]) -> list[Array]:
 def _is_rgbx(image: Array) -> bool:
     """Whether this is a view from `rgbx_planes`, whose three planes overlap in our own buffer."""
     return image.strides[0] == 1 and image.itemsize == 4
+
+
+def _is_photo(image: Array) -> bool:
+    """Whether it has 8 bits in gray or colour, which is all that the fast resampler takes."""
+    return _is_rgbx(image) or (image.dtype == np.uint8 and len(image) in (1, 3))
 
 
 def _flipped(image: Array, directions: list[int]) -> Array:

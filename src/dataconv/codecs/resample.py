@@ -36,11 +36,11 @@ class Resampler:
         # These are what `interpolate` calls, which can't write into a buffer.
         kernels: Any = torch._C._nn
         self._kernels = {
-            Filter("bilinear", True): kernels._upsample_bilinear2d_aa,
-            Filter("bicubic", True): kernels._upsample_bicubic2d_aa,
-            Filter("bilinear", False): kernels.upsample_bilinear2d,
-            Filter("bicubic", False): kernels.upsample_bicubic2d,
-            PILLOWS_BICUBIC: _pillows_bicubic,
+            ("bilinear", True): kernels._upsample_bilinear2d_aa,
+            ("bicubic", True): kernels._upsample_bicubic2d_aa,
+            ("bilinear", False): kernels.upsample_bilinear2d,
+            ("bicubic", False): kernels.upsample_bicubic2d,
+            PILLOWS_BICUBIC[:2]: _pillows_bicubic,
         }
         self._inputs = Scratch()
         self._outputs: list[tuple[list[int], Any, Array]] = []
@@ -60,7 +60,7 @@ class Resampler:
             else:
                 copies += zip(rgbx[0], image, strict=False)
             sources.append(self._from_numpy(rgbx))
-        outputs, kernels = self._outputs_for(sizes), [self._kernels[own] for own in filters]
+        outputs, kernels = self._outputs_for(sizes), [self._kernels[own[:2]] for own in filters]
         for target, pixels in copies:
             target[...] = pixels
         for kernel, source, (size, output, _) in zip(kernels, sources, outputs, strict=True):

@@ -20,6 +20,7 @@ from dataconv.converter.family import (
     strangers_in,
     with_all_names,
 )
+from dataconv.converter.lists import decide_lists
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import (
     FieldSchema,
@@ -30,7 +31,7 @@ from dataconv.converter.schema import (
 )
 from dataconv.dtypes import dtype_name, holds_exactly
 from dataconv.errors import DataconvError, UsageError
-from dataconv.fields import KEY, Field, label_of
+from dataconv.fields import KEY, Field, TagsKind, label_of
 from dataconv.formats import FORMATS
 from dataconv.formats.base import bytes_of
 from dataconv.formats.open_dataset import OpenDataset
@@ -88,7 +89,8 @@ class Existing:
                     f"--classes: expected the order that {out} has ({some(ours, 8)}), found "
                     f"{odd!r} in another place. Leave the flag out: class numbers never move."
                 )
-            fields[label] = replace(fields[label], classes=max(ours, classes or [], key=len))
+            if fields[label].kind != TagsKind.name:
+                fields[label] = replace(fields[label], classes=max(ours, classes or [], key=len))
         return cls(out, manifests, fields)
 
     @property
@@ -128,15 +130,23 @@ class Existing:
         labelling = Labelling(None, old.classes)
         if old.is_image:
             mode = rules.treatment(name).images.mode
-            if count_channels(survey[name], mode, Notes(quiet=True)) > old.fixed_shape[0]:
+            bands = old.fixed_shape[0], count_channels(survey[name], mode, Notes(quiet=True))
+            if bands == (1, 3):
                 raise self._misfit("gray images", "colour", "Give --mode gray")
+            if bands[0] != bands[1] and bands != (3, 1):
+                raise self._misfit(counted(bands[0], "band"), str(bands[1]))
+        elif rules.is_list(name):
+            labelling = decide_lists(
+                name, survey[name], plan, rules.class_options(name), notes, old
+            )
         elif is_label and old.encoding != UTF8:
             labelling = self._labelling(old.classes, survey[name], plan.classes, notes)
         named = named_columns(name, survey, old.columns, old.categories or {})
         categories = categories_of(named, plan)
         self._check_columns(old, plan.columns, categories or {})
         field = replace(old, categories=categories, classes=labelling.classes)
-        return FieldSchema(field, rules.dtype_flag(name), is_label, labelling.numbers, named)
+        numbering = labelling.numbers, named, labelling.separator
+        return FieldSchema(field, rules.dtype_flag(name), is_label, *numbering)
 
     def _check_columns(
         self, field: Field, columns: list[str] | None, names: dict[str, list[str]]
@@ -153,7 +163,7 @@ class Existing:
         # Such labels are checked value by value as they are cast.
         is_cast = (
             field.dtype == "float32" or column.whole or (field.dense and len(field.shape) == 1)
-        )
+        ) or rules.is_list(name)
         if rules.is_label(name) and field.encoding == RAW and (UTF8 in column.encodings or is_cast):
             return
         if column.encodings != {field.encoding}:

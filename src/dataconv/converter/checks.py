@@ -12,12 +12,13 @@ from typing import Any
 from dataconv.columns import UTF8
 from dataconv.converter.chunks import ColumnSurvey, Survey
 from dataconv.converter.classes import are_amounts
+from dataconv.converter.lists import look_like_tags
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import FieldSchema, Schema, fits
 from dataconv.converter.targets import announce_changes, point_out_fractions
 from dataconv.dtypes import is_whole
 from dataconv.fields import Field
-from dataconv.messages import Notes, counted, quoted, show_shape, show_size, some
+from dataconv.messages import Notes, counted, quoted, shell_word, show_shape, show_size, some
 from dataconv.options import ClassOptions
 
 _FEWEST_SAMPLES = 10
@@ -25,7 +26,6 @@ _BATCH = 256
 _LARGE_BATCH = 100_000_000
 # How many times the median size makes a sample an outlier.
 _OUTLIER = 20
-_NAMES_SEEN = 20_000
 # Between digits, a dot or a space is part of the name: 1.5 is not 15.
 _FILLER = re.compile(r"(?<!\d)[.\s]+|[.\s]+(?!\d)")
 _COORDINATES = re.compile(r"(^|_)(b?box(es)?|keypoints?|landmarks?|polygons?)(_|$)")
@@ -39,7 +39,11 @@ def check_result(
         if name not in survey:
             continue
         _check_padding(name, survey[name], own.field, notes)
-        if name != rules.input and (flags := rules.images.geometry_flags):
+        if (
+            name != rules.input
+            and not own.field.is_spatial
+            and (flags := rules.images.geometry_flags)
+        ):
             _check_coordinates(name, own.field, flags, notes)
         if name == rules.label:
             _check_labels(survey, own, rules, notes, is_complete)
@@ -50,7 +54,8 @@ def _check_labels(
 ) -> None:
     labels, field, options = survey[rules.label], own.field, rules.classes
     plan, is_appended = rules.plan_for(rules.label), bool(rules.existing)
-    announce_changes(labels, field, options.label_dtype, is_appended, notes)
+    if own.separator is None:
+        announce_changes(labels, field, options.label_dtype, is_appended, notes)
     # What a converted dataset holds was pointed out when it was made.
     if plan.stored and options == ClassOptions():
         return
@@ -59,6 +64,8 @@ def _check_labels(
             f"There are no labels in {some(lacking)}, though there are in {some(labels.counts)}. "
             "If it has some, say where with --label, --label-from or --label-file."
         )
+    if own.separator or field.is_spatial:
+        return _check_twins(field.classes or (), notes)
     if not options.label_dtype and not is_appended:
         point_out_fractions(labels, notes)
     if unlabelled := labels.unlabelled_splits:
@@ -72,7 +79,8 @@ def _check_labels(
         return
     if are_names and field.classes:
         _check_twins(field.classes, notes)
-        _check_tags(field.classes, notes)
+        if plan.kind is None:
+            _check_tags(field.classes, rules, notes)
     if is_appended or field.shape:
         return
     is_named = bool(options.classes or plan.classes)
@@ -137,36 +145,19 @@ def _check_twins(classes: Collection[str], notes: Notes) -> None:
         )
 
 
-def _check_tags(classes: list[str], notes: Notes) -> None:
-    """Lists are made of other classes, or of fewer words than there are lists."""
-    names = classes[:: 1 + len(classes) // _NAMES_SEEN]
-    for separator in (r"[,;|+]", r"\s"):
-        tags = {
-            name: {part.strip("[](){}'\" ") for part in re.split(separator, name)} - {""}
-            for name in names
-        }
-        single = {tag for own in tags.values() if len(own) == 1 for tag in own}
-        lists = [name for name, own in tags.items() if len(own) > 1]
-        words = set().union(*tags.values())
-        is_varied = len({len(own) for own in tags.values()}) > 1
-        # Names such as 'very good' and 'very bad' share words too.
-        are_few = len(words) < len(names) and separator != r"\s"
-        is_made_of_few = is_varied and (are_few or all(map(str.isdigit, words)))
-        combined = [name for name in lists if tags[name] <= single]
-        # Among many names, an 'orange juice' beside 'orange' and 'juice' is chance.
-        if lists and (is_made_of_few or 4 * len(combined) >= len(lists)):
-            notes.notice(
-                f"Labels such as {quoted((combined or lists)[0])} look like lists of tags, and "
-                "each different list is stored as one class. For several tags a sample, give each "
-                "tag a column of 0 and 1, and name the columns with --label."
-            )
-            return
+def _check_tags(classes: list[str], rules: Rules, notes: Notes) -> None:
+    if found := look_like_tags(classes, None):
+        flag = shell_word(f"{rules.label}:tags={rules.label_name or 'COLUMN'}")
+        notes.notice(
+            f"Labels such as {quoted(found.example)} look like lists of tags, and each different "
+            f"list is stored as one class. For several tags a sample, give --field {flag}."
+        )
 
 
 def _check_padding(name: str, column: ColumnSurvey, field: Field, notes: Notes) -> None:
     size, key, shape = column.largest
     # Images of several sizes have a notice of their own.
-    if None not in field.shape or field.is_image or not fits(shape, field.shape):
+    if None not in field.shape or field.is_spatial or field.per_box or not fits(shape, field.shape):
         return
     count = column.shapes.total()
     batch = min(_BATCH, count)

@@ -9,17 +9,18 @@ import io
 import math
 import zipfile
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import UTF8, Batch, Column, Ragged
+from dataconv.columns import NAME_END, RAW, UTF8, Batch, Column, Ragged
 from dataconv.dtypes import Array, DType, computable, is_whole
+from dataconv.errors import BadSample
 from dataconv.fields import KEY
-from dataconv.readers.base import NAMES
+from dataconv.readers.base import LINE, NAMES, file_column
 from dataconv.storage.locations import Location, Url, write_whole
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
@@ -31,12 +32,31 @@ Shape = tuple[int, ...]
 
 
 def sums_column(name: str) -> str:
-    """The hidden column with the `channel_sums` of a field's encoded images."""
+    """The hidden column with the `channel_sums` or `pixel_counts` of a field's files."""
     return f"_sums:{name}"
+
+
+def dtype_column(name: str) -> str:
+    """The hidden column without values whose dtype is that of a field's encoded masks."""
+    return f"_dtype:{name}"
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith("_")
+
+
+def bad_samples(batch: Batch, problems: dict[int, str]) -> Iterator[BadSample]:
+    """An error for each row that has a problem."""
+    keys = columns.strings_of(batch[KEY])
+    for row in sorted(problems):
+        line = int(columns.values_of(batch[LINE])[row]) if LINE in batch else None
+        yield BadSample(problems[row], line, keys[row])
+
+
+def located(bad: BadSample, batch: Batch, name: str, row: int) -> BadSample:
+    """The error, saying which of a sample's files or fields it is about."""
+    place = _text(batch[own], row) if (own := file_column(name)) in batch else ""
+    return BadSample(f"in {place or name}: {bad.problem}")
 
 
 def save_batch(path: Location, batch: Batch) -> None:
@@ -94,17 +114,27 @@ class ColumnSurvey:
     is_parsed: bool = False
 
     @classmethod
-    def of(cls, batch: Batch, name: str, split: str, is_label: bool) -> ColumnSurvey:
+    def of(
+        cls, batch: Batch, name: str, split: str, is_label: bool, is_list: bool = False
+    ) -> ColumnSurvey:
         column = batch[name]
-        survey = cls({column.dtype}, {columns.encoding_of(column)}, _count_shapes(column))
+        dtype = batch.get(dtype_column(name), column).dtype
+        survey = cls({dtype}, {columns.encoding_of(column)}, _count_shapes(column))
         survey.counts[split], survey.whole, survey.distinct = len(column), False, None
         shape, row = max(survey.shapes, key=math.prod), 0
         if isinstance(column, Ragged) and shape:
             row = int((column.shapes == shape).all(axis=1).argmax())
-        survey.largest = math.prod(shape), _key(batch, row), shape
+        survey.largest = math.prod(shape), _text(batch[KEY], row), shape
         if is_label and UTF8 in survey.encodings:
             names = columns.strings_of(column)
             survey.distinct, survey.examples = set(names), names[:_EXAMPLES]
+            if is_list and any(own.endswith(NAME_END) for own in names):
+                lists = columns.name_lists_of(column)
+                survey.distinct = {member + NAME_END for own in lists for member in own}
+        elif is_list and RAW in survey.encodings:
+            values = np.unique(computable(columns.values_of(column))).tolist()
+            survey.distinct = {int(value) for value in values if float(value).is_integer()}
+            survey.fractions = len(values) - len(survey.distinct)
         elif is_label and all(len(shape) <= 1 for shape in survey.shapes):
             values = computable(columns.values_of(column)).ravel()
             if survey.shapes.keys() <= {(), (1,)}:
@@ -123,7 +153,7 @@ class ColumnSurvey:
                 if len(numbers := numbers[numbers == different]) < len(different):
                     strays = values.astype(np.int64) != values
                     self.fractions, row = int(np.count_nonzero(strays)), int(strays.argmax())
-                    self.first_fraction = _key(batch, row), float(values[row])
+                    self.first_fraction = _text(batch[KEY], row), float(values[row])
         self.whole, self.distinct = not self.fractions, set(numbers.tolist())
         return different
 
@@ -172,8 +202,8 @@ class ColumnSurvey:
         return list(marked) if is_mark and not self.fractions else []
 
 
-def _key(batch: Batch, row: int) -> str:
-    return columns.strings_of(columns.take(batch[KEY], slice(row, row + 1)))[0]
+def _text(column: Column, row: int) -> str:
+    return columns.strings_of(columns.take(column, slice(row, row + 1)))[0]
 
 
 @dataclass(frozen=True)
@@ -200,11 +230,15 @@ Survey = dict[str, ColumnSurvey]
 
 
 def survey_chunk(
-    path: Location, split: str, batch: Batch, labels: Container[str] = ()
+    path: Location,
+    split: str,
+    batch: Batch,
+    labels: Container[str] = (),
+    lists: Container[str] = (),
 ) -> tuple[Chunk, Survey]:
-    """Describe a saved batch. Of `labels` and of columns of names, the values are noted too."""
+    """Describe a saved batch. The values of `labels`, `lists` and names are noted too."""
     stored = {name: column for name, column in batch.items() if not is_hidden(name)}
-    survey = {name: ColumnSurvey.of(batch, name, split, name in labels) for name in stored}
+    survey = {n: ColumnSurvey.of(batch, n, split, n in labels, n in lists) for n in stored}
     shapes = {
         name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()
     }

@@ -15,6 +15,7 @@ from dataconv.columns import UTF8, Column
 from dataconv.converter.chunks import MOST_CLASSES, ColumnSurvey
 from dataconv.dtypes import DTYPES, Array, computable, is_whole
 from dataconv.errors import BadSample, DataconvError, UsageError
+from dataconv.fields import CategoryKind
 from dataconv.manifest import dataset_folders, read_manifest
 from dataconv.messages import LeftOut, Notes, counted, quoted, some
 from dataconv.natural_order import natural_key
@@ -33,13 +34,15 @@ _LARGEST_CLASS_NUMBER = 1000
 class Labelling:
     """What labels become. `numbers` maps each to its class number, unless they stay as they are.
 
-    With `keeps_shape`, a label of shape (1,) doesn't become a single number.
+    With `keeps_shape`, a label of shape (1,) doesn't become a single number. Labels that are lists
+    have a `separator`.
     """
 
     dtype: str | None
     classes: list[str] | None = None
     numbers: dict[Any, int] | None = None
     keeps_shape: bool = False
+    separator: str | None = None
 
 
 def decide_labels(
@@ -71,7 +74,7 @@ def decide_labels(
             )
         names = merged_names(survey, given or known_classes or (), notes)
         classes = given or known_classes or sorted(set(names.values()), key=natural_key)
-        return _numbered(asked, classes, names, options)
+        return numbered(asked, classes, names, options)
     integers = "uint64" if survey.high >= 2**63 else "int64"
     if not survey.whole or survey.distinct is None:
         if options.reindex_labels or given:
@@ -95,8 +98,9 @@ def decide_labels(
     names_numbers = given and not known_classes and not set(names.values()) <= set(given)
     if names_numbers and 0 <= values[0] <= values[-1] < len(given or ()):
         return Labelling(asked or "int64", given)
-    if given or options.reindex_labels or options.label_dtype == "str":
-        return _numbered(asked, given or list(names.values()), names, options)
+    needs_names = plan.kind == CategoryKind.name and not known_classes
+    if given or options.reindex_labels or options.label_dtype == "str" or needs_names:
+        return numbered(asked, given or list(names.values()), names, options)
     if shape == (1,) and asked and not is_whole(DTYPES[asked]):
         return Labelling(asked, keeps_shape=True)
     if shape == (1,) and not known_classes and are_amounts(survey):
@@ -150,7 +154,7 @@ def merged_names(survey: ColumnSurvey, listed: Sequence[str], notes: Notes) -> d
     return names
 
 
-def _numbered(
+def numbered(
     dtype: str | None, classes: list[str], names: dict[Any, str], options: ClassOptions
 ) -> Labelling:
     places = {name: place for place, name in enumerate(classes)}

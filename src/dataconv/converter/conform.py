@@ -1,76 +1,136 @@
-"""Applying --dtype, --shape and the image options to what a reader yields.
-
-Every image is decoded whole here, once, so that a damaged one is found before training.
-"""
+"""Applying --dtype, --shape and the image options to what a reader yields."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dataconv import columns
-from dataconv.codecs.image import (
-    CMYK,
-    MOST_PIXELS,
-    QUALITY,
-    as_jpeg,
-    as_png,
-    as_shared_pil,
-    centre_cropped,
-    decode_image,
-    height_and_width,
-    image_format,
-    in_eight_bits,
-    in_gray,
-    resized,
-    resized_size,
-)
-from dataconv.columns import IMAGE_FILE, RAW, Batch, Ragged
-from dataconv.converter.chunks import is_hidden, sums_column
+from dataconv.columns import IMAGE_FILE, RAW, Batch, Column, Ragged
+from dataconv.converter.annotations import store_annotations
+from dataconv.converter.chunks import bad_samples, is_hidden
+from dataconv.converter.frames import FRAME, Frame, guessed_kind
+from dataconv.converter.images import store_images
 from dataconv.converter.rules import Treatment
-from dataconv.dtypes import DTYPES, Array, DType, cast, computable, dtype_name
-from dataconv.errors import BadSample, DataconvError, UsageError
-from dataconv.fields import KEY
+from dataconv.dtypes import DTYPES, Array, cast, computable
+from dataconv.errors import DataconvError, UsageError
+from dataconv.fields import BOXES, KEY, ImageKind, MaskKind
 from dataconv.messages import show_shape
 from dataconv.options import ArrayOptions, ImageOptions
-from dataconv.readers.base import LINE, Found, Tally
-from dataconv.statistics import channel_sums
-
-_BATCH_BYTES = 16 << 20
+from dataconv.readers.base import BOX_FRAME, Found, Tally, file_column
 
 
-def conform(batch: Batch, treatments: Mapping[str, Treatment]) -> Iterator[Found]:
+def conform(batch: Batch, input: str, treatments: Mapping[str, Treatment]) -> Iterator[Found]:
     """Yield the batch with each field treated, less the samples for which that fails."""
+    own = {n: treatments.get(n, Treatment()) for n in batch if n != input and not is_hidden(n)}
+    may_follow = any(t.follows or _has_planes(batch[name]) for name, t in own.items())
     found: Iterable[Found] = [batch]
-    for name, column in batch.items():
-        treatment = treatments.get(name, Treatment())
-        # Image files are decoded and then cast; arrays get their shape, and only then are images.
-        if columns.encoding_of(column) == IMAGE_FILE:
-            found = _applied(_store_images, found, name, treatment)
-        if treatment.arrays != ArrayOptions():
-            found = _applied(_cast_and_reshape, found, name, treatment)
-        if columns.encoding_of(column) != IMAGE_FILE and treatment.images.are_given:
-            found = _applied(_store_images, found, name, treatment)
+    main = treatments[input]
+    if input in batch:
+        found = _treated(found, input, batch[input], main, notes_frames=may_follow)
+    if may_follow:
+        found = _applied(partial(_with_followers, input, main, own), found)
     return iter(found)
 
 
-def _applied(
-    step: Callable[[Batch, str, Treatment], Iterator[Found]],
-    items: Iterable[Found],
-    name: str,
-    treatment: Treatment,
-) -> Iterator[Found]:
+def _has_planes(column: Column) -> bool:
+    if isinstance(column, Ragged):
+        return column.encoding == IMAGE_FILE or column.shapes.shape[1] > 1
+    return column.ndim > 2
+
+
+def _treated(
+    found: Iterable[Found], name: str, column: Column, treatment: Treatment, notes_frames: bool
+) -> Iterable[Found]:
+    if treatment.kind == MaskKind.name:
+        return _applied(partial(store_annotations, {name: treatment}, ImageOptions()), found)
+    as_images = partial(store_images, name, treatment, notes_frames=notes_frames)
+    # Image files are decoded and then cast; arrays get their shape, and only then are images.
+    if are_files := columns.encoding_of(column) == IMAGE_FILE:
+        found = _applied(as_images, found)
+    if treatment.arrays != ArrayOptions():
+        found = _applied(partial(_cast_and_reshape, name, treatment), found)
+    if not are_files and (treatment.images.are_given or treatment.kind == ImageKind.name):
+        found = _applied(as_images, found)
+    return found
+
+
+def _applied(step: Callable[[Batch], Iterable[Found]], items: Iterable[Found]) -> Iterator[Found]:
     for item in items:
         if isinstance(item, dict) and columns.length_of(item):
-            yield from step(item, name, treatment)
+            yield from step(item)
         else:
             yield item
 
 
-def _cast_and_reshape(batch: Batch, name: str, treatment: Treatment) -> Iterator[Found]:
+def _with_followers(
+    input: str, main: Treatment, others: Mapping[str, Treatment], batch: Batch
+) -> Iterator[Found]:
+    """Treat the other fields of a batch whose input is done."""
+    options, treatments = main.images, dict(others)
+    shapes = columns.shapes_of(batch.get(input, batch[KEY]))
+    if FRAME not in batch and shapes.shape[1] == 3 and np.isin(shapes[:, 0], (1, 3)).all():
+        batch = batch | {FRAME: np.column_stack([shapes[:, 1:], np.ones(len(shapes), np.int64)])}
+    frames = [Frame(*own) for own in columns.values_of(batch.get(FRAME, np.empty(0))).tolist()]
+    for name, own in others.items():
+        if own.kind is None and not own.per_box and _has_planes(batch[name]):
+            treatments[name], remark = _guessed(name, own, batch, frames, options)
+            yield from [remark] if remark else []
+    found: Iterable[Found] = [batch]
+    for name, own in treatments.items():
+        is_file = columns.encoding_of(batch[name]) == IMAGE_FILE
+        if own.kind == ImageKind.name or (is_file and own.kind != MaskKind.name):
+            followed = options if own.kind != "array" else None
+            found = _applied(partial(store_images, name, own, followed=followed), found)
+    if annotations := {n: t for n, t in treatments.items() if t.kind == MaskKind.name or t.per_box}:
+        if BOXES not in annotations and any(own.per_box for own in annotations.values()):
+            raise DataconvError(f"Expected {BOXES} beside {', '.join(annotations)}, found none.")
+        found = _applied(partial(store_annotations, annotations, options), found)
+    spent = {FRAME, BOX_FRAME, *map(file_column, batch)}
+    yield from _applied(lambda own: [{n: c for n, c in own.items() if n not in spent}], found)
+
+
+def _guessed(
+    name: str, treatment: Treatment, batch: Batch, frames: list[Frame], options: ImageOptions
+) -> tuple[Treatment, Tally | None]:
+    """How to treat arrays of no given kind, where their images have been turned, resized or cut."""
+    column, flags = batch[name], options.geometry_flags
+    if columns.encoding_of(column) != RAW:
+        return treatment, None
+    for row, frame in enumerate(frames):
+        if frame.orientation == 1 and not (flags and frame.moves(options)):
+            continue
+        shape = columns.shapes_of(columns.take(column, slice(row, row + 1)))[0].tolist()
+        sizes = frame.size, frame.size_in_file
+        kind = guessed_kind(shape, column.dtype, sizes[0]) or guessed_kind(
+            shape, column.dtype, sizes[1]
+        )
+        has_same_size = tuple(shape[-2:]) in sizes or tuple(shape[:2]) in sizes
+        # A second picture may be meant to keep its size, as in super-resolution.
+        if flags and has_same_size and len(shape) == 3 and 3 in (shape[0], shape[2]):
+            return treatment, Tally(
+                f"images that {flags} changed while {name} keeps their old size: {{}}. For both "
+                f"to change, give {name} the kind image, as in --field {name}:image=...",
+                sum(bool(own.moves(options)) for own in frames),
+            )
+        if kind:
+            return replace(treatment, kind=kind, store="raw"), None
+        if flags and has_same_size:
+            raise DataconvError(
+                f"Sample {columns.strings_of(batch[KEY])[row]}: {name} has the shape "
+                f"{show_shape(shape)}, and its image is {frame.height} x {frame.width}. {flags} "
+                "would change only the image, so the two would no longer match. Give it height "
+                f"and width as its last axes and --field {name}:mask=..., or leave it out with "
+                "--drop."
+            )
+    return treatment, None
+
+
+def _cast_and_reshape(name: str, treatment: Treatment, batch: Batch) -> Iterator[Found]:
     column, options = batch[name], treatment.arrays
     if columns.encoding_of(column) != RAW:
         raise UsageError(f"--dtype and --shape apply to arrays of numbers, and {name} holds none.")
@@ -100,14 +160,6 @@ def _cast_and_reshape(batch: Batch, name: str, treatment: Treatment) -> Iterator
     yield batch
 
 
-def bad_samples(batch: Batch, problems: dict[int, str]) -> Iterator[BadSample]:
-    """An error for each row that has a problem."""
-    keys = columns.strings_of(batch[KEY])
-    for row in sorted(problems):
-        line = int(columns.values_of(batch[LINE])[row]) if LINE in batch else None
-        yield BadSample(problems[row], line, keys[row])
-
-
 def _reshape(column: Array | Ragged, shape: tuple[int, ...]) -> Array | Ragged:
     if not isinstance(column, Ragged):
         return column.reshape(len(column), *shape)
@@ -115,161 +167,3 @@ def _reshape(column: Array | Ragged, shape: tuple[int, ...]) -> Array | Ragged:
     if -1 in shape:
         shapes[:, shape.index(-1)] = columns.sizes_of(column) // abs(math.prod(shape))
     return Ragged(column.values, column.offsets, shapes)
-
-
-class _Stored(NamedTuple):
-    """An image to store. `values` are its pixels or, beside a `file`, its `channel_sums`."""
-
-    row: int
-    dtype: DType
-    shape: tuple[int, ...]
-    file: bytes | None
-    values: Array
-
-
-def _store_images(batch: Batch, name: str, treatment: Treatment) -> Iterator[Found]:
-    """Yield the batch with the field as it is stored: channels first, or as JPEG and PNG files."""
-    options, store = treatment.images, treatment.store or treatment.images.store_for_pixels
-    column = columns.to_ragged(batch[name])
-    if column.encoding != IMAGE_FILE and (
-        column.shapes.shape[1] != 3 or not np.isin(column.shapes[:, 0], (1, 3)).all()
-    ):
-        raise UsageError(
-            "The image options expect images, or arrays of 1 or 3 channels, height and width; "
-            f"found {name} of shape {show_shape(column.shapes[0].tolist())}. "
-            "Give --shape, as in 1,28,28."
-        )
-    keys = columns.strings_of(batch[KEY])
-    planes = _planes(batch, name)
-    done: list[_Stored] = []
-    size = 0
-    for row, item in enumerate(
-        column.flat_samples() if column.encoding == IMAGE_FILE else column.arrays()
-    ):
-        remarks: set[str] = set()
-        try:
-            data = item.tobytes() if column.encoding == IMAGE_FILE else None
-            pixels = item.transpose(1, 2, 0) if data is None else decode_image(data, remarks)
-            edited = _edit(pixels, options, remarks)
-            for other, shapes in planes.items():
-                _check_plane(other, shapes[row], pixels, edited, keys[row], options, remarks)
-            stored = _encode(
-                edited, data if edited is pixels else None, data, options, store, remarks
-            )
-        except BadSample as bad:
-            yield bad.within(keys[row])
-            continue
-        yield from map(Tally, sorted(remarks))
-        if done and (size > _BATCH_BYTES or done[0].dtype != edited.dtype):
-            yield _with_images(batch, name, done)
-            done, size = [], 0
-        values = edited.transpose(2, 0, 1)
-        shape = values.shape
-        if stored is not None:
-            values = channel_sums(as_shared_pil(edited).histogram())
-        done.append(_Stored(row, edited.dtype, shape, stored, values))
-        size += edited.nbytes if stored is None else len(stored)
-    if done:
-        yield _with_images(batch, name, done)
-
-
-def _planes(batch: Batch, name: str) -> dict[str, list[list[int]]]:
-    """The samples' shapes in each other field that has the axes to be a mask."""
-    shapes = {n: columns.shapes_of(c) for n, c in batch.items() if n != name and not is_hidden(n)}
-    return {other: own.tolist() for other, own in shapes.items() if own.shape[1] > 1}
-
-
-def _check_plane(
-    name: str,
-    shape: list[int],
-    before: Array,
-    after: Array,
-    key: str,
-    options: ImageOptions,
-    remarks: set[str],
-) -> None:
-    """Stop if an image's geometry changes, and that of a field of its size doesn't."""
-    size, sizes = list(before.shape[:2]), (shape[-2:], shape[:2])
-    if size not in sizes and size[::-1] not in sizes:
-        return
-    if before.shape[:2] != after.shape[:2] and len(shape) == 3 and 3 in (shape[0], shape[2]):
-        # A second picture may be meant to keep its size, as in super-resolution.
-        remarks.add(
-            f"images that {options.geometry_flags} changed while {name} keeps their old size: "
-            "{}. If it is a mask, the two no longer match"
-        )
-    elif before.shape[:2] != after.shape[:2]:
-        raise DataconvError(
-            f"Sample {key}: {name} has the shape {show_shape(shape)}, as a mask of its image of "
-            f"{size[0]} x {size[1]} would. {options.geometry_flags} would change only the image, "
-            "so the two would no longer match. Keep their size and change both as you train, or "
-            f"leave {name} out with --drop."
-        )
-    elif size not in sizes:
-        remarks.add(
-            f"images whose height and width are swapped in {name}: {{}}. If it is a mask, turn it "
-            "too: an image file is turned upright by its EXIF tag"
-        )
-
-
-def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:
-    """Apply --mode, --resize, --max-side and --crop. It returns the same array if nothing changes.
-
-    Gray becomes RGB later, once all images are known.
-    """
-    if options.mode:
-        pixels = in_eight_bits(pixels)
-    if options.mode == "gray":
-        pixels = in_gray(pixels)
-    size = resized_size((pixels.shape[0], pixels.shape[1]), options.resize, options.max_side)
-    if size[0] * size[1] > MOST_PIXELS:
-        raise BadSample(f"--resize would make it {size[1]} x {size[0]}, which is too many pixels")
-    pixels = resized(pixels, size)
-    if options.crop and (crop := height_and_width(options.crop)) != size:
-        if crop[0] > size[0] or crop[1] > size[1]:
-            remarks.add("images smaller than --crop, which got a black border: {} (--resize)")
-        pixels = centre_cropped(pixels, crop)
-    return pixels
-
-
-def _encode(
-    pixels: Array,
-    unchanged: bytes | None,
-    source: bytes | None,
-    options: ImageOptions,
-    store: str,
-    remarks: set[str],
-) -> bytes | None:
-    """The file to store, or None for raw pixels.
-
-    `source` is the file that the pixels came from, and `unchanged` too if they weren't edited.
-    """
-    if store == "raw":
-        return None
-    if pixels.dtype != np.uint8:
-        raise BadSample(
-            f"expected 8 bits a value, found {dtype_name(pixels.dtype)}. "
-            "Give --store raw to keep them, or --mode rgb or --mode gray for 8 bits"
-        )
-    file_format = source and image_format(source)
-    # Unless JPEG was asked for, what was lossless stays so.
-    lossy = store == "jpeg" and (file_format == "JPEG" or bool(options.store or options.quality))
-    # Decoders don't agree on the colours of CMYK.
-    ordinary = (file_format == "JPEG" and CMYK not in remarks) or (
-        file_format == "PNG" and not lossy
-    )
-    if unchanged and ordinary and not options.quality:
-        return unchanged
-    if lossy:
-        return as_jpeg(pixels, options.quality or QUALITY)
-    remarks.add("images stored as PNG with the same pixels, in place of their own bytes: {}")
-    return as_png(pixels)
-
-
-def _with_images(batch: Batch, name: str, done: list[_Stored]) -> Batch:
-    rows, _, shapes, files, values = zip(*done, strict=True)
-    rest = columns.take_batch({n: c for n, c in batch.items() if n != name}, np.array(rows))
-    if files[0] is None:
-        return {name: columns.from_arrays(values), **rest}
-    images = columns.from_files(files, np.array(shapes))
-    return {name: images, **rest, sums_column(name): np.array(values)}

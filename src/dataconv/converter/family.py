@@ -91,7 +91,7 @@ def with_all_names(name: str, field: Field, family: list[Manifest]) -> Field:
     known = [twin.categories or {} for twin in twins]
     categories = {column: max((c.get(column, []) for c in known), key=len) for column in known[0]}
     classes = max((twin.classes or [] for twin in twins), key=len)
-    return replace(field, categories=categories or None, classes=classes or None)
+    return replace(field, categories=categories or None).with_classes(classes or None)
 
 
 def renumbered(one: list[str] | None, other: list[str] | None) -> str | None:
@@ -120,7 +120,7 @@ def _numbered_like(own: FieldSchema, known: Field) -> FieldSchema:
         classes = after(known.classes, ours)
         places = {name: place for place, name in enumerate(classes)}
         numbers = {label: places[ours[number]] for label, number in own.class_numbers.items()}
-        own = replace(own, field=replace(own.field, classes=classes), class_numbers=numbers)
+        own = replace(own, field=own.field.with_classes(classes), class_numbers=numbers)
     if own.named_columns:
         old = known.categories or {}
         named = tuple(

@@ -6,11 +6,20 @@ This is where flags such as --dtype and --classes meet the fields that they appl
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataconv.columns import RAW
-from dataconv.fields import Field
+from dataconv.fields import (
+    BOX_LABELS,
+    BOXES,
+    CategoryKind,
+    Field,
+    ImageKind,
+    MaskKind,
+    TagsKind,
+    TextKind,
+)
 from dataconv.options import ArrayOptions, ClassOptions, ImageOptions, Options
 from dataconv.readers.base import FieldPlan, Plan
 
@@ -25,17 +34,30 @@ class Treatment:
     store: str | None = None
     # Whether its distinct values are noted, as they may become classes.
     is_label: bool = False
+    # Whether each label is a list, as tags and the classes of boxes are.
+    is_list: bool = False
+    # Where a flag or the source says it.
+    kind: str | None = None
+    per_box: bool = False
+    # Its dtype in the dataset that is the source, where it has been turned upright already.
+    stored_dtype: str | None = None
+
+    @property
+    def follows(self) -> bool:
+        return self.per_box or self.kind in (ImageKind.name, MaskKind.name)
 
     @property
     def makes_images(self) -> bool:
         """Whether the samples come out as images, which may be gray or in colour."""
+        if self.kind not in (None, ImageKind.name):
+            return False
         return self.images.are_given or (self.store is not None and self.arrays.shape is None)
 
 
 @dataclass(frozen=True)
 class Rules:
     input: str
-    label: str
+    planned_label: str
     planned: Mapping[str, FieldPlan]
     arrays: ArrayOptions
     images: ImageOptions
@@ -43,6 +65,10 @@ class Rules:
     ragged: bool
     # The fields of the dataset that is appended to.
     existing: Mapping[str, Field]
+    # Those that --field gives.
+    kinds: Mapping[str, str]
+    # The source's name for the label's column.
+    label_name: str | None
 
     @classmethod
     def of(cls, plan: Plan[Any], options: Options, existing: Mapping[str, Field]) -> Rules:
@@ -51,13 +77,37 @@ class Rules:
             options.group(ImageOptions),
             options.group(ClassOptions),
         )
-        return cls(plan.input, plan.label, plan.fields, *groups, options.ragged, existing)
+        kinds = {choice.name: choice.kind for choice in options.field_choices if choice.kind}
+        names = plan.input, plan.label, plan.fields
+        return cls(*names, *groups, options.ragged, existing, kinds, plan.label_name)
+
+    @property
+    def label(self) -> str:
+        """The field that --classes and the like apply to."""
+        has_target = self.plan_for(BOX_LABELS).in_target and self.planned_label not in self.planned
+        return BOX_LABELS if has_target else self.planned_label
 
     def plan_for(self, name: str) -> FieldPlan:
-        return self.planned.get(name, FieldPlan())
+        """The reader's plan, with the kind from a flag or from the dataset that is appended to."""
+        plan, old = self.planned.get(name, FieldPlan()), self.existing.get(name)
+        kind = self.kinds.get(name, plan.kind)
+        if old and name != self.input and (old.is_spatial or old.kind == TagsKind.name):
+            kind = old.kind
+        if kind == BOXES or (name == BOX_LABELS and self.plan_for(BOXES).kind == BOXES):
+            plan = replace(plan, per_box=True, in_target=True)
+        if kind in (CategoryKind.name, TagsKind.name):
+            plan = replace(plan, is_label=True, are_classes=True)
+        return replace(plan, kind=kind)
+
+    def is_list(self, name: str) -> bool:
+        plan = self.plan_for(name)
+        return plan.kind == TagsKind.name or (name == BOX_LABELS and plan.in_target)
 
     def is_label(self, name: str) -> bool:
-        return name == self.label or self.plan_for(name).is_label
+        plan = self.plan_for(name)
+        if plan.kind in (TextKind.name, ImageKind.name, MaskKind.name):
+            return False
+        return name == self.planned_label or plan.is_label or self.is_list(name)
 
     def class_options(self, name: str) -> ClassOptions:
         return self.classes if name == self.label else ClassOptions()
@@ -67,22 +117,30 @@ class Rules:
 
     def may_be_ragged(self, name: str) -> bool:
         """Whether a few samples of another shape are data, rather than damage."""
-        is_known = self.plan_for(name).stored is not None
+        plan = self.plan_for(name)
+        is_known = plan.stored is not None or (name != self.input and plan.kind is not None)
         return self.ragged or is_known or name not in (self.input, self.label)
 
     def treatment(self, name: str) -> Treatment:
         arrays, images = ArrayOptions(), ImageOptions()
         if name == self.input:
             arrays, images = self.arrays, self.images
-        store, old = self.plan_for(name).store, self.existing.get(name)
+        plan, old = self.plan_for(name), self.existing.get(name)
+        store = plan.store
+        if plan.kind == ImageKind.name:
+            store = store or images.store_for_pixels
+        elif plan.kind == MaskKind.name:
+            earlier = old or plan.stored
+            store = "raw" if earlier and earlier.encoding == RAW else "original"
         if old and old.is_image and (store or images.are_given):
             # Appended images are stored like those before them.
             encoded = store if store not in (None, "raw") else "original"
             store = "raw" if old.encoding == RAW else encoded
-        return Treatment(arrays, images, store, self.is_label(name))
+        labels = self.is_label(name), self.is_list(name)
+        dtype = plan.stored.dtype if plan.stored else None
+        return Treatment(arrays, images, store, *labels, plan.kind, plan.per_box, dtype)
 
     def treatments(self) -> dict[str, Treatment]:
         """For each field that is known before reading. Any other is left as it comes."""
-        return {
-            name: self.treatment(name) for name in sorted({self.input, self.label, *self.planned})
-        }
+        names = {self.input, self.planned_label, BOX_LABELS, *self.planned, *self.kinds}
+        return {name: self.treatment(name) for name in sorted({*names, *self.existing})}

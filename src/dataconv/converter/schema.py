@@ -11,23 +11,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import RAW, UTF8, Batch, Column
+from dataconv.columns import IMAGE_FILE, RAW, UTF8, Batch, Column
 from dataconv.converter.chunks import (
     MOST_CLASSES,
     Chunk,
     ColumnSurvey,
     Shape,
     Survey,
+    bad_samples,
     load_batch,
     sums_column,
 )
-from dataconv.converter.classes import Labelling, decide_labels, renumber
-from dataconv.converter.conform import bad_samples
+from dataconv.converter.classes import Labelling, decide_labels, read_classes, renumber
+from dataconv.converter.frames import guessed_kind
+from dataconv.converter.lists import decide_lists, look_like_tags, numbered_lists
 from dataconv.converter.rules import Rules
 from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name, holds_exactly
 from dataconv.errors import BadSample, DataconvError
-from dataconv.fields import KEY, DoesNotFit, Field, kind_of, with_kind
-from dataconv.messages import Notes, counted, show_shape
+from dataconv.fields import (
+    BOXES,
+    KEY,
+    CategoryKind,
+    DoesNotFit,
+    Field,
+    ImageKind,
+    Kind,
+    MaskKind,
+    TagsKind,
+    TextKind,
+    kind_of,
+    with_kind,
+)
+from dataconv.messages import Notes, counted, show_shape, some
 from dataconv.natural_order import natural_key
 from dataconv.options import ClassOptions
 from dataconv.readers.base import LINE, NAMES, FieldPlan, names_column
@@ -58,12 +73,21 @@ class FieldSchema:
     # For each label, its class number; None if labels stay as they are.
     class_numbers: dict[Any, int] | None = None
     named_columns: tuple[NamedColumn, ...] = ()
+    # What stands between the members of labels that are lists.
+    separator: str | None = None
 
     def finish(self, name: str, batch: Batch) -> Column:
         column = batch[name]
-        if self.class_numbers is not None:
+        if self.class_numbers is not None and self.separator:
+            column = numbered_lists(column, self.class_numbers, self.separator, self.field)
+        elif self.class_numbers is not None:
             column = renumber(column, self.class_numbers)
         try:
+            if self.field.is_mask and (counts := batch.get(sums_column(name))) is not None:
+                values = [own[:, 0] for own in columns.to_ragged(counts).arrays()]
+                kind_of(Field(self.field.dtype, (None,), kind=Kind.name)).store(
+                    columns.from_arrays(values)
+                )
             column = kind_of(self.field).store(column)
         except DoesNotFit as misfit:
             row, value = misfit.args
@@ -130,10 +154,20 @@ def _decide_field(
         )
     (encoding,) = column.encodings
     dtype, labelling = "str" if encoding == UTF8 else None, Labelling(None)
-    if treatment.makes_images:
+    options = rules.class_options(name)
+    kind = plan.kind or _guess_kind(name, survey, rules, notes)
+    _require_kind(name, kind, encoding)
+    if kind == TagsKind.name or treatment.is_list:
+        labelling = decide_lists(name, column, replace(plan, kind=kind), options, notes)
+        dtype, encoding, shape = labelling.dtype, RAW, (None,)
+    elif kind == MaskKind.name:
+        dtype = options.label_dtype if options.label_dtype != "str" else None
+        labelling = Labelling(
+            dtype, read_classes(options.classes) if options.classes else plan.classes
+        )
+    elif treatment.makes_images:
         shape = (count_channels(column, treatment.images.mode, notes), *shape[1:])
     elif treatment.is_label:
-        options = rules.class_options(name)
         labelling = Labelling(dtype, plan.classes, keeps_shape=True)
         if plan.stored is None or options != ClassOptions():
             labelling = decide_labels(column, shape, plan, options, notes)
@@ -149,27 +183,88 @@ def _decide_field(
         columns=plan.columns if treatment.arrays.shape is None else None,
         categories=categories_of(named, plan),
         classes=labelling.classes,
+        per_box=plan.per_box,
+        in_target=plan.in_target,
     )
-    has_channels = len(shape) == 3 and shape[0] in (1, 3)
-    is_image = has_channels and (
-        treatment.makes_images or (name == rules.input and dtype == "uint8")
-    )
+    is_photo = name == rules.input and dtype == "uint8" and shape[:1] in ((1,), (3,)) and not kind
+    is_image = len(shape) == 3 and (treatment.makes_images or is_photo or kind == ImageKind.name)
+    field = with_kind(field, is_image)
+    if kind in (MaskKind.name, TagsKind.name, BOXES):
+        field = replace(field, kind=kind).with_classes(field.classes)
+    flag = rules.dtype_flag(name)
     return FieldSchema(
-        with_kind(field, is_image),
-        rules.dtype_flag(name),
-        treatment.is_label,
-        labelling.numbers,
-        named,
+        field, flag, treatment.is_label, labelling.numbers, named, labelling.separator
     )
+
+
+def _guess_kind(name: str, survey: Survey, rules: Rules, notes: Notes) -> str | None:
+    """Find tags among labels, and masks and further images among arrays."""
+    column, plan, main = survey[name], rules.plan_for(name), survey.get(rules.input)
+    if name == rules.input or main is None or plan.stored or plan.per_box:
+        return None
+    if UTF8 in column.encodings:
+        is_open = name == rules.label and rules.classes == ClassOptions() and not plan.are_classes
+        found = (
+            is_open and not plan.classes and look_like_tags(column.distinct or (), rules.label_name)
+        )
+        return TagsKind.name if found and found.is_strong else None
+    are_photos = main.dtypes == {DTYPES["uint8"]} and all(
+        s[:1] in ((1,), (3,)) for s in main.shapes
+    )
+    if column.encodings != {RAW} or not (are_photos or rules.treatment(rules.input).makes_images):
+        return None
+    # The surveys don't pair the samples, but the smallest go together, and so do the largest.
+    ours, images = (sorted({s[-2:]: s for s in own.shapes}.items()) for own in (column, main))
+    if len(ours) != len(images) and column.counts.keys() == main.counts.keys():
+        return None
+    if len(ours) != len(images):
+        images = [pair for pair in images if pair[0] in dict(ours)]
+    if len(ours) != len(images) or any(len(shape) != 3 for _, shape in images):
+        return None
+    dtype = next(iter(column.dtypes))
+    kinds = {guessed_kind(own[1], dtype, image[0]) for own, image in zip(ours, images, strict=True)}
+    if len(kinds) > 1 or (kind := kinds.pop()) is None:
+        return None
+    if kind == ImageKind.name and len({shape[0] for shape in column.shapes}) > 1:
+        return None
+    notes.guess(
+        f"{name} is {'a mask' if kind == MaskKind.name else 'an image'}, and is cut, resized and "
+        f"flipped with {rules.input}",
+        f"--field {name}:array=...",
+    )
+    return kind
+
+
+def _require_kind(name: str, kind: str | None, encoding: str) -> None:
+    allowed = {
+        Kind.name: [RAW],
+        TextKind.name: [UTF8],
+        CategoryKind.name: [RAW, UTF8],
+        TagsKind.name: [RAW, UTF8],
+    }
+    if encoding not in allowed.get(kind or "", [encoding]):
+        found = {RAW: "numbers", UTF8: "text", IMAGE_FILE: "images"}[encoding]
+        raise DataconvError(
+            f"Expected {name} to be of the kind {kind}, found {found}. Give --field {name} another "
+            "kind, or none."
+        )
 
 
 def count_channels(column: ColumnSurvey, mode: str | None, notes: Notes) -> int:
-    """One if all images are gray, else three."""
+    """One if all images are gray, three if any is in colour, or the bands that all have."""
     if len(column.dtypes) > 1:
         raise DataconvError(
             f"Expected images of one depth, found {_dtypes_in(column)}, whose whites differ. "
             "Give --mode rgb or --mode gray for 8 bits throughout, or convert them separately."
         )
+    if (bands := {shape[0] for shape in column.shapes}) - {1, 3}:
+        if len(bands) > 1:
+            raise DataconvError(
+                f"Expected images with one number of bands, found {some(sorted(bands), 8)}, as "
+                f"{column.largest[1]} has {column.largest[2][0]}. Give --mode rgb for three "
+                "throughout, or convert them separately."
+            )
+        return bands.pop()
     gray = sum(count for shape, count in column.shapes.items() if shape[0] == 1)
     if mode or gray == column.shapes.total():
         return 3 if mode == "rgb" else 1
@@ -249,7 +344,9 @@ def _give_hints(fields: dict[str, Field], survey: Survey, rules: Rules, notes: N
                 "The images differ in size. To batch them, open the dataset with a transform that "
                 "gives them one size, as a crop does. Else batches are padded to their largest."
             )
-        elif None in field.shape and not rules.ragged:
+        elif None in field.shape and not (
+            rules.ragged or field.is_spatial or field.in_target or field.per_box
+        ):
             notes.notice(
                 f"The samples differ in size, so {name} is stored ragged, as "
                 f"{show_shape(field.shape)}. Batches are padded, and the field {name}_length has "
@@ -264,6 +361,8 @@ def _give_hints(fields: dict[str, Field], survey: Survey, rules: Rules, notes: N
 
 def shape_for(name: str, shapes: Counter[Shape], rules: Rules) -> ShapePattern:
     """The shape that a field's samples must have, from how many have each."""
+    if rules.is_list(name):
+        return (None,) * min(1, len(shapes.most_common(1)[0][0]))
     if old := rules.existing.get(name):
         if rules.is_label(name) and {old.shape, *shapes} <= {(), (1,)}:
             return next(iter(shapes))
@@ -272,7 +371,8 @@ def shape_for(name: str, shapes: Counter[Shape], rules: Rules) -> ShapePattern:
     if treatment.makes_images:
         is_scaled = bool(treatment.images.resize or treatment.images.max_side)
         return _usual_image_size(shapes, ragged or is_scaled)
-    return _usual_shape(shapes, ragged)
+    pattern = _usual_shape(shapes, ragged)
+    return (None, *pattern[1:]) if treatment.per_box else pattern
 
 
 def _usual_shape(shapes: Counter[Shape], ragged: bool) -> ShapePattern:

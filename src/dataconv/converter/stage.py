@@ -92,7 +92,8 @@ class StageTask:
 
     def survey(self, path: Location, batch: Batch) -> tuple[Chunk, Survey]:
         labels = [name for name, treatment in self.treatments.items() if treatment.is_label]
-        return survey_chunk(path, self.part.split, batch, labels)
+        lists = [name for name, treatment in self.treatments.items() if treatment.is_list]
+        return survey_chunk(path, self.part.split, batch, labels, lists)
 
 
 @dataclass
@@ -160,7 +161,7 @@ def _read(task: StageTask) -> Iterator[Found]:
             raise part.detail
         for found in part.loaded() if part.loaded else task.reader.read(task.plan, part):
             if isinstance(found, dict) and length_of(found):
-                yield from conform(found, task.treatments)
+                yield from conform(found, task.plan.input, task.treatments)
             else:
                 yield (
                     found.within(whole)

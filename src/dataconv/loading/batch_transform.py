@@ -9,8 +9,16 @@ from typing import Any
 import torch
 
 from dataconv.errors import UsageError, warn
-from dataconv.loading.known_steps import chooses_once, flattened, is_torchvisions, with_inner_steps
-from dataconv.loading.masks import is_per_pixel, warn_of_left_behind
+from dataconv.loading.followers import is_chain
+from dataconv.loading.following import is_per_pixel, warn_of_left_behind
+from dataconv.loading.known_steps import (
+    chooses_once,
+    flattened,
+    is_torchvisions,
+    moves_alone,
+    moves_pixels,
+    with_inner_steps,
+)
 from dataconv.loading.protocol import Description
 from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import follow_scale
@@ -24,7 +32,7 @@ class BatchTransformer:
     """Each warning is given once."""
 
     def __init__(self) -> None:
-        self._masks_checked = False
+        self._is_geometry_checked = False
         self._steps_checked: set[tuple[int, bool]] = set()
         self._followed: tuple[object, list[Any], dict[int, bool]] | None = None
 
@@ -49,16 +57,51 @@ class BatchTransformer:
         if torch.is_tensor(parts[place]) and parts[place].ndim and len(parts[place]) > 1:
             self._check_steps(transform, any(own.varying_axes for own in context.paddings))
         context.is_scaled = self._scales(transform, about)
+        followers = about.followers if about.followers and about.followers.fields else None
+        context.moves = [] if followers else None
         with context.active():
-            (x,) = call_each(transform, [parts[place]], "batch_transform")
-        if context.moved_by and not self._masks_checked:
-            self._masks_checked = True
-            if masks := _masks(parts, place, about.fields):
-                cause = f"{context.moved_by} in batch_transform"
-                warn_of_left_behind(cause, about.input, masks)
+            (x,) = call_each(transform, [before := parts[place]], "batch_transform")
+        names = {key: dict(enumerate(about.fields)).get(key, key) for key in parts if key != place}
+        others, moves = {names[key]: parts[key] for key in names}, context.moves or []
+        is_followed = (
+            torch.is_tensor(x)
+            and torch.is_tensor(before)
+            and is_chain(moves, before.shape, x.shape)
+        )
+        if followers and context.moved_by and is_followed:
+            moved = followers.moved(others, moves)
+            parts = parts | {key: moved[name] for key, name in names.items()}
+        if not self._is_geometry_checked:
+            self._check_geometry(transform, context.moved_by, is_followed, before, others, about)
         if isinstance(batch, Mapping):
             return parts | {place: x}
         return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
+
+    def _check_geometry(
+        self,
+        transform: Any,
+        moved_by: str | None,
+        is_followed: bool,
+        x: Any,
+        others: dict[Any, Any],
+        about: Description,
+    ) -> None:
+        """Warn of the other parts of a batch that stayed behind when its input `x` was moved."""
+        self._is_geometry_checked = True
+        spatial = [
+            name for name, own in about.stored.items() if own.is_spatial and name != about.input
+        ]
+        steps = filter(is_torchvisions, with_inner_steps(transform))
+        lone = next((type(s).__name__ for s in steps if moves_pixels(s) or moves_alone(s)), None)
+        shapes = {name: part.shape[1:] for name, part in others.items() if torch.is_tensor(part)}
+        size = x.shape[1:] if torch.is_tensor(x) and moved_by else ()
+        behind = [
+            n for n, shape in shapes.items() if n not in spatial and is_per_pixel(shape, size)
+        ]
+        behind += spatial if lone or (moved_by and not is_followed) else []
+        if behind:
+            cause = f"{lone or moved_by} in batch_transform"
+            warn_of_left_behind(cause, about.input, list(map(str, behind)))
 
     def _scales(self, transform: Any, about: Description) -> dict[int, bool]:
         if about.stored_input is None or about.stored_input.field.dtype != "uint8":
@@ -89,10 +132,3 @@ class BatchTransformer:
                 "as in dataconv.open(path, transform=...), where each image is taken by itself."
             )
             return
-
-
-def _masks(parts: dict[Any, Any], image: str | int, fields: tuple[str, ...]) -> list[str]:
-    """The names of a batch's other parts that have the height and width of its part `image`."""
-    shapes = {key: part.shape[1:] for key, part in parts.items() if torch.is_tensor(part)}
-    size, names = shapes.pop(image, ()), dict(enumerate(fields))
-    return [str(names.get(key, key)) for key, shape in shapes.items() if is_per_pixel(shape, size)]

@@ -17,13 +17,12 @@ from torch.utils.data import Dataset
 from dataconv.codecs.image import height_and_width
 from dataconv.dtypes import Array
 from dataconv.errors import DataconvError, UsageError
-from dataconv.fields import KEY
+from dataconv.fields import KEY, LABEL, has_bands_first, target_of
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.geometry import AnyCrop, CenterCrop, Geometry
 from dataconv.loading.collate import FinishedBatch
 from dataconv.loading.decoder import LENGTH, Reading
-from dataconv.loading.masks import warn_of_left_behind
 from dataconv.loading.padding import require_known
 from dataconv.loading.user_code import call_each
 from dataconv.loading.whole_field import read_field
@@ -38,7 +37,7 @@ class FieldInfo:
     """A field, as it is stored.
 
     Attributes:
-        kind: "array", "category", "text" or "image".
+        kind: "array", "category", "text", "tags", "image", "mask" or "boxes".
         dtype: its name, such as "float32".
         shape: a sample's, with None for a length that varies.
         columns: the names along the last axis, if the field is from a table.
@@ -74,6 +73,7 @@ class ConvertedDataset(Dataset[Any]):
         fast_decode: bool = False,
         pil: bool = False,
         as_dict: bool = False,
+        transforms: Callable[..., Any] | None = None,
     ) -> None:
         opened = OpenDataset(locate(path))
         manifest = opened.manifest
@@ -86,7 +86,9 @@ class ConvertedDataset(Dataset[Any]):
             raise UsageError(f"dtype: expected one like torch.float32, found {dtype!r}.")
         names = _choose_fields(fields, manifest, str(path), as_dict)
         main = manifest.fields[manifest.input]
-        if (crop or random_crop or pil) and not main.is_image:
+        if not main.is_image and (
+            pil or ((crop or random_crop) and not has_bands_first(main.shape))
+        ):
             raise UsageError(
                 f"{path}: crop and pil expect images, found {manifest.input} of {main.dtype} "
                 f"{show_shape(main.shape)}. Convert it with --shape, as in 1,28,28, and "
@@ -96,7 +98,13 @@ class ConvertedDataset(Dataset[Any]):
             raise UsageError(
                 "random_crop=True needs crop, as in crop=224; pil=True excludes dtype."
             )
-        if transform is None and target_transform is None and not overrides_getitem(self):
+        if transforms is not None and (transform is not None or manifest.input not in names):
+            raise UsageError(
+                f"transforms is a function of {manifest.input} and its label, so it excludes "
+                f"transform, and fields must have {manifest.input}. Give one of the two."
+            )
+        is_subclassed = overrides_getitem(self)
+        if (transform, target_transform, transforms) == (None, None, None) and not is_subclassed:
             require_known(pad_value, frozenset(manifest.fields))
         self.classes = manifest.classes
         self.dtype = dtype
@@ -106,11 +114,10 @@ class ConvertedDataset(Dataset[Any]):
         cut = AnyCrop if random_crop else CenterCrop
         steps = (cut(height_and_width(parse_image_size(crop, "crop"))),) if crop else ()
         # All else is in this one member, so that a subclass is free to choose its own names.
-        self._stored = Reading(opened, names, Geometry(steps, fast_decode), pil, as_dict)
-        decoder = self._stored.decoder(self)
-        if masks := decoder.left_behind(self, overrides_getitem(self)):
-            cause = f"crop={crop}" if crop else "the transform"
-            warn_of_left_behind(f"{path}: {cause}", manifest.input, masks)
+        geometry = Geometry(steps, fast_decode)
+        self._stored = Reading(opened, names, geometry, pil, as_dict, transforms, is_subclassed)
+        cause = f"crop={crop}" if crop and not (transform or transforms) else "the transform"
+        self._stored.decoder(self).check_geometry(f"{path}: {cause}")
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -226,6 +233,7 @@ def open(
     fast_decode: bool = False,
     pil: bool = False,
     as_dict: bool = False,
+    transforms: Callable[..., Any] | None = None,
 ) -> ConvertedDataset:
     """Open a converted dataset of any format, as a PyTorch Dataset.
 
@@ -237,11 +245,12 @@ def open(
     Args:
         path: the folder or URL that `dataconv convert` wrote.
         fields: what a sample holds, in order. By default `x`, and `y` if there are labels.
+            With boxes, `y` is torchvision's target: a dict of `boxes` and `labels`.
             `key` is the sample's source file, and `x_length` the length of a ragged `x`.
         dtype: what `x` is cast to on reading.
         transform: a function of one sample's `x`. torchvision's leading crops, resizes and flips
             run while images are decoded, and its trailing conversions and Normalize on the whole
-            batch. `print(data)` says which.
+            batch. `print(data)` says which. Masks, boxes and further images follow `x`.
         target_transform: a function of one sample's `y`.
         pad_value: what fills a batch of samples that differ in shape, as stored or as a transform
             returns them. A dict, such as `{"y": -100}`, gives it by field, and 0 to the others.
@@ -251,6 +260,8 @@ def open(
         pil: give `x` as a PIL image, for transforms that expect one and have no ToTensor.
         as_dict: give each sample, and so each batch, as a dict by the fields' names. By default
             it has every field but `key`.
+        transforms: in place of `transform`, a function of `x` and `y` that returns both, such as
+            any of torchvision's v2. It gets images, masks and boxes as tv_tensors.
     """
     classes = {own.format: own for own in (ShardDataset, MemmapDataset, TarDataset)}
     return classes[read_manifest(locate(path)).format](
@@ -265,6 +276,7 @@ def open(
         fast_decode=fast_decode,
         pil=pil,
         as_dict=as_dict,
+        transforms=transforms,
     )
 
 
@@ -282,11 +294,14 @@ def _choose_fields(
     asked: Sequence[str] | None, manifest: Manifest, path: str, as_dict: bool
 ) -> tuple[str, ...]:
     stored = manifest.fields
+    target = [LABEL] if target_of(stored) and LABEL not in stored else []
+    if asked is None and target and not as_dict:
+        return manifest.input, LABEL
     if asked is None:
         usual = (manifest.input, manifest.label) if manifest.label else (manifest.input,)
         return usual + tuple(name for name in stored if as_dict and name not in (*usual, KEY))
     chosen = (asked,) if isinstance(asked, str) else tuple(asked)
-    known = [*stored, *(name + LENGTH for name, field in stored.items() if field.shape)]
+    known = [*stored, *target, *(name + LENGTH for name, field in stored.items() if field.shape)]
     if not chosen or not set(chosen) <= set(known):
         raise UsageError(f"{path}: expected fields from {', '.join(known)}; found {chosen}.")
     return chosen

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,21 +16,21 @@ from torch.utils.data import get_worker_info
 from dataconv.columns import Rows
 from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
-from dataconv.fields import Field, kind_of
+from dataconv.fields import BOXES, LABEL, Decoding, Field, kind_of, target_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.geometry import Geometry, Random
 from dataconv.loading.budget import most_threads
 from dataconv.loading.buffer import Run
 from dataconv.loading.collate import as_samples, to_tensors
+from dataconv.loading.followers import Followers
+from dataconv.loading.following import Following, as_read
 from dataconv.loading.known_steps import (
     Cast,
     arguments_of,
     flattened,
-    moves_pixels,
-    with_inner_steps,
 )
-from dataconv.loading.masks import is_per_pixel
-from dataconv.loading.padding import Padder
+from dataconv.loading.padding import Padder, value_for
+from dataconv.loading.partner import TARGET, Partners
 from dataconv.loading.recipe import Finish, Recipe
 from dataconv.loading.target_transform import relabelled
 from dataconv.loading.torch_random import TorchDraws
@@ -50,13 +50,23 @@ _AT_HAND: ContextVar[tuple[OpenDataset, Rows, dict[int, int]] | None] = ContextV
 
 
 class Reading:
-    """What a Dataset was opened with. Settings that users may change come from the Dataset."""
+    """What a Dataset was opened with. Settings that users may change come from the Dataset.
+
+    `joint` is its `transforms`, a name that subclasses use for their own.
+    """
 
     def __init__(
-        self, opened: OpenDataset, fields: tuple[str, ...], crop: Geometry, pil: bool, as_dict: bool
+        self,
+        opened: OpenDataset,
+        fields: tuple[str, ...],
+        crop: Geometry,
+        pil: bool,
+        as_dict: bool,
+        joint: Any = None,
+        is_subclassed: bool = False,
     ) -> None:
         self.opened, self.fields, self.crop, self.pil = opened, fields, crop, pil
-        self.as_dict = as_dict
+        self.as_dict, self.joint, self.is_subclassed = as_dict, joint, is_subclassed
         self.stored_input = StoredInput(opened.folder, opened.manifest)
         self._latest: tuple[object, Decoder] | None = None
 
@@ -65,41 +75,75 @@ class Reading:
 
     def decoder(self, data: ConvertedDataset) -> Decoder:
         """A decoder for the transform as it is now. Users add steps, and change their sizes."""
-        steps = [] if data.transform is None else list(flattened(data.transform))
-        key = steps and (data.dtype, [(id(step), arguments_of(step)) for step in steps])
+        transform = data.transform if self.joint is None else self.joint
+        steps = [] if transform is None else list(flattened(transform))
+        key: object = steps and (data.dtype, [(id(step), arguments_of(step)) for step in steps])
+        key = (key, data.target_transform) if steps or self.crop.steps else key
         if (latest := self._latest) is None or latest[0] != key:
-            latest = self._latest = key, Decoder(self, steps, data.dtype)
+            latest = self._latest = key, Decoder(self, steps, data)
         return latest[1]
 
 
 class Decoder:
     """Makes samples of a dataset's rows, with the `steps` of one transform."""
 
-    def __init__(self, reading: Reading, steps: list[Any], dtype: torch.dtype | None) -> None:
+    def __init__(self, reading: Reading, steps: list[Any], data: ConvertedDataset) -> None:
         self.opened, self.fields, self._crop = reading.opened, reading.fields, reading.crop
-        self.as_dict, manifest = reading.as_dict, self.opened.manifest
-        self.input, self.label, stored = manifest.input, manifest.label, manifest.fields
+        self.as_dict, manifest, dtype = reading.as_dict, self.opened.manifest, data.dtype
+        self._is_joint = reading.joint is not None
+        stored = as_read(self.opened, bool(self._crop.steps), self._is_joint)
+        # The members of `y`, where that is torchvision's target and no stored field.
+        self._target = target_of(stored) if LABEL in self.fields and LABEL not in stored else []
+        self.input, self.label = manifest.input, LABEL if self._target else manifest.label
         # The stored field behind each of a sample's: itself, or the one whose length it is.
         self.origins = [n if n in stored else n.removesuffix(LENGTH) for n in self.fields]
+        names = [name for name in (*self.origins, *self._target) if name in stored]
+        names += [BOXES] * any(stored[name].per_box for name in names)
+        others = {name: stored[name] for name in names if name != self.input}
         # Held, so that no other object can take one of their ids.
         self._steps, self.recipe, self.geometry = steps, None, reading.crop
         # Bytes are cast after the fused steps, and on the device if they can be.
         casts = [Cast(dtype)] if dtype and steps and stored[self.input].dtype == "uint8" else []
         self._recipe_casts = bool(casts)
         self.scale = Scale.FLOATS_TO_255 if dtype and dtype.is_floating_point else Scale.BYTES
-        if (steps or reading.pil) and self.input in self.origins:
-            self.recipe = Recipe(casts + steps, reading.stored_input, self.input, reading.pil)
+        if (steps or reading.pil) and self.input in names:
+            joint = list(others.values()) if self._is_joint else None
+            self.recipe = Recipe(
+                casts + steps, reading.stored_input, self.input, reading.pil, joint
+            )
             self.scale = self.recipe.scale
             self.geometry = replace(self._crop, steps=(*self._crop.steps, *self.recipe.geometry))
+        self._following = following = Following(self.opened, others if self.input in names else {})
+        if self.geometry.steps:
+            self.geometry = replace(self.geometry, grid=following.grid())
+        if (self.geometry.steps or steps) and not self._is_joint:
+            by_user = self.label, data.target_transform
+            following.leave_to_user(*by_user, self.recipe, reading.is_subclassed)
         whole = Geometry(fast_decode=self._crop.fast_decode)
+        geometries = {self.input: self.geometry} | dict.fromkeys(following.crop, self._crop)
+        geometries |= dict.fromkeys(following.transform, self.geometry)
         self.kinds = {
-            n: kind_of(stored[n], self.geometry if n == self.input else whole) for n in self.origins
+            name: kind_of(stored[name], geometries.get(name, whole), name == self.input)
+            for name in sorted(dict.fromkeys(names), key=self.input.__ne__)
         }
         self._has_mask = self.label in self.kinds and len(stored[self.label].shape) > 1
-        self._ragged = {name for name, kind in self.kinds.items() if kind.is_padded}
-        self.stacks = not self._ragged and list(self.fields) == self.origins
+        self._listed = {name for name in self.kinds if stored[name].per_box}
+        self._listed |= {LABEL} if self._target else set()
+        self._ragged = {name for name, kind in self.kinds.items() if kind.is_padded} - self._listed
+        self.stacks = not (self._ragged or self._listed) and list(self.fields) == self.origins
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
         self.is_random = self.geometry.is_random and self.input in self.kinds
+        mask_dtype = self.recipe.mask_dtype if self.recipe else None
+        self._dtypes = {name: mask_dtype for name, field in others.items() if field.is_mask}
+        self._partners = None
+        if self.recipe and self.recipe.written and (self._is_joint or following.transform):
+            # Only `transforms=` gets a label that doesn't follow.
+            first = [
+                n for n in others if self._is_joint and (n == self.label or others[n].in_target)
+            ]
+            given = {name: others[name] for name in first} | following.transform
+            main = self.input, stored[self.input]
+            self._partners = Partners(*main, given, self._is_joint, following.note_left_behind)
 
     @cached_property
     def most_threads(self) -> int:
@@ -107,22 +151,12 @@ class Decoder:
         pixels = max((shapes[:, 1:].prod(axis=1).mean() for shapes in images), default=0)
         return most_threads(pixels, self.geometry.resizes > 0)
 
-    def left_behind(self, data: ConvertedDataset, is_subclassed: bool) -> list[str]:
-        """A sample's other fields that have the height and width which its image loses."""
-        # With a transform, a subclass may well do the same to the mask.
-        geometry = self._crop if is_subclassed else self.geometry
-        written = self.recipe.written if self.recipe and not is_subclassed else []
-        movers = [step for own in written for step in with_inner_steps(own) if moves_pixels(step)]
-        if not (geometry.steps or movers) or self.input not in self.fields:
-            return []
-        others = [name for name in self.fields if name in self.kinds and name != self.input]
-        is_random = geometry.is_random or any("Random" in type(own).__name__ for own in movers)
-        if data.target_transform is not None and not is_random:
-            # It can take the same centre.
-            others = [name for name in others if name != self.label]
-        images = self.opened.shapes(self.input)
-        masks = [name for name in others if is_per_pixel(self.opened.shapes(name), images)]
-        return masks if masks and (movers or geometry.moves(images[:, 1:])) else []
+    def followers(self, data: ConvertedDataset) -> Followers:
+        """The fields that follow the input, wherever it is moved."""
+        return Followers(self._following.crop, partial(value_for, data.pad_value))
+
+    def check_geometry(self, cause: str) -> None:
+        self._following.check(self._crop, self.geometry, self.recipe, cause)
 
     @contextmanager
     def at_hand(self, run: Run) -> Iterator[None]:
@@ -160,10 +194,12 @@ class Decoder:
             worker = get_worker_info()
             cpus = system.usable_cpus() // (worker.num_workers if worker else 1)
             cpus = min(cpus, self.most_threads) // at_once
-        decoded, dtype, finish = {}, None if self._recipe_casts else data.dtype, None
+        decoded, finish = {}, None
+        dtypes = self._dtypes | {self.input: None if self._recipe_casts else data.dtype}
+        batch = Decoding(draws, cpus, border=partial(value_for, data.pad_value))
         for name, kind in self.kinds.items():
             try:
-                values = kind.decode(source, name, rows, draws, cpus)
+                values = kind.decode(source, name, rows, self._shared_with(name, batch))
             except BadSample as bad:
                 raise DataconvError(
                     f"{self.opened.folder}: {bad.problem}. The dataset has changed since it was "
@@ -171,26 +207,42 @@ class Decoder:
                 ) from bad
             except UsageError as error:
                 raise UsageError(f"{self.opened.folder}: {error}") from None
-            decoded[name] = to_tensors(values, dtype if name == self.input else None)
+            decoded[name] = to_tensors(values, dtypes.get(name))
+        if batch.moves and self._listed:
+            decoded = self.followers(data).without_lost_boxes(decoded)
         if recipe := self.recipe:
             # Code of the user's in both transforms may seed torch, to cut a mask like its image.
             seeds_torch = not (self._has_mask and data.target_transform and recipe.has_users_code)
-            x = decoded[self.input]
-            decoded[self.input], finish = recipe.apply(x, random, as_batch, seeds_torch)
+            partners = self._partners.of(decoded, batch.border) if self._partners else []
+            x, finish = recipe.apply(decoded[self.input], random, as_batch, seeds_torch, partners)
+            decoded[self.input] = x
+            if self._partners:
+                decoded |= self._partners.results(x, partners)
         return decoded, finish
+
+    def _shared_with(self, name: str, batch: Decoding) -> Decoding:
+        """Only the moves that a field follows. `crop` makes the first."""
+        if not batch.moves or name in self._following.transform:
+            return batch
+        count = len(self._crop.steps) if name in self._following.crop else 0
+        return replace(batch, moves=batch.moves[:count])
 
     def _draws(self, random: np.random.Generator | None, as_batch: bool) -> Random:
         return random or (torch_seeded() if as_batch or self._crop.is_random else TorchDraws())
 
     def needs_samples(self, data: ConvertedDataset, decoded: dict[str, Any]) -> bool:
         """Whether a batch has to be taken apart into samples, and collated again."""
-        if self.recipe and isinstance(decoded[self.input], list):
+        if self._partners or (self.recipe and isinstance(decoded[self.input], list)):
             return True
         return not self.stacks or data.target_transform is not None
 
     def samples(self, data: ConvertedDataset, decoded: dict[str, Any]) -> list[Any]:
         """A tuple or a dict for each sample, with the transform of the label applied."""
         values = {name: list(samples) for name, samples in decoded.items()}
+        if self._target:
+            members = zip(*(values[name] for name in self._target), strict=True)
+            targets = (dict(zip(self._target, own, strict=True)) for own in members)
+            values[LABEL] = values.get(TARGET) or list(targets)
         if data.target_transform is not None and self.label in values:
             name = self.label
             values[name] = relabelled(data.target_transform, values[name], name)
@@ -211,10 +263,12 @@ class Decoder:
             if self.recipe.geometry and self.recipe.runs_on_samples:
                 if None in self.kinds[self.input].field.shape:
                     ragged.add(self.input)
-        if not (ragged or transformed):
+        if self._partners:
+            transformed |= self._partners.fields.keys() - self._listed
+        if not (ragged or transformed or self._listed):
             return None
         stored = frozenset([*self.opened.manifest.fields, *self.fields])
-        return Padder(data.pad_value, stored, frozenset(ragged), frozenset(transformed))
+        return Padder(data.pad_value, stored, *map(frozenset, (ragged, transformed, self._listed)))
 
 
 def length_axis(field: Field) -> int:

@@ -143,6 +143,7 @@ class Joined:
             runs_on_samples=any(about.runs_on_samples for about in each),
             seams=tuple(self._starts[1:-1].tolist()),
             finish_for=None,
+            followers=first.followers if all(about.followers for about in each) else None,
         )
         return self._about
 

@@ -48,7 +48,11 @@ _ARGUMENTS = {
 }
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _RANDOM_OTHERS = "AugMix AutoAugment ColorJitter ElasticTransform ScaleJitter TrivialAugmentWide"
-_MOVING = re.compile("Crop|Resize|Pad|Flip|Rotation|Affine|Perspective|Elastic|Zoom")
+_MOVING = re.compile(
+    "Crop|Resize|Pad|Flip|Rotation|Affine|Perspective|Elastic|Zoom|ScaleJ|Shortest"
+)
+# These move pixels too, and refuse masks and boxes.
+_MOVING_ALONE = re.compile("FiveCrop|TenCrop|Aug")
 
 # It may change its tensor in place, unless that is uint8.
 BatchStep = Callable[[Tensor], Tensor]
@@ -73,6 +77,12 @@ def known_name(step: object) -> str | None:
             if not (getattr(step, "_forward_hooks", 0) or getattr(step, "_forward_pre_hooks", 0)):
                 return name
     return None
+
+
+def name_of(step: Any) -> str:
+    if isinstance(step, Cast | AsTensor):
+        return ""
+    return str(getattr(step, "__name__", type(step).__name__))
 
 
 def arguments_of(step: object) -> list[Any]:
@@ -121,6 +131,34 @@ def has_users_code(transform: Any) -> bool:
 
 def moves_pixels(step: Any) -> bool:
     return (is_torchvisions(step) or is_ours(step)) and bool(_MOVING.search(type(step).__name__))
+
+
+def takes_samples(step: Any) -> bool:
+    """Whether a step of `transforms=` gets the whole sample. The others take an image alone."""
+    return not (is_ours(step) or is_v1(step) or isinstance(step, AsTensor | Cast))
+
+
+def moves_samples(step: Any) -> bool:
+    """Whether it is v2's, and moves masks and boxes with their image."""
+    if is_ours(step) or has_users_code(step) or any(map(moves_alone, with_inner_steps(step))):
+        return False
+    return any(map(moves_pixels, with_inner_steps(step)))
+
+
+def moves_alone(step: Any) -> bool:
+    """Whether it is torchvision's, and moves an image but nothing with it."""
+    is_lone = is_torchvisions(step) and _MOVING_ALONE.search(type(step).__name__)
+    return bool(is_lone) or (is_v1(step) and moves_pixels(step))
+
+
+def by_type(step: Any) -> tuple[Any, torch.dtype | None]:
+    """Of a ToDtype with a dict of dtypes: the step for images, and the dtype of masks."""
+    if known_name(step) == "ToDtype" and isinstance(step.dtype, dict):
+        dtypes = {getattr(key, "__name__", key): dtype for key, dtype in step.dtype.items()}
+        images, masks = dtypes.pop("Image", None), dtypes.pop("Mask", None)
+        if images and not any(dtypes.values()):
+            return type(step)(images, step.scale), masks
+    return step, None
 
 
 def chooses_once(step: Any) -> bool:
@@ -304,8 +342,10 @@ def _filter(step: Any, form: Form) -> Filter:
     is_clipped = form.is_pil or (form.dtype == torch.uint8 and not is_v1(step))
     if name != "bilinear" and (name != "bicubic" or not is_clipped):
         raise _Unmatched
+    if form.channels not in (1, 3):
+        raise _Unmatched
     if step.antialias not in (True, False, None):
         raise _Unmatched
     if name == "bicubic" and form.is_pil:
-        return geometry.PILLOWS_BICUBIC
-    return Filter(name, form.is_pil or bool(step.antialias))
+        return geometry.PILLOWS_BICUBIC._replace(by_corner=True)
+    return Filter(name, form.is_pil or bool(step.antialias), by_corner=True)

@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 
 from dataconv.codecs.image_painter import GROUP_PIXELS
 from dataconv.columns import IMAGE_FILE
-from dataconv.dtypes import Array
+from dataconv.dtypes import DTYPES, Array
 from dataconv.loading.budget import LEAST_THREADED_PIXELS
 from dataconv.loading.buffer import Buffer, Run
 from dataconv.loading.collate import collate
@@ -76,6 +76,7 @@ class LoadableDataset:
             runs_on_samples=runs_as_written,
             stored={name: kind.field for name, kind in decoder.kinds.items()},
             classes=None if is_subclassed or relabels else self.opened.manifest.classes,
+            followers=None if is_subclassed else decoder.followers(data),
             finish_for=recipe.finish_for if recipe else None,
         )
 
@@ -84,8 +85,14 @@ class LoadableDataset:
         finish = decoder.recipe and decoder.recipe.finish_of_decoded
         dtype = finish.dtype if finish and finish.steps else self.data.dtype
         for name, kind in decoder.kinds.items():
-            shape, size = self.largest[name], kind.field.stored_dtype.itemsize
+            shape, size = self.largest[name], DTYPES.get(kind.field.dtype, DTYPES["uint8"]).itemsize
             is_input, is_encoded = name == decoder.input, kind.field.encoding == IMAGE_FILE
+            if kind.field.is_mask:
+                if decoder.geometry.steps:
+                    shape = (*shape[:-2], *decoder.geometry.size_after(shape[-2:]))
+                # They are made one by one, and then stacked.
+                sample, working = (own + math.prod(shape) * size for own in (sample, working))
+                continue
             if is_encoded:
                 # Cutting a JPEG down to its crop copies it.
                 working += 4 * int(self.opened.bytes_on_disk([name]))

@@ -16,21 +16,26 @@ from dataconv.errors import UsageError
 PadValue = float | Mapping[str, float]
 
 
+def value_for(pad_value: PadValue, name: str) -> float:
+    return pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value
+
+
 @dataclass(frozen=True)
 class Padder:
     """Collates the parts of one dataset's samples. `stored` are the names of all its fields.
 
     The `ragged` fields differ in shape as they are stored, and the `transformed` ones may come to.
+    The `listed` ones stay a list, as boxes and torchvision's targets do.
     """
 
     pad_value: PadValue
     stored: frozenset[str]
     ragged: frozenset[str]
     transformed: frozenset[str]
+    listed: frozenset[str] = frozenset()
 
     def value_of(self, name: str) -> float:
-        value = self.pad_value
-        return value.get(name, 0) if isinstance(value, Mapping) else value
+        return value_for(self.pad_value, name)
 
     def pads(self, name: str) -> bool:
         # A subclass may have renamed a field.
@@ -43,6 +48,8 @@ class Padder:
         return {name: self._part(name, part) for name, part in parts.items()}
 
     def _part(self, name: str, part: Sequence[Any]) -> Any:
+        if name in self.listed:
+            return list(part)
         if name in self.ragged and isinstance(part[0], torch.Tensor):
             return pad(part, self.value_of(name))
         if self.pads(name) and _differ_in_shape(part):
@@ -91,7 +98,9 @@ def joined_padder(padders: Iterable[Padder | None]) -> Padder | None:
                 f"Expected one pad_value in a batch, found {found[0].pad_value} and "
                 f"{other.pad_value}. Open the datasets of the ConcatDataset with the same."
             )
-    names = zip(*((own.stored, own.ragged, own.transformed) for own in found), strict=True)
+    names = zip(
+        *((own.stored, own.ragged, own.transformed, own.listed) for own in found), strict=True
+    )
     return Padder(found[0].pad_value, *(frozenset().union(*sets) for sets in names))
 
 
@@ -115,6 +124,15 @@ def _differ_in_shape(values: Sequence[Any]) -> bool:
     return False
 
 
+def require_fit(value: float, dtype: torch.dtype) -> None:
+    if not (dtype.is_floating_point or dtype.is_complex):
+        low, high = 0, 1
+        if dtype != torch.bool:
+            low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        if not low <= value <= high or value % 1:
+            raise UsageError(f"pad_value={value} does not fit {dtype}. Choose one that does.")
+
+
 def pad(samples: Sequence[torch.Tensor], value: float) -> torch.Tensor:
     """The samples stacked, each filled up at the end of every axis to the largest."""
     if len(axes := {sample.ndim for sample in samples}) > 1:
@@ -124,12 +142,7 @@ def pad(samples: Sequence[torch.Tensor], value: float) -> torch.Tensor:
         )
     shape = [max(lengths) for lengths in zip(*(sample.shape for sample in samples), strict=True)]
     dtype = reduce(torch.promote_types, {sample.dtype for sample in samples})
-    if not (dtype.is_floating_point or dtype.is_complex):
-        low, high = 0, 1
-        if dtype != torch.bool:
-            low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-        if not low <= value <= high or value % 1:
-            raise UsageError(f"pad_value={value} does not fit {dtype}. Choose one that does.")
+    require_fit(value, dtype)
     batch = torch.full((len(samples), *shape), value, dtype=dtype, device=samples[0].device)
     for target, sample in zip(batch, samples, strict=True):
         if len(shape) and sample.shape[1:] == target.shape[1:]:

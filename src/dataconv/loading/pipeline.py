@@ -59,7 +59,7 @@ class Pipeline:
         self._epochs.planner.refresh()
         about = self._epochs.planner.data.describe()
         if settings.collate_fn is not None:
-            about = replace(about, is_plain=False)
+            about = replace(about, is_plain=False, followers=None)
         workers: Workers | None = None
         if self._kept and self._kept[0].are_usable:
             workers, about = self._kept

@@ -12,6 +12,7 @@ import torch
 from dataconv.dtypes import Array
 from dataconv.fields import Field
 from dataconv.loading.buffer import Buffer, Run
+from dataconv.loading.followers import Followers
 from dataconv.loading.known_steps import Form
 from dataconv.loading.recipe import Finish
 from dataconv.loading.value_scale import Scale
@@ -71,6 +72,8 @@ class Description:
     seams: tuple[int, ...] = ()
     # Gives back the `finish` of a batch from its `form`, which is all that a worker sends of it.
     finish_for: Callable[[Form], Finish | None] | None = None
+    # The fields that a batch transform moves with the input, if the batch is sure to have them.
+    followers: Followers | None = None
 
     def packed(self, parts: Iterable[Any]) -> Any:
         """A batch, from a part for each field."""

@@ -7,19 +7,22 @@ whole batch. The steps between them run as written, on each sample.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dataconv.fields import Field
 from dataconv.geometry import Geometry, Step
 from dataconv.loading import known_steps as known
-from dataconv.loading.known_steps import AsTensor, BatchStep, Cast, Form
+from dataconv.loading.known_steps import BatchStep, Cast, Form
+from dataconv.loading.partner import Partner
 from dataconv.loading.pil_or_tensor import as_pil, expects_pil, first_conversion, suits
 from dataconv.loading.torch_random import OwnGenerator
 from dataconv.loading.user_code import call_each
@@ -55,12 +58,28 @@ class Finish:
 
 
 class Recipe:
-    """What is done to the input. `steps` are those of `dtype` and of the transform, flattened."""
+    """What is done to the input. `steps` are those of `dtype` and of the transform, flattened.
 
-    def __init__(self, steps: list[Any], stored: StoredInput, name: str, pil: bool) -> None:
+    Those of `transforms=` are given the `joint` fields too.
+    """
+
+    def __init__(
+        self,
+        steps: list[Any],
+        stored: StoredInput,
+        name: str,
+        pil: bool,
+        joint: Collection[Field] | None = None,
+    ) -> None:
         self._stored, self._name, self._recycler = stored, name, Recycler()
-        field = stored.field
+        field, self._joint = stored.field, joint or ()
         steps = [inner for step in steps for inner in known.unpacked(step)]
+        # What the masks are cast to at the end.
+        self.mask_dtype: torch.dtype | None = None
+        if joint is not None and not any(map(known.has_users_code, steps)):
+            for number, step in enumerate(steps):
+                steps[number], dtype = known.by_type(step)
+                self.mask_dtype = dtype or self.mask_dtype
         self.gives_pil = pil or expects_pil(steps, field)
         self._is_scaled, self.scale = follow_scale(steps, Scale.BYTES, field)
         self.geometry: list[Step] = []
@@ -71,7 +90,11 @@ class Recipe:
             self._divide(steps, Form(field.fixed_shape[0], self.gives_pil))
         self._is_users = [known.has_users_code(step) for step in self.written]
         # Only running the user's steps before a conversion tells what they were written for.
-        place = None if pil else first_conversion(self.written + self._trailing, field)
+        place = (
+            None
+            if pil or joint is not None
+            else first_conversion(self.written + self._trailing, field)
+        )
         self._tried_count = place if place and any(self._is_users[:place]) else 0
         self._finishes: dict[Form, Finish | None] = {}
 
@@ -82,6 +105,10 @@ class Recipe:
             if (geometry := known.as_geometry(step, form)) is not None:
                 if Geometry((*self.geometry, *geometry)).resizes > _MOST_RESIZES:
                     break
+                # torchvision gives a mask's border the image's value.
+                has_fill = any(any(getattr(own, "fill", ())) for own in geometry)
+                if has_fill and any(own.is_mask or own.is_image for own in self._joint):
+                    break
                 self.geometry += geometry
                 self.fused.append(step)
             elif converted := known.as_conversion(step, form):
@@ -90,7 +117,8 @@ class Recipe:
             else:
                 break
         self.written = postponed + steps[len(self.fused) + len(postponed) :]
-        while self.written and _may_trail(self.written[-1]):
+        has_more_images = any(own.is_image for own in self._joint)
+        while self.written and _may_trail(self.written[-1]) and not has_more_images:
             self._trailing.insert(0, self.written.pop())
 
     @property
@@ -111,19 +139,28 @@ class Recipe:
         """Which steps run where."""
         last = "on the batch" if self.written or self.finish_of_decoded else "as written"
         places = ("fused", self.fused), ("as written", self.written), (last, self._trailing)
-        named = ((place, [n for n in map(_name_of, steps) if n]) for place, steps in places)
+        named = ((place, [n for n in map(known.name_of, steps) if n]) for place, steps in places)
         return [f"{place}: {', '.join(names)}" for place, names in named if names]
 
     def apply(
-        self, images: Any, random: np.random.Generator | None, as_batch: bool, seeds_torch: bool
+        self,
+        images: Any,
+        random: np.random.Generator | None,
+        as_batch: bool,
+        seeds_torch: bool,
+        partners: Sequence[Partner] = (),
     ) -> tuple[Any, Finish | None]:
-        """Transform decoded samples. With `as_batch` they may come stacked, and yet to finish."""
+        """Transform decoded samples. With `as_batch` they may come stacked, and yet to finish.
+
+        Each sample's partner goes through the steps that run as written.
+        """
         if as_batch and isinstance(images, Tensor) and not self.runs_on_samples:
             return images, self.finish_of_decoded
         draws = seeds_torch and self.written
         drawing = OwnGenerator.seeded_by(random) if random and draws else None
         with TransformContext(random, self._stored, self._is_scaled, has_samples=True).active():
-            values = self._each(partial(self._through_written, drawing), images)
+            samples = list(zip(images, partners or repeat(None), strict=False))
+            values = self._each(lambda sample: self._through_written(drawing, *sample), samples)
             form = _shared_form(values) if as_batch and self._trailing else None
             if form and (finish := self.finish_for(form)):
                 return _stacked(values), finish
@@ -148,23 +185,31 @@ class Recipe:
                 )
             raise
 
-    def _through_written(self, drawing: OwnGenerator | None, image: Tensor) -> Any:
+    def _through_written(
+        self, drawing: OwnGenerator | None, image: Tensor, partner: Partner | None
+    ) -> Any:
+        run = partial(self._run, drawing, partner)
         if not self._tried_count:
-            return self._run(drawing, as_pil(image) if self.gives_pil else image, slice(None))
-        return self._run(drawing, self._tried(drawing, image), slice(self._tried_count, None))
+            return run(as_pil(image) if self.gives_pil else image, slice(None))
+        return run(self._tried(run, image, partner), slice(self._tried_count, None))
 
-    def _tried(self, drawing: OwnGenerator | None, image: Tensor) -> Any:
+    def _tried(
+        self, run: Callable[[Any, slice], Any], image: Tensor, partner: Partner | None
+    ) -> Any:
         """Run the steps before the conversion on a PIL image or a tensor, whichever they suit."""
         before, pil = slice(self._tried_count), self.gives_pil
         conversion = (self.written + self._trailing)[self._tried_count]
         value = failure = None
+        parts = partner.parts if partner else {}
         try:
-            value = self._run(drawing, as_pil(image) if pil else image, before)
+            value = run(as_pil(image) if pil else image, before)
         except Exception as error:
             failure = error
         if failure or not suits(value, conversion):
             with suppress(Exception):
-                other = self._run(drawing, image if pil else as_pil(image), before)
+                if partner:
+                    partner.start_with(parts)
+                other = run(image if pil else as_pil(image), before)
                 if suits(other, conversion):
                     self.gives_pil = not pil
                     return other
@@ -172,11 +217,13 @@ class Recipe:
             raise failure
         return value
 
-    def _run(self, drawing: OwnGenerator | None, value: Any, places: slice) -> Any:
+    def _run(
+        self, drawing: OwnGenerator | None, partner: Partner | None, value: Any, places: slice
+    ) -> Any:
         for step, is_users in zip(self.written[places], self._is_users[places], strict=True):
             # The user's code may seed torch, and expect that to count.
             with nullcontext() if is_users or drawing is None else drawing:
-                value = step(value)
+                value = partner.through(step, value) if partner else step(value)
         return value
 
     def _through_trailing(self, value: Any) -> Any:
@@ -204,12 +251,6 @@ class Recipe:
 def _may_trail(step: Any) -> bool:
     forms = Form(1), Form(1, is_pil=True)
     return known.known_name(step) == "Normalize" or any(known.as_conversion(step, f) for f in forms)
-
-
-def _name_of(step: Any) -> str:
-    if isinstance(step, Cast | AsTensor):
-        return ""
-    return str(getattr(step, "__name__", type(step).__name__))
 
 
 def _shared_form(values: list[Any]) -> Form | None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dataconv.errors import UsageError
-from dataconv.fields import kind_of
+from dataconv.fields import Decoding, kind_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.loading.buffer import Buffer
 from dataconv.loading.collate import to_tensors
@@ -45,5 +45,5 @@ def _decoded(opened: OpenDataset, name: str, start: int, stop: int) -> Any:
     stored = opened.read_rows([name], rows, _SPARE_BYTES, Gate())
     if isinstance(column := stored[name], np.ndarray):
         return to_tensors(column, None)
-    values = kind.decode(Buffer(stored), name, rows - start, None, system.usable_cpus())
+    values = kind.decode(Buffer(stored), name, rows - start, Decoding(cpus=system.usable_cpus()))
     return to_tensors(values, None)

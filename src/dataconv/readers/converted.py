@@ -11,7 +11,7 @@ import numpy as np
 
 from dataconv.columns import RAW
 from dataconv.errors import DataconvError
-from dataconv.fields import KEY, LABEL, Field, input_of, label_of
+from dataconv.fields import KEY, LABEL, Field, TagsKind, input_of, label_of
 from dataconv.formats.open_dataset import OpenDataset, find_damage
 from dataconv.manifest import MANIFEST, SKIPPED
 from dataconv.messages import LeftOut, some
@@ -64,6 +64,11 @@ class ConvertedReader(Reader[None]):
                 classes=own.classes,
                 is_label=bool(own.classes),
                 stored=own,
+                kind=own.kind
+                if name != main and (own.is_spatial or own.kind == TagsKind.name)
+                else None,
+                per_box=own.per_box,
+                in_target=own.in_target,
             )
             for name, own in stored.items()
         }
