@@ -9,11 +9,11 @@ from dataconv.options import FieldChoice
 from dataconv.readers.base import Source
 from dataconv.readers.label_table import locate_label_file
 from dataconv.readers.paired.coco import coco_kind
+from dataconv.readers.paired.column_fields import metadata_files
 from dataconv.readers.paired.contents import Family
 from dataconv.readers.paired.file_fields import groups_of
 from dataconv.readers.paired.guess import guess_fields
 from dataconv.readers.paired.reader import PairedReader
-from dataconv.readers.paired.table_fields import metadata_files
 from dataconv.readers.paired.target import is_json_name, nothing_named
 from dataconv.storage.archives import TAR_SUFFIXES
 from dataconv.storage.files import Files

@@ -153,14 +153,18 @@ def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
                     image, partner = partner, image
             if family and family_of(image) is Family.IMAGE:
                 patterns[*_patterns(image, partner, all(texts)), family] += 1
-    tried = (_weigh(source, images, *own) for own, _ in patterns.most_common(_MOST_TRIED))
-    found: list[_Candidate] = []
-    for own in sorted(
-        filter(None, tried), key=lambda own: (-len(own.partners), -len(own.inputs), own.x, own.what)
+    tried: list[_Candidate] = []
+    for x, what, family in sorted(
+        dict(patterns.most_common(_MOST_TRIED)), key=lambda own: len(own[1])
     ):
-        if not any(
-            own.partners <= k.partners and {*own.inputs.paths} <= {*k.inputs.paths} for k in found
-        ):
+        # Where frames pairs with masks, frames/a does with masks/b too if both count from 1.
+        is_within = any(x.startswith(f"{k.x}/") and what.startswith(f"{k.what}/") for k in tried)
+        if not is_within and (own := _weigh(source, images, x, what, family)):
+            tried.append(own)
+    found: list[_Candidate] = []
+    for own in sorted(tried, key=lambda own: (-len(own.partners), -len(own.inputs), own.what)):
+        inputs = set(own.inputs.paths)
+        if not any(own.partners <= k.partners and inputs.issubset(k.inputs.paths) for k in found):
             found.append(own)
     # A mask is an image with the name of the boxes too.
     masks = {path for own in found if own.kind == "mask" for path in own.partners}

@@ -12,8 +12,8 @@ from dataconv.options import FieldChoice
 from dataconv.readers.base import FieldPlan, Source
 from dataconv.readers.class_folders import class_names_of
 from dataconv.readers.labels import FoundLabels, splits_from_lists
+from dataconv.readers.paired.column_fields import Tables, metadata_files
 from dataconv.readers.paired.field_values import FieldValues
-from dataconv.readers.paired.table_fields import Tables, metadata_files
 from dataconv.readers.per_file import label_plan, splits_and_labels
 from dataconv.readers.side_files import named_tables
 
