@@ -3,7 +3,7 @@
 import pickle
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 TAB_SHAPE = (38, 6)
 
@@ -61,6 +61,30 @@ def photos(parent, count=4000):
             )
 
     return made_once(parent / f"photos-{count}", make)
+
+
+def photos_with_masks(parent):
+    """The photos in images/, and in masks/ palette PNGs of a few outlined objects, like VOC's."""
+
+    def make(folder):
+        random = np.random.default_rng(0)
+        for name in ("images", "masks"):
+            (folder / name).mkdir()
+        for photo in sorted(photos(parent).glob("*/*.jpg")):
+            (folder / "images" / photo.name).hardlink_to(photo)
+            with Image.open(photo) as image:
+                mask = Image.new("P", image.size)
+            mask.putpalette(random.integers(0, 256, 768).tolist())
+            for label in random.integers(1, 21, 3).tolist():
+                angles = np.linspace(0, 2 * np.pi, 40)
+                reach = random.uniform(40, 120) * random.uniform(0.8, 1.2, 40)
+                outline = (
+                    random.uniform(0, mask.size) + (reach * [np.cos(angles), np.sin(angles)]).T
+                )
+                ImageDraw.Draw(mask).polygon(outline.ravel().tolist(), label, 255, 4)
+            mask.save(folder / "masks" / f"{photo.stem}.png")
+
+    return made_once(parent / "photos-with-masks", make)
 
 
 def photos_repeated(parent, times=6):

@@ -147,7 +147,7 @@ def test_a_crop_that_leaves_a_mask_behind_warns(to, widths, recwarn):
         {"x": Image.new("RGB", (n, 10)), "y": np.ones((10, n), "u1"), "boxes": np.ones((10, 4))}
         for n in widths * 2
     ]
-    dataconv.convert(samples, "out", to=to, ragged=True)
+    dataconv.convert(samples, "out", to=to, ragged=True, field="y:array=y")
     with pytest.warns(UserWarning, match="crop=8 changes only x, and leaves y behind") as caught:
         data = dataconv.open("out", crop=8, fields=("x", "y", "boxes", "key"))
         x, y, _, _ = next(iter(dataconv.Loader(data, 2)))

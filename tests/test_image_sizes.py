@@ -65,8 +65,8 @@ def test_max_side_refuses_what_contradicts_it(other):
 def test_max_side_leaves_no_mask_behind():
     samples = [(picture(noise(40, 60), "PNG"), np.zeros((40, 60), "u1"))] * 2
     assert dataconv.convert(samples, "kept", max_side=60).count == 2
-    with pytest.raises(DataconvError, match="--max-side would change only the image"):
-        dataconv.convert(samples, "out", max_side=30)
+    x, y = dataconv.open(dataconv.convert(samples, "out", max_side=30))[0]
+    assert x.shape[1:] == y.shape == (20, 30)
 
 
 def test_large_photos_get_the_gain_of_a_smaller_size():

@@ -347,7 +347,7 @@ def test_a_random_crop_that_cannot_fit_names_the_size(path):
 
 @pytest.mark.parametrize("before", [[], [v2.ColorJitter(0.5)]])
 def test_a_crop_warns_of_a_mask_that_stays_behind(before):
-    report = dataconv.convert([(image := ramps(20, 24), image[0])] * 2, "out")
+    report = dataconv.convert([(image := ramps(20, 24), image[0])] * 2, "out", field="y:array=1")
     with pytest.warns(UserWarning, match="changes only x, and leaves y behind"):
         dataconv.open(report, transform=v2.Compose([*before, v2.RandomCrop(8)]))
 

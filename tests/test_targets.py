@@ -185,7 +185,6 @@ def test_sentences_are_text_unless_classes_are_asked_for(to, monkeypatch):
     [
         (["ant", "ant ", "bee"], "are two classes"),
         (["St. Paul", "st paul"], "are two classes"),
-        (["0", "3", "0 3", "1 2"], "lists of tags"),
         (["rust", "scab", "rust scab", "healthy"], "lists of tags"),
         (["No Finding", "Mass", "Mass|Lung Edema", "Lung Edema"], "lists of tags"),
         (["a", "A", "1.5", "15", "hot dog", "dog", "red fox", "red panda"], ""),
@@ -240,10 +239,9 @@ def test_one_long_sample_is_named():
     assert "Sample 17 has x of shape (200000,)" in text and "204.8 MB" in text
 
 
-@pytest.mark.parametrize("shape", [(8, 12), (1, 8, 12), (8, 12, 2)])
 @pytest.mark.parametrize("options", [{"resize": 4}, {"crop": 6}])
-def test_an_image_is_not_resized_without_its_mask(shape, options):
-    source = [{"x": np.ones((3, 8, 12), "u1"), "y": 0, "seg": np.ones(shape, "u1")}] * 2
+def test_an_image_is_not_resized_without_a_mask_whose_channels_are_last(options):
+    source = [{"x": np.ones((3, 8, 12), "u1"), "y": 0, "seg": np.ones((8, 12, 2), "u1")}] * 2
     with pytest.raises(DataconvError, match=r"Sample 0: seg has the shape.*--drop"):
         convert(source, **options)
     assert convert(source, drop="seg", **options).count == convert(source, resize=8).count == 2

@@ -81,7 +81,7 @@ def test_randomness_follows_the_seed_epoch_rank_and_batch():
 
 
 def warned(recwarn, y, transform):
-    data = dataconv.open(dataconv.convert((IMAGES, y), "out"))
+    data = dataconv.open(dataconv.convert((IMAGES, y), "out", field="y:array=1"))
     loader = Loader(data, 4, batch_transform=transform)
     for _ in range(2):
         assert torch.equal(torch.cat([own for _, own in loader]), y)

@@ -63,8 +63,7 @@ class _Transform:
         if type(given) in (list, tuple):
             return type(given)(map(self, given))  # type: ignore[no-any-return]
         if getattr(given, "mode", None) in ("L", "RGB") and not isinstance(self, Normalize):
-            planes = torch.from_numpy(np.atleast_3d(np.array(given))).permute(2, 0, 1)
-            return to_pil(self._of_sample(planes).permute(1, 2, 0).numpy())  # type: ignore[return-value]
+            return as_tensor_or_pil(self._of_sample, given)  # type: ignore[no-any-return]
         if not isinstance(given, Tensor):
             raise UsageError(
                 f"dataconv's {type(self).__name__}: expected a tensor, found "
@@ -101,6 +100,14 @@ class _Transform:
         for target, sample in zip(batch, own, strict=True):
             target[tuple(map(slice, sample.shape))] = sample
         return batch
+
+
+def as_tensor_or_pil(change: Callable[[Tensor], Tensor], image: Any) -> Any:
+    """Change an image's planes, and give it back in the type that it had."""
+    if isinstance(image, Tensor):
+        return change(image)
+    planes = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+    return to_pil(change(planes).permute(1, 2, 0).numpy())
 
 
 @dataclass

@@ -103,17 +103,19 @@ class _Sample:
         self.field, self.remarks = BOXES, set[str]()
 
     def staged(self, values: dict[str, Any], treatments: Mapping[str, Treatment]) -> dict[str, Any]:
+        masks = {name: own for name, own in treatments.items() if own.kind == MaskKind.name}
+        for self.field, treatment in masks.items():
+            values[self.field] = self._mask(values[self.field], treatment)
         if BOXES in values:
-            values[BOXES] = self._boxes(values[BOXES], treatments[BOXES])
-            stays = has_area(values[BOXES])
+            self.field = BOXES
+            stays = has_area(boxes := self._boxes(values[BOXES], treatments[BOXES]))
+            values[BOXES] = boxes
         for self.field, treatment in treatments.items():
             value = values[self.field]
-            if treatment.kind == MaskKind.name:
-                value = self._mask(value, treatment)
             if treatment.per_box:
                 value = _of_boxes_that_stay(value, stays)
-            if treatment.kind == MaskKind.name and treatment.store != "raw":
-                value = _Packed(value) if is_whole(value.dtype) else value
+            if self.field in masks and treatment.store != "raw" and is_whole(value.dtype):
+                value = _Packed(value)
             values[self.field] = value
         return values
 
@@ -131,6 +133,9 @@ class _Sample:
         if mask.ndim == 3 and mask.shape[2] == 1 < self.frame.width:
             mask = mask[..., 0]
         turn = self.frame.turn_for(self.field, mask.shape[-2:], is_upright, self.remarks)
+        if mask.size and not is_upright:
+            # The boxes were drawn on the same picture.
+            self.claimed_size = self.claimed_size or mask.shape[-2:]
         if not mask.size:
             mask = mask.reshape(0, *self.frame.size)
         elif turn != 1:

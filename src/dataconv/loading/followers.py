@@ -17,7 +17,7 @@ from dataconv.dtypes import Array
 from dataconv.fields import BOXES, Field
 from dataconv.loading.padding import pad, require_fit
 from dataconv.moves import BORDER, Move, has_area, in_proportion, moved_boxes, source_pixels
-from dataconv.transforms import rescaled, sampled
+from dataconv.transforms import as_tensor_or_pil, rescaled, sampled
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Followers:
         if field.kind == BOXES:
             boxes = moved_boxes([own.numpy(force=True) for own in part], moves)
             return [torch.from_numpy(own).to(part[0].device) for own in boxes]
+        if isinstance(part, list) and not torch.is_tensor(part[0]):
+            return [as_tensor_or_pil(lambda own: self._moved(name, [own], moves)[0], part[0])]
         if isinstance(part, list):
             each = ([move.of(row) for move in moves] for row in range(len(part)))
             return [self._moved(name, own[None], m)[0] for own, m in zip(part, each, strict=True)]
@@ -51,7 +53,7 @@ class Followers:
         moves = in_proportion(moves, before * np.array(part.shape[-2:]) // before.max(axis=0))
         if field.is_mask or not any(move.resizes for move in moves):
             return _picked(part, moves, self.border(name) if field.is_mask else 0)
-        images = [_resampled(part[row : row + 1], row, moves) for row in range(len(part))]
+        images = [moved_image([m.of(row) for m in moves], own) for row, own in enumerate(part)]
         return pad(images, self.border(name))
 
     def without_lost_boxes(self, parts: dict[Any, Any]) -> dict[Any, Any]:
@@ -94,15 +96,17 @@ def _picked(planes: Tensor, moves: Sequence[Move], fill: float) -> Tensor:
     return result.movedim((1, 2), (-2, -1)).contiguous()
 
 
-def _resampled(image: Tensor, row: int, moves: Sequence[Move]) -> Tensor:
-    """One of a batch's images, resized as `dataconv.transforms` do it."""
-    height, width = moves[0].before[row].tolist()
-    image = image[..., :height, :width]
-    for move in (own.of(row) for own in moves):
+def moved_image(moves: Sequence[Move], image: Tensor) -> Tensor:
+    """One image, which may be padded, resized as `dataconv.transforms` do it."""
+    for move in moves:
+        height, width = move.before[0].tolist()
+        batch = image[None, ..., :height, :width]
         if move.corners.dtype.kind == "f":
-            image = sampled(image, move)
-        elif move.resizes:
-            image = rescaled(image, move.sizes[0].tolist())
+            image = sampled(batch, move)[0]
         else:
-            image = _picked(image, [move], 0)
-    return image[0]
+            image = (
+                rescaled(batch, move.sizes[0].tolist())
+                if move.resizes
+                else _picked(batch, [move], 0)
+            )[0]
+    return image

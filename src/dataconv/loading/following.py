@@ -82,21 +82,20 @@ class Following:
 
     def check(self, crop: Geometry, whole: Geometry, recipe: Recipe | None, cause: str) -> None:
         """Warn of the fields that the steps are known to leave behind."""
-        written = [
-            inner
-            for step in (recipe.written if recipe else ())
-            for inner in known.with_inner_steps(step)
-        ]
+        steps = recipe.written if recipe else []
+        written = [inner for step in steps for inner in known.with_inner_steps(step)]
         movers = [step for step in written if known.moves_pixels(step) or known.moves_alone(step)]
         if not (self._others and (whole.steps or movers)):
             return
         is_random = whole.is_random or any("Rand" in type(own).__name__ for own in movers)
         images = self._opened.shapes(self._input)
         is_cut, is_fused = (bool(own.steps) and own.moves(images[:, 1:]) for own in (crop, whole))
+        unplanned = (step for step in steps if not known.as_plain_geometry(step))
+        is_alone = any(known.moves_alone(i) for s in unplanned for i in known.with_inner_steps(s))
         behind = []
         for name, field in self._others.items():
             if name in self.transform:
-                stays = field.is_spatial and any(map(known.moves_alone, movers))
+                stays = field.is_spatial and is_alone
             elif name == self._cut_by_user or (name in self.crop and field.is_spatial):
                 # The user's code can take the same centre, but not the same random crop.
                 stays = is_random and not (name in self.crop and whole == crop and not movers)

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from dataconv import geometry, transforms
 from dataconv.codecs.image import height_and_width
-from dataconv.geometry import Filter, Step
+from dataconv.geometry import Filter, Geometry, Step
 from dataconv.options import parse_image_size
 
 _BORDER = "padding fill padding_mode"
@@ -149,6 +149,13 @@ def moves_alone(step: Any) -> bool:
     """Whether it is torchvision's, and moves an image but nothing with it."""
     is_lone = is_torchvisions(step) and _MOVING_ALONE.search(type(step).__name__)
     return bool(is_lone) or (is_v1(step) and moves_pixels(step))
+
+
+def as_plain_geometry(step: Any) -> Geometry | None:
+    """The same done to an image of any dtype, if the step is torchvision's and has no extras."""
+    steps = as_geometry(step, Form(1, is_scaled=True)) if is_torchvisions(step) else None
+    filters = {getattr(own, "filter", Filter())[:2] for own in steps or ()}
+    return Geometry(tuple(steps)) if steps and filters == {Filter()[:2]} else None
 
 
 def by_type(step: Any) -> tuple[Any, torch.dtype | None]:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from dataconv.errors import UsageError
 from dataconv.fields import BOXES, Field
 from dataconv.loading import known_steps as known
-from dataconv.loading.followers import Followers, is_chain
+from dataconv.loading.followers import Followers, is_chain, moved_image
 from dataconv.loading.pil_or_tensor import as_pil
 from dataconv.moves import Move, has_area
 from dataconv.transform_context import current_context
+from dataconv.transforms import as_tensor_or_pil
 
 # The name under which boxes and all that goes with them are one argument, as torchvision's target.
 TARGET = "_target"
@@ -76,6 +78,10 @@ class Partner:
 
     def through(self, step: Any, x: Any) -> Any:
         """Run a step, and return the input that it gives."""
+        if not self._suits(step, x) and (geometry := known.as_plain_geometry(step)):
+            layout = geometry.lay_out(np.array([_size_of(x)]), current_context().random)
+            self._follow(layout.moves)
+            return as_tensor_or_pil(partial(moved_image, layout.moves), x)
         if self._about.is_joint and known.takes_samples(step):
             return self._together(step, x)
         if known.moves_samples(step):
@@ -86,11 +92,25 @@ class Partner:
         result = step(x)
         before, after = _size_of(x), _size_of(result)
         if moves and after and is_chain(moves, (1, *before), (1, *after)):
-            batch = {name: [part] for name, part in self.finished().items()}
-            self.parts = {name: own[0] for name, own in self._followers.moved(batch, moves).items()}
+            self._follow(moves)
         elif moves or (before and after and before != after and not known.moves_alone(step)):
             self._about.left_behind(step)
         return result
+
+    def _suits(self, step: Any, x: Any) -> bool:
+        """Whether torchvision would keep the parts with x. v2 does that for images of one size."""
+        fields, size = self._about.fields, _size_of(x)
+        if not (size and any(field.is_spatial for field in fields.values())):
+            return True
+        images = (
+            part for name, part in self.parts.items() if name in fields and fields[name].is_image
+        )
+        return not known.is_v1(step) and all(_size_of(image) == size for image in images)
+
+    def _follow(self, moves: list[Move]) -> None:
+        if moves:
+            batch = {name: [part] for name, part in self.finished().items()}
+            self.parts = {name: own[0] for name, own in self._followers.moved(batch, moves).items()}
 
     def finished(self) -> dict[str, Any]:
         """The parts as plain tensors, less the boxes that have left the picture."""
