@@ -250,8 +250,8 @@ def test_an_image_is_not_resized_without_its_mask(shape, options):
 
 
 def test_boxes_that_stay_behind_get_a_notice():
-    source = [{"x": np.ones((3, 8, 12), "u1"), "y": 0, "boxes": np.ones((2, 4))}] * 2
-    assert "not boxes" in notices(source, resize=4)
+    source = [{"x": np.ones((3, 8, 12), "u1"), "y": 0, "bbox": np.ones((2, 4))}] * 2
+    assert "not bbox" in notices(source, resize=4)
 
 
 DTYPES = st.sampled_from("? u1 i2 i4 i8 u8 f2 f4 f8".split())

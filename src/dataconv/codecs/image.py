@@ -44,7 +44,7 @@ BANDS_FOR_MODE = (
 )
 PALETTE = (
     "palette images turned into their colours: {} (if they are masks, the palette's indices are "
-    "the class numbers: pass np.asarray(PIL.Image.open(file)) to dataconv.convert)"
+    "the class numbers: give their field the kind mask, as in --field y:mask=masks)"
 )
 
 _SIGNATURES = re.compile(
