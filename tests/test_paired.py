@@ -86,6 +86,7 @@ MASKS = [classes_of(n).tolist() for n in NUMBERS]
         ("photos/ISIC_0{}.jpg", "truth/ISIC_0{}_segmentation.png"),
         ("left/ulm/ulm_{}_left8bit.png", "fine/ulm/ulm_{}_fine_ids.png"),
         ("{}.jpg", "masks/{}.png"),
+        ("case{}/photo.png", "case{}/mask.png"),
     ],
 )
 def test_photos_beside_masks_need_no_flag(images, masks):
@@ -200,7 +201,7 @@ VOLUME = npy(np.ones((2, 3, 4), np.int16))
     ("files", "count"),
     [
         (photos("HR/{}.png") | each("LR/{}.png", LOW), 1),
-        (each("images/{}.npy", VOLUME) | each("labels/{}.npy", VOLUME), 1),
+        (each("images/{}.npy", VOLUME) | each("labels/{}.npy", VOLUME), 2),
         (photos() | each("roads/{}.png", mask) | each("roofs/{}.png", mask), 2),
         (photos() | each("masks/{}.png", mask) | each("xml/{}.xml", voc_xml(objects_of(0))), 2),
         (photos("{}.jpg") | each("{}_a.png", mask) | each("{}_b.png", mask), 2),
@@ -480,6 +481,13 @@ def test_class_folders_come_before_metadata():
     assert read_all("out", "y", "by") == [[0, 0, 0, 1, 1, 1], list("cccddd")]
     assert "fits both" in said(convert({"metadata.csv": "file_name,by\n0.jpg,ann\n"}))
     assert field("y") == [0, 0, 0, 1, 1, 1]
+
+
+def test_rows_of_several_captions_are_all_kept():
+    table = "image,caption\n" + "".join(f"{n}.jpg,A dog {n}{k}\n" for k in "ab" for n in NUMBERS)
+    assert "--field y:text=caption" in refusal(photos() | {"captions.txt": table})
+    assert not convert(field="y:text=caption").left_out
+    assert field("y") == [f"A dog {n}a\nA dog {n}b" for n in NUMBERS]
 
 
 def test_metadata_adds_no_field_to_a_dataset_that_is_appended_to():

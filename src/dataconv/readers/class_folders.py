@@ -30,6 +30,7 @@ _SUBJECT = re.compile(
 _COUNTER = re.compile(r"[^\W\d]*[\W_]*\(?\d+\)?")
 # Words for what a file is to another of the same name.
 _ROLE = re.compile(r"(mask|seg|segmentation|label|annotation|gt|truth|trimap|depth|target)s?|[hl]r")
+_MASKS = re.compile(r"mask|seg|label|annot|trimap", re.I)
 _MOST_NAMES_COMPARED = 2000
 _MOST_CHOICES = 6
 
@@ -192,5 +193,11 @@ def _pairings(folders: list[str]) -> list[list[str]]:
 
     targets = list(filter(is_target, folders)) or folders
     inputs = [name for name in folders if not is_target(name)] or folders
-    pairs = ([f"x={x}", f"y={y}"] for x in inputs for y in targets if x != y)
+    pairs = (
+        [f"x={x}", f"{field}={y}"]
+        for x in inputs
+        for y in targets
+        for field in (("y:mask", "y") if _MASKS.search(y) else ("y",))
+        if x != y
+    )
     return list(islice(pairs, _MOST_CHOICES))

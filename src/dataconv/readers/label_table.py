@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -16,7 +16,7 @@ from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.columns import NAME_END
 from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.manifest import split_order
-from dataconv.messages import LeftOut, counted, quoted, show_size, some
+from dataconv.messages import LeftOut, counted, quoted, shell_word, show_size, some
 from dataconv.readers.base import Source
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import INNER_BREAK
@@ -328,11 +328,22 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
                 raise BadSample(f"{problem}. Choose another key with --label", table.lines[row])
             if [columns[place][row] for place in chosen] != found[number]:
                 problem = f"{paths[number]} has another label in line {table.lines[rows[0]]}"
-                raise BadSample(f"{problem}. Keep one of the two", table.lines[row])
+                problem += ". Keep one of the two"
+                if source.reader_name == "images" and len(chosen) == 1:
+                    what = shell_word(f"y:text={names[chosen[0]] or chosen[0]}")
+                    problem += f", or if they are captions, give --field {what}"
+                raise BadSample(problem, table.lines[row])
 
     _account(source, table, match, columns[key], first_row if header else 0)
+    again = (
+        (table.lines[row], columns[key][row]) for rows in match.rows.values() for row in rows[1:]
+    )
+    source.notes.leave_out(repeated_rows(table.shown, again))
     rest = [names[n] or str(n) for n in range(len(names)) if n != key and n not in chosen]
-    source.notes.leave_out(LeftOut("column", f"of {table.shown}", rest, "--label chooses one."))
+    advice = "--label chooses one." + " --field NAME=COLUMN keeps one." * (
+        source.reader_name == "images"
+    )
+    source.notes.leave_out(LeftOut("column", f"of {table.shown}", rest, advice))
     shown = ", ".join(names[place] or str(place) for place in chosen)
     source.notes.guess(
         f"labels are column {shown} of {table.shown}, matched to files by {match.way}", "--label"
@@ -352,15 +363,18 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
 def _account(
     source: Source, table: _Table, match: _Match, cells: Sequence[str], start: int
 ) -> None:
-    """Name the rows from `start` on that give no sample. `cells` are their file names."""
+    """Name the rows from `start` on that have no file. `cells` are their file names."""
     used = {row for rows in match.rows.values() for row in rows}
     absent = [cell for row, cell in enumerate(cells) if row >= start and row not in used]
     advice = f"{table.shown} has rows for them."
     source.notes.leave_out(LeftOut("file", "missing from the source", absent, advice))
-    again = sorted(row for rows in match.rows.values() for row in rows[1:])
-    names = [f"{cells[row]} (line {table.lines[row]})" for row in again]
+
+
+def repeated_rows(shown: str, rows: Iterable[tuple[int, str]]) -> LeftOut:
+    """`rows` are the line and the file name of each row that names a file once more."""
+    names = [f"{name} (line {line})" for line, name in sorted(rows)]
     advice = "Each file is one sample. To draw some more often, weight them in training."
-    source.notes.leave_out(LeftOut("repeated row", f"of {table.shown}", names, advice))
+    return LeftOut("repeated row", f"of {shown}", names, advice)
 
 
 def _column_of_classes(

@@ -20,7 +20,13 @@ from dataconv.readers.delimited.cells import Syntax, is_missing, is_number, pars
 from dataconv.readers.delimited.dialect import detect_decimal
 from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.json_rows import NESTED
-from dataconv.readers.label_table import NamedRows, locate_label_file, plain_label, read_named_rows
+from dataconv.readers.label_table import (
+    NamedRows,
+    locate_label_file,
+    plain_label,
+    read_named_rows,
+    repeated_rows,
+)
 from dataconv.readers.labels import are_tags, has_labels_for, table_for
 from dataconv.readers.paired.field_values import FieldValues, completed, joined_texts
 from dataconv.readers.selection import plain, select
@@ -85,8 +91,8 @@ class Tables:
                 listed = some((f"{n} {table.names[n]}".strip() for n in rest), 20)
                 raise DataconvError(
                     f"{table.shown}: expected one column of numbers, names or texts as the label, "
-                    f"found {listed}. Name it with --label, or give --label-from none without "
-                    "--label-file."
+                    f"found {listed}. Name it with --label. Objects within JSON aren't read: save "
+                    "boxes as COCO's JSON. To convert the images alone, give --label-from none."
                 )
             self.source.notes.guess("the samples have no labels", "--label")
         picked |= {choice: self._places(choice) for choice in guessed}
@@ -95,6 +101,10 @@ class Tables:
             left = [name or str(n) for n, name in enumerate(table.names) if n not in used]
             advice = "--field NAME=COLUMN keeps one, and --label makes it the label."
             self.source.notes.leave_out(LeftOut("column", f"of {table.shown}", left, advice))
+            if not any(choice.kind == "text" for choice in picked):
+                again = (row for own in table.rows.values() for row in own[1:])
+                rows = ((line, cells[table.key]) for line, cells in again)
+                self.source.notes.leave_out(repeated_rows(table.shown, rows))
         return {
             choice.name: self._field(choice, places, choice.name == LABEL or choice in choices)
             for choice, places in picked.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -35,6 +36,9 @@ _LARGEST_TEXT = 16_000_000
 _MOST_MASK_VALUES = 64
 _IGNORED = 255
 _MOST_PIXELS_SEEN = 50_000_000
+
+# It logs an error before it refuses a TIFF of many bands, which Python would print.
+logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())
 
 
 class Family(Enum):

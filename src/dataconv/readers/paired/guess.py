@@ -143,7 +143,7 @@ def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
     look, names = cache(partial(look_at, files)), "\n".join(["", *files.paths, ""])
     patterns: Counter[tuple[str, str, Family]] = Counter()
     for probe in (path for own in (images, *texts) for path in own.spread(FILES_SEEN)):
-        for other in _namesakes(source, names, probe):
+        for other in (*_namesakes(source, names, probe), *_siblings(names, probe)):
             image, partner = (probe, other) if family_of(probe) is Family.IMAGE else (other, probe)
             if (family := family_of(partner)) is Family.IMAGE:
                 one, two = look(image), look(partner)
@@ -204,6 +204,18 @@ def _namesakes(source: Source, names: str, path: str) -> list[str]:
     return sorted(others, key=distance)[:_NAMESAKES_SEEN]
 
 
+def _siblings(names: str, path: str) -> list[str]:
+    """The other files of a folder that may be one sample, as 7/image.png and 7/mask.png are."""
+    folder = path.removesuffix(name_of(path))
+    if not folder or _NUMBERED.search(stem_of(path)):
+        return []
+    hits = re.finditer(rf"\n({re.escape(folder)}[^/\n]+)(?=\n)", names)
+    found = [hit[1] for hit in islice(hits, _NAMESAKES_SEEN + 1)]
+    if len(found) > _NAMESAKES_SEEN:
+        return []
+    return [own for own in found if own != path and _MASK_WORD.search(name_of(own) + name_of(path))]
+
+
 def _name_patterns(one: str, two: str) -> tuple[str, str] | None:
     """The names with * for what they share, if the rest are words: 7_sat and 7_mask."""
     pieces = [re.split(r"(?=[\W_])", name) for name in (one, two)]
@@ -230,7 +242,8 @@ def _patterns(image: str, partner: str, needs_endings: bool) -> tuple[str, str]:
     folders = ["/".join(own) for own in _differences(image, partner)]
     if any(map(split_in, folders)):  # As in train_images and train_masks.
         folders = [_SPLIT_WORD.sub("*", folder) for folder in folders]
-    names = _name_patterns(stem_of(image), stem_of(partner)) or ("*", "*")
+    stems = stem_of(image), stem_of(partner)
+    names = _name_patterns(*stems) or stems
 
     def pattern(folder: str, name: str, path: str) -> str:
         if folder and name == "*" and not (needs_endings and family_of(path) is not Family.IMAGE):
@@ -260,6 +273,8 @@ def _weigh(source: Source, images: Files, x: str, what: str, family: Family) -> 
         if is_apart or (fit_in and re.fullmatch(r"\*\.\w+", x)):
             x, inputs, found = ALL_OTHERS.what, every, wider
     pairs = [(path, own[0]) for path, own in found.items()]
+    if len(pairs) == 1 and "." in what and "*" not in what:
+        return None  # One photo beside one drawing says nothing of the other folders.
     # An unlabelled split doesn't count against the pairs.
     labelled = {split_of(source, path) for path, _ in spread(pairs, _PATHS_SEEN)}
     seen = spread(list(inputs), _PATHS_SEEN)

@@ -33,7 +33,7 @@ def labels_and_columns(
             f"Expected one source for the labels, found the field {target} and a --label flag. "
             "Leave one out, or give the field another name, as in --field mask:mask=masks."
         )
-    if target in taken and (folders := class_names_of(source)):
+    if target in taken and 0 < len(folders := class_names_of(source)) < len(source.files):
         source.notes.notice(
             f"The folders {some(folders)} give no labels, as the target is {target}. Each "
             "sample's key is its path."
