@@ -59,6 +59,8 @@ def test_the_examples_run(page, monkeypatch):
         for to in ("shards", "memmap", "webdataset"):
             dataconv.convert("txt-folder", to=to)
         dataconv.convert("photos", resize=256)
+        street = picture(noise(20, 30), "JPEG"), np.zeros((20, 30), "u1")
+        dataconv.convert([street] * 16, "streets.shards")
     names = {}
     for kind, code in EXAMPLE.findall(page.read_text()):
         if kind == "python":

@@ -11,9 +11,10 @@ from helpers import picture
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from torch.nn.functional import cross_entropy
 from torch.utils.data import ConcatDataset, DataLoader
+from torchvision import models, tv_tensors
 from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import dataconv
@@ -212,6 +213,42 @@ def test_targets_follow_on_the_device(detection, device):
     assert targets[0]["boxes"].device.type == targets[0]["masks"].device.type == device
     expected = [y for _, y in dataconv.open(detection[1], transform=steps)]
     torch.testing.assert_close(targets, expected, check_device=False)
+
+
+def losses_of(model, loader, loss_of):
+    optimizer, losses = torch.optim.Adam(model.parameters(), 1e-3), []
+    for _ in range(4):
+        for x, y in loader:
+            optimizer.zero_grad()
+            (loss := loss_of(x, y)).backward()
+            optimizer.step()
+            losses.append(loss.item())
+    return losses
+
+
+AUGMENTED = v2.Compose(
+    [v2.RandomCrop(48), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
+)
+
+
+def test_torchvisions_segmentation_model_learns():
+    torch.manual_seed(0)
+    model = models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=3)
+    loader = Loader(dataconv.open(segmentation(), transforms=AUGMENTED), 4)
+    losses = losses_of(model, loader, lambda x, y: cross_entropy(model(x)["out"], y.long()))
+    assert losses[-1] < losses[0]
+
+
+def test_torchvisions_detection_model_learns(detection):
+    torch.manual_seed(0)
+    backbone = torch.nn.Conv2d(3, 8, 4, 4)
+    backbone.out_channels = 8
+    anchors = models.detection.anchor_utils.AnchorGenerator(((16,),), ((1.0,),))
+    sizes = {"min_size": 48, "max_size": 48, "box_batch_size_per_image": 4}
+    model = models.detection.MaskRCNN(backbone, 3, rpn_anchor_generator=anchors, **sizes)
+    loader = Loader(dataconv.open(detection[1], transforms=AUGMENTED), 4)
+    losses = losses_of(model, loader, lambda x, y: sum(model(x, y).values()))
+    assert losses[-1] < losses[0]
 
 
 def segmentation(sizes=SIZES):

@@ -190,6 +190,28 @@ def test_bands_have_their_own_statistics_and_crops(to):
     ]
 
 
+@pytest.mark.parametrize("name", ["masks", "boxes"])
+def test_a_dataset_of_format_version_2_opens(name, to):
+    data = dataconv.open(Path(__file__).parent / "released" / "v2" / f"{name}.{to}", as_dict=True)
+    found = [{name: own.tolist() for name, own in sample.items()} for sample in data]
+    bands = np.arange(4 * 6 * 8).reshape(4, 6, 8)
+    if name == "masks":
+        assert found == [
+            {
+                "x": bands.tolist(),
+                "y": (bands[0] * scale).tolist(),
+                "small": bands[:1, ::2, ::2].tolist(),
+                "tags": tags,
+            }
+            for scale, tags in ((1, [1, 1]), (300, [0, 1]), (-70000, [0, 0]))
+        ]
+        assert data.schema["tags"].categories == ["rust", "scab"]
+    else:
+        assert [own["boxes"] for own in found] == [[[1, 2, 3.5, 4], [0, 0, 8, 6]], []]
+        assert [own["masks"] for own in found] == [(bands[:2] % 3 == 0).tolist(), []]
+        assert [own["labels"] for own in found] == [[1, 0], []] and data.classes == ["fox", "owl"]
+
+
 def test_only_datasets_with_a_new_kind_have_the_new_format_version():
     def version(report):
         return json.loads(Path(report, "manifest.json").read_text())["format_version"]

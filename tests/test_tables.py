@@ -474,9 +474,9 @@ def test_lists_of_labels_are_not_decimals():
     with pytest.raises(DataconvError, match="list of labels"):
         converted(path)
     assert len(set(converted(path, decimal=".", label_dtype="str")[1])) == 6
-    assert "'0,3' look like lists of tags" in notices(
-        csv_of("v,label", lambda n: f"{n}.5,{cells[n % 6]}")
-    )
+    assert converted(path, decimal=".", field="y:tags=label")[1][2] == [1, 0, 0, 1]
+    assert converted(path, field="y:tags=label")[1][2] == [1, 0, 0, 1]
+    assert converted(csv_of("v,label", lambda n: f"{n}.5,{cells[n % 6]}"))[1][2] == [1, 0, 0, 1]
     sizes = ["23", '"23,4"', "45", '"45,1"']
     assert converted(csv_of("v,label", lambda n: f"{n},{sizes[n % 4]}"))[1][1] == np.float32(23.4)
     stars = ["3", '"3,5"', "4", '"4,5"', "5"]

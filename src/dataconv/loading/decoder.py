@@ -156,7 +156,8 @@ class Decoder:
         return Followers(self._following.crop, partial(value_for, data.pad_value))
 
     def check_geometry(self, cause: str) -> None:
-        self._following.check(self._crop, self.geometry, self.recipe, cause)
+        names = (*self.fields, *self._target)
+        self._following.check(names, self._crop, self.geometry, self.recipe, cause)
 
     @contextmanager
     def at_hand(self, run: Run) -> Iterator[None]:

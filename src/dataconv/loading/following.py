@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -80,8 +80,15 @@ class Following:
             return bool(np.shape(transform(to_tensors(first, None)))[-2:] != first.shape[-2:])
         return False
 
-    def check(self, crop: Geometry, whole: Geometry, recipe: Recipe | None, cause: str) -> None:
-        """Warn of the fields that the steps are known to leave behind."""
+    def check(
+        self,
+        names: Container[str],
+        crop: Geometry,
+        whole: Geometry,
+        recipe: Recipe | None,
+        cause: str,
+    ) -> None:
+        """Warn of the fields among `names` that the steps are known to leave behind."""
         steps = recipe.written if recipe else []
         written = [inner for step in steps for inner in known.with_inner_steps(step)]
         movers = [step for step in written if known.moves_pixels(step) or known.moves_alone(step)]
@@ -102,7 +109,7 @@ class Following:
             else:
                 is_plane = not field.per_box and is_per_pixel(self._opened.shapes(name), images)
                 stays = is_plane and (is_cut or is_fused or bool(movers))
-            behind += [name] * stays
+            behind += [name] * (stays and name in names)
         if behind:
             self._warn(cause, behind)
 

@@ -361,8 +361,8 @@ def _refuse_lists(
             return
     raise BadSample(
         f"{min(decimals)!r} among whole numbers could be a list of labels, or a number with a "
-        "decimal comma. Give --decimal , for a number. Several labels need a column of 0 and 1 "
-        "for each class; --decimal . --label-dtype str makes each list a class of its own"
+        "decimal comma. Give --decimal , for a number. For several labels a sample, give "
+        "--decimal . --field y:tags=COLUMN"
     )
 
 
