@@ -474,7 +474,6 @@ def test_lists_of_labels_are_not_decimals():
     with pytest.raises(DataconvError, match="list of labels"):
         converted(path)
     assert len(set(converted(path, decimal=".", label_dtype="str")[1])) == 6
-    assert converted(path, decimal=".", field="y:tags=label")[1][2] == [1, 0, 0, 1]
     assert converted(path, field="y:tags=label")[1][2] == [1, 0, 0, 1]
     assert converted(csv_of("v,label", lambda n: f"{n}.5,{cells[n % 6]}"))[1][2] == [1, 0, 0, 1]
     sizes = ["23", '"23,4"', "45", '"45,1"']

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from dataconv.dtypes import parse_dtype
 from dataconv.errors import UsageError
-from dataconv.fields import BOXES, FIELD_NAME, INPUT, KINDS, LABEL
+from dataconv.fields import BOXES, FIELD_NAME, INPUT, KINDS, LABEL, TagsKind
 from dataconv.manifest import FORMAT_NAMES
 from dataconv.messages import parse_size
 
@@ -37,6 +37,8 @@ class TextOptions:
     row_names: bool | None = None
     skip_rows: int = 0
     encoding: str | None = None
+    # Whether a --field has tags, so that `0,3` needn't be a number.
+    has_tags: bool = False
 
 
 class FieldChoice(NamedTuple):
@@ -271,7 +273,9 @@ class Options:
         )
         return self.group(
             ReadOptions,
-            text=self.group(TextOptions),
+            text=self.group(
+                TextOptions, has_tags=any(own.kind == TagsKind.name for own in self.field_choices)
+            ),
             selection=selection,
             labels=self.group(LabelOptions),
             arrays=self.group(ArrayOptions),

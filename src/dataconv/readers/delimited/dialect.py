@@ -109,7 +109,12 @@ def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Diale
     rows = [syntax.split(row) for _, row in spread(body, count)]
     rows = [(row + [""] * width)[:width] for row in rows if abs(len(row) - width) <= 1] or rows
     syntax = detect_decimal(
-        syntax, [row[:200] for row in rows], options.decimal, not delimiter, names or ()
+        syntax,
+        [row[:200] for row in rows],
+        options.decimal,
+        not delimiter,
+        names or (),
+        options.has_tags,
     )
     if delimiter is None and width > 1:
         notes.guess(str(syntax), "--delimiter, --decimal")
@@ -299,6 +304,7 @@ def detect_decimal(
     decimal: str | None,
     may_be_one_column: bool,
     names: Sequence[str] = (),
+    has_tags: bool = False,
 ) -> Syntax:
     """Add the decimal mark, unless the user named it. Raises BadSample if it is ambiguous.
 
@@ -322,7 +328,14 @@ def detect_decimal(
     if only_point or only_comma:
         decimal = "," if len(only_comma) > len(only_point) else "."
         if decimal == "," and syntax.delimiter != ";":
-            _refuse_lists(rows, only_comma, syntax.delimiter == ",", names)
+            if _may_be_lists(rows, only_comma, syntax.delimiter == ",", names):
+                if has_tags:
+                    return syntax
+                raise BadSample(
+                    f"{min(only_comma)!r} among whole numbers could be a list of labels, or a "
+                    "number with a decimal comma. Give --decimal , for a number, or --field "
+                    "y:tags=COLUMN for a list"
+                )
         # 1,234 among decimal points has a thousands mark only if 1,234.5 shows the habit.
         mark, proofs = (".", only_comma) if decimal == "," else (",", only_point)
         return replace(syntax, decimal=decimal, grouped=any(mark in cell for cell in proofs))
@@ -338,18 +351,18 @@ def detect_decimal(
     return syntax
 
 
-def _refuse_lists(
+def _may_be_lists(
     rows: Sequence[Sequence[str]], decimals: set[str], is_quoted: bool, names: Sequence[str]
-) -> None:
-    """Stop if every cell that speaks for decimal commas may as well list its column's classes."""
+) -> bool:
+    """Whether every cell that speaks for decimal commas may as well list its column's classes."""
     if not all(re.fullmatch(r"(0|[1-9]\d*),(?!\1$)(0|[1-9]\d*)", cell) for cell in decimals):
-        return
+        return False
     for place, column in enumerate(map(set, zip_longest(*rows, fillvalue="")), 1):
         if not (pairs := column & decimals):
             continue
         is_named = place <= len(names) and LABEL_WORDS.intersection(words_in(names[place - 1]))
         if not (is_quoted or is_named) and place < len(rows[-1]):
-            return  # It is a feature.
+            return False  # It is a feature.
         firsts, seconds = map(set, zip(*(cell.split(",") for cell in pairs), strict=True))
         are_halves = len(pairs) > 1 and seconds == {"5"}
         least = 0.5 if is_quoted else 1
@@ -358,12 +371,8 @@ def _refuse_lists(
         )
         has_longer = any(re.fullmatch(r"\d+(,\d\d?){2,}", cell) for cell in column)
         if not has_longer and (are_halves or not are_classes):
-            return
-    raise BadSample(
-        f"{min(decimals)!r} among whole numbers could be a list of labels, or a number with a "
-        "decimal comma. Give --decimal , for a number. For several labels a sample, give "
-        "--decimal . --field y:tags=COLUMN"
-    )
+            return False
+    return True
 
 
 def _refuse_one_column_of_decimals(rows: Sequence[Sequence[str]]) -> None:
