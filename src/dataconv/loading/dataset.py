@@ -111,11 +111,13 @@ class ConvertedDataset(Dataset[Any]):
         self.transform = transform
         self.target_transform = target_transform
         self.pad_value = pad_value
+        if is_joint := transforms is not None:
+            self.transforms = transforms
         cut = AnyCrop if random_crop else CenterCrop
         steps = (cut(height_and_width(parse_image_size(crop, "crop"))),) if crop else ()
         # All else is in this one member, so that a subclass is free to choose its own names.
         geometry = Geometry(steps, fast_decode)
-        self._stored = Reading(opened, names, geometry, pil, as_dict, transforms, is_subclassed)
+        self._stored = Reading(opened, names, geometry, pil, as_dict, is_joint, is_subclassed)
         cause = f"crop={crop}" if crop and not (transform or transforms) else "the transform"
         self._stored.decoder(self).check_geometry(f"{path}: {cause}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +24,7 @@ from dataconv.loading.buffer import Run
 from dataconv.loading.collate import as_samples, to_tensors
 from dataconv.loading.followers import Followers
 from dataconv.loading.following import Following, as_read
-from dataconv.loading.known_steps import (
-    Cast,
-    arguments_of,
-    flattened,
-)
+from dataconv.loading.known_steps import Cast, arguments_of, flattened
 from dataconv.loading.padding import Padder, value_for
 from dataconv.loading.partner import TARGET, Partners
 from dataconv.loading.recipe import Finish, Recipe
@@ -49,25 +45,23 @@ _AT_HAND: ContextVar[tuple[OpenDataset, Rows, dict[int, int]] | None] = ContextV
 )
 
 
+@dataclass
 class Reading:
     """What a Dataset was opened with. Settings that users may change come from the Dataset.
 
-    `joint` is its `transforms`, a name that subclasses use for their own.
+    Only if it `is_joint` is the Dataset's `transforms` ours. Subclasses use that name too.
     """
 
-    def __init__(
-        self,
-        opened: OpenDataset,
-        fields: tuple[str, ...],
-        crop: Geometry,
-        pil: bool,
-        as_dict: bool,
-        joint: Any = None,
-        is_subclassed: bool = False,
-    ) -> None:
-        self.opened, self.fields, self.crop, self.pil = opened, fields, crop, pil
-        self.as_dict, self.joint, self.is_subclassed = as_dict, joint, is_subclassed
-        self.stored_input = StoredInput(opened.folder, opened.manifest)
+    opened: OpenDataset
+    fields: tuple[str, ...]
+    crop: Geometry
+    pil: bool
+    as_dict: bool
+    is_joint: bool
+    is_subclassed: bool
+
+    def __post_init__(self) -> None:
+        self.stored_input = StoredInput(self.opened.folder, self.opened.manifest)
         self._latest: tuple[object, Decoder] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,7 +69,7 @@ class Reading:
 
     def decoder(self, data: ConvertedDataset) -> Decoder:
         """A decoder for the transform as it is now. Users add steps, and change their sizes."""
-        transform = data.transform if self.joint is None else self.joint
+        transform = data.transforms if self.is_joint else data.transform
         steps = [] if transform is None else list(flattened(transform))
         key: object = steps and (data.dtype, [(id(step), arguments_of(step)) for step in steps])
         key = (key, data.target_transform) if steps or self.crop.steps else key
@@ -90,8 +84,7 @@ class Decoder:
     def __init__(self, reading: Reading, steps: list[Any], data: ConvertedDataset) -> None:
         self.opened, self.fields, self._crop = reading.opened, reading.fields, reading.crop
         self.as_dict, manifest, dtype = reading.as_dict, self.opened.manifest, data.dtype
-        self._is_joint = reading.joint is not None
-        stored = as_read(self.opened, bool(self._crop.steps), self._is_joint)
+        stored = as_read(self.opened, bool(self._crop.steps), reading.is_joint)
         # The members of `y`, where that is torchvision's target and no stored field.
         self._target = target_of(stored) if LABEL in self.fields and LABEL not in stored else []
         self.input, self.label = manifest.input, LABEL if self._target else manifest.label
@@ -107,23 +100,18 @@ class Decoder:
         self._recipe_casts = bool(casts)
         self.scale = Scale.FLOATS_TO_255 if dtype and dtype.is_floating_point else Scale.BYTES
         if (steps or reading.pil) and self.input in names:
-            joint = list(others.values()) if self._is_joint else None
+            joint = list(others.values()) if reading.is_joint else None
             self.recipe = Recipe(
                 casts + steps, reading.stored_input, self.input, reading.pil, joint
             )
             self.scale = self.recipe.scale
             self.geometry = replace(self._crop, steps=(*self._crop.steps, *self.recipe.geometry))
-        self._following = following = Following(self.opened, others if self.input in names else {})
-        if self.geometry.steps:
-            self.geometry = replace(self.geometry, grid=following.grid())
-        if (self.geometry.steps or steps) and not self._is_joint:
-            by_user = self.label, data.target_transform
-            following.leave_to_user(*by_user, self.recipe, reading.is_subclassed)
-        whole = Geometry(fast_decode=self._crop.fast_decode)
-        geometries = {self.input: self.geometry} | dict.fromkeys(following.crop, self._crop)
-        geometries |= dict.fromkeys(following.transform, self.geometry)
+        self._following = Following(self.opened, others if self.input in names else {})
+        self._partners: Partners | None = None
+        if self.geometry.steps or steps:
+            self._share_geometry(reading, stored[self.input], others, data.target_transform)
         self.kinds = {
-            name: kind_of(stored[name], geometries.get(name, whole), name == self.input)
+            name: kind_of(stored[name], self._geometry_of(name), name == self.input)
             for name in sorted(dict.fromkeys(names), key=self.input.__ne__)
         }
         self._has_mask = self.label in self.kinds and len(stored[self.label].shape) > 1
@@ -135,15 +123,26 @@ class Decoder:
         self.is_random = self.geometry.is_random and self.input in self.kinds
         mask_dtype = self.recipe.mask_dtype if self.recipe else None
         self._dtypes = {name: mask_dtype for name, field in others.items() if field.is_mask}
-        self._partners = None
-        if self.recipe and self.recipe.written and (self._is_joint or following.transform):
+
+    def _share_geometry(
+        self, reading: Reading, main: Field, others: dict[str, Field], label_transform: Any
+    ) -> None:
+        following, is_joint = self._following, reading.is_joint
+        self.geometry = replace(self.geometry, grid=following.grid())
+        if not is_joint:
+            following.leave_to_user(self.label, label_transform, self.recipe, reading.is_subclassed)
+        if self.recipe and self.recipe.written and (is_joint or following.transform):
             # Only `transforms=` gets a label that doesn't follow.
-            first = [
-                n for n in others if self._is_joint and (n == self.label or others[n].in_target)
-            ]
-            given = {name: others[name] for name in first} | following.transform
-            main = self.input, stored[self.input]
-            self._partners = Partners(*main, given, self._is_joint, following.note_left_behind)
+            labels = {
+                n: f for n, f in others.items() if is_joint and (n == self.label or f.in_target)
+            }
+            given = labels | following.transform
+            self._partners = Partners(self.input, main, given, is_joint, following.note_left_behind)
+
+    def _geometry_of(self, name: str) -> Geometry:
+        if name == self.input or name in self._following.transform:
+            return self.geometry
+        return self._crop if name in self._following.crop else replace(self._crop, steps=())
 
     @cached_property
     def most_threads(self) -> int:
@@ -223,10 +222,9 @@ class Decoder:
 
     def _shared_with(self, name: str, batch: Decoding) -> Decoding:
         """Only the moves that a field follows. `crop` makes the first."""
-        if not batch.moves or name in self._following.transform:
+        if not batch.moves or (geometry := self._geometry_of(name)) is self.geometry:
             return batch
-        count = len(self._crop.steps) if name in self._following.crop else 0
-        return replace(batch, moves=batch.moves[:count])
+        return replace(batch, moves=batch.moves[: len(geometry.steps)])
 
     def _draws(self, random: np.random.Generator | None, as_batch: bool) -> Random:
         return random or (torch_seeded() if as_batch or self._crop.is_random else TorchDraws())

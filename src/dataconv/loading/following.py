@@ -40,6 +40,8 @@ class Following:
     def __init__(self, opened: OpenDataset, others: Mapping[str, Field]) -> None:
         self._opened, self._input, self._others = opened, opened.manifest.input, others
         self.crop = {name: own for name, own in others.items() if own.is_spatial or own.per_box}
+        if len(opened.manifest.fields[self._input].shape) < 2:
+            self.crop = {}
         self.transform = dict(self.crop)
         # The label, if its own transform cuts it to the image's new size.
         self._cut_by_user: str | None = None
@@ -47,9 +49,10 @@ class Following:
 
     def grid(self) -> int:
         """How many of the input's pixels make one of a smaller image that follows it."""
-        sizes, factors = self._opened.shapes(self._input)[:, -2:], {1}
+        factors = {1}
         for name in (name for name, field in self.crop.items() if field.is_image):
-            ratios = proportions(*np.broadcast_arrays(self._opened.shapes(name)[:, 1:], sizes))
+            sizes = (self._opened.shapes(own)[:, -2:] for own in (name, self._input))
+            ratios = proportions(*np.broadcast_arrays(*sizes))
             if ratios.min() == ratios.max() == int(ratios.max()):
                 factors.add(int(ratios.max()))
         return int(np.lcm.reduce(list(factors)))
