@@ -224,7 +224,7 @@ class TagsKind(Kind):
 
     def caption(self, sample: Any) -> str:
         assert self.field.classes is not None
-        return some(self.field.classes[place] for place in np.flatnonzero(sample))
+        return some((self.field.classes[place] for place in np.flatnonzero(sample)), 8) or "no tags"
 
 
 class _Pixels(Kind):
@@ -300,11 +300,13 @@ class ImageKind(_Pixels):
     def draw(self, axes: Any, sample: Any) -> None:
         if not sample.size:
             return super().draw(axes, sample)
-        step = 1 + min(sample.shape[1:]) // 400
-        pixels = computable(sample)[:, ::step, ::step].transpose(1, 2, 0).astype(np.float32)
-        low, high = (0, 255) if sample.dtype == np.uint8 else (pixels.min(), pixels.max())
-        axes.imshow((pixels - low) / ((high - low) or 1), cmap="gray", vmin=0, vmax=1)
-        axes.axis("off")
+        pixels = thinned(sample)[shown_bands(len(sample))].astype(np.float32)
+        if len(sample) not in (1, 3):
+            # Bands have scales of their own, and a few glints would leave the rest black.
+            pixels = np.stack([_stretched(band, 2) for band in pixels])
+        else:
+            pixels = pixels / 255 if sample.dtype == np.uint8 else _stretched(pixels, 0)
+        draw_pixels(axes, pixels.transpose(1, 2, 0), sample.shape, cmap="gray", vmin=0, vmax=1)
 
     def caption(self, sample: Any) -> str:
         return f"image {show_shape(sample.shape)}"
@@ -349,6 +351,15 @@ class MaskKind(_Pixels):
         return FieldStatistics.of_pixels(
             pixel_counts(columns.values_of(column)) if sums is None else sums.reshape(-1, 2)
         )
+
+    def draw(self, axes: Any, sample: Any) -> None:
+        """As amounts on one scale for all samples. A preview lays classes over their image."""
+        if not sample.size:
+            return super().draw(axes, sample)
+        low, high = ((self.field.statistics or {}).get(name) for name in ("min", "max"))
+        pixels = thinned(sample).astype(np.float32)
+        pixels = pixels.reshape(-1, *pixels.shape[-2:]).max(axis=0)
+        draw_pixels(axes, pixels, sample.shape, vmin=low, vmax=high)
 
     def caption(self, sample: Any) -> str:
         return f"mask of {some(np.unique(sample).tolist())}"
@@ -419,6 +430,33 @@ def label_of(fields: Mapping[str, Field]) -> str | None:
 def target_of(fields: Mapping[str, Field]) -> list[str]:
     """The members of torchvision's target: the dict that is a sample's `y` if none is stored."""
     return [name for name, field in fields.items() if field.in_target]
+
+
+def shown_bands(count: int) -> list[int]:
+    """The bands that a preview draws as red, green and blue, or the one that it draws in gray."""
+    if count <= 4:
+        return [0, 1, 2] if count > 2 else [0]
+    # Neighbouring bands are much alike, and the outermost are often noisy.
+    return [3 * count // 4, count // 2, count // 4]
+
+
+def thinned(planes: Array) -> Array:
+    """No more of an image's or a mask's pixels than a preview can show."""
+    step = 1 + min(planes.shape[-2:]) // 400
+    return computable(planes)[..., ::step, ::step]
+
+
+def draw_pixels(axes: Any, pixels: Array, shape: Sequence[int], **options: Any) -> None:
+    """Draw thinned pixels at the coordinates of the whole `shape`, which boxes are in."""
+    axes.imshow(pixels, extent=(0, shape[-1], shape[-2], 0), **options)
+    axes.axis("off")
+
+
+def _stretched(values: Array, percent: float) -> Array:
+    """From 0 to 1, with that share of the values cut off at each end. Missing ones are 0."""
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, [percent, 100 - percent]) if finite.size else (0, 0)
+    return np.nan_to_num(np.clip((values - low) / ((high - low) or 1), 0, 1))
 
 
 def _draw_text(axes: Any, text: str) -> None:

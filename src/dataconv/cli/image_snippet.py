@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,8 +27,28 @@ class Objective(NamedTuple):
     outputs: int
     prepare: list[str]
     loss: str
-    # For a y of several class numbers, what gives each its own scores.
-    reshape: str = ""
+    # What the loss compares with y.
+    output: str = "model(x)"
+    # The class number that the loss ignores.
+    void: int | None = None
+
+
+class Task(NamedTuple):
+    """An objective, and as source code its transforms, model and further arguments for datasets."""
+
+    objective: Objective
+    augment: str
+    prepare: str
+    layers: list[str]
+    batch_size: int = 64
+    arguments: str = ""
+
+
+def holds_zeros_and_ones(field: Field) -> bool:
+    statistics = field.statistics or {}
+    low, high, mean, std = (statistics.get(name) or 0 for name in ("min", "max", "mean", "std"))
+    # Values from 0 to 1 spread this far only if each is 0 or 1.
+    return (low, high) == (0, 1) and math.isclose(std**2, mean * (1 - mean), rel_tol=1e-6)
 
 
 def usual_short_side(folder: Location, manifest: Manifest) -> int:
@@ -62,26 +83,36 @@ def transforms_for(x: Field, short_side: int, classifies: bool) -> tuple[str, st
     return composed(augmented), composed(plain)
 
 
+def whole_image_task(x: Field, short_side: int, objective: Objective) -> Task:
+    """For a class, some tags or some amounts for each image."""
+    layers = [
+        f"nn.Conv2d({before}, {after}, 3, stride=2, padding=1), nn.ReLU(),"
+        for before, after in pairwise([x.shape[0], 16, 32, 64])
+    ]
+    head = f"nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear({FEATURES}, {objective.outputs}),"
+    transforms = transforms_for(x, short_side, objective.loss != "mse_loss")
+    return Task(objective, *transforms, [*layers, head])
+
+
 def training_lines(
-    dataset_class: str,
-    paths: tuple[str, str | None],
-    manifest: Manifest,
-    short_side: int,
-    objective: Objective,
+    dataset_class: str, paths: tuple[str, str | None], manifest: Manifest, task: Task
 ) -> list[str]:
     """`paths` are those of the training and any validation split, as source code."""
     x, (train, val) = manifest.fields[manifest.input], paths
-    augment, prepare = transforms_for(x, short_side, objective.loss != "mse_loss")
+    objective, augment, prepare, layers, batch_size, arguments = task
     holds_out = val is None and manifest.count > 1
     held = max(1, round(_HELD_OUT * manifest.count))
     statistics = x.statistics or {}
     batch = [*objective.prepare]
     if statistics.get("missing") or statistics.get("infinite"):
         batch.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
-    output = f"model(x){objective.reshape}"
+    output, void = objective.output, objective.void
+    ignored, kept = ("", "") if void is None else (f", ignore_index={void}", f"[y != {void}]")
+    error = "error", f"({output} - y).abs().mean()"
     metric, score = {
-        "cross_entropy": ("accuracy", f"({output}.argmax(1) == y).float().mean()"),
-        "mse_loss": ("error", f"({output} - y).abs().mean()"),
+        "cross_entropy": ("accuracy", f"({output}.argmax(1) == y){kept}.float().mean()"),
+        "mse_loss": error,
+        "l1_loss": error,
     }.get(objective.loss, ("accuracy per label", f"(({output} > 0) == y).float().mean()"))
     return [
         "import torch",
@@ -92,22 +123,18 @@ def training_lines(
         'device = "cuda" if torch.cuda.is_available() else "cpu"',
         f"augment = {augment}",
         f"prepare = {prepare}",
-        f"train = {dataset_class}({train}, transform=augment)",
-        f"val = {dataset_class}({val or train}, transform=prepare)",
+        f"train = {dataset_class}({train}, transform=augment{arguments})",
+        f"val = {dataset_class}({val or train}, transform=prepare{arguments})",
         *[
             "seeded = torch.Generator().manual_seed(0)  # to hold out the same images every time",
             f"kept, held = random_split(range(len(val)), [len(val) - {held}, {held}], seeded)",
             "train, val = Subset(train, sorted(kept)), Subset(val, sorted(held))",
         ]
         * holds_out,
-        "loader = Loader(train, batch_size=64, shuffle=True, device=device)",
-        "val_loader = Loader(val, batch_size=64, device=device)",
+        f"loader = Loader(train, batch_size={batch_size}, shuffle=True, device=device)",
+        f"val_loader = Loader(val, batch_size={batch_size}, device=device)",
         "model = nn.Sequential(  # your model goes here",
-        *(
-            f"    nn.Conv2d({before}, {after}, 3, stride=2, padding=1), nn.ReLU(),"
-            for before, after in pairwise([x.shape[0], 16, 32, 64])
-        ),
-        f"    nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear({FEATURES}, {objective.outputs}),",
+        *(f"    {line}" for line in layers),
         ").to(device)",
         "optimizer = torch.optim.Adam(model.parameters())",
         "for epoch in range(3):",
@@ -115,7 +142,7 @@ def training_lines(
         "    model = model.train()",
         "    for x, y in loader:",
         *(f"        {line}" for line in batch),
-        f"        loss = nn.functional.{objective.loss}({output}, y)",
+        f"        loss = nn.functional.{objective.loss}({output}, y{ignored})",
         "        optimizer.zero_grad()",
         "        loss.backward()",
         "        optimizer.step()",

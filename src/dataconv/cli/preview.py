@@ -4,26 +4,42 @@ from __future__ import annotations
 
 import math
 import os
+import textwrap
 import warnings
 from contextlib import suppress
 from itertools import count as counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataconv import columns
+from dataconv.cli.mask_classes import numbered_name
+from dataconv.cli.overlays import Overlays, colour_of
 from dataconv.cli.summary import class_counts
 from dataconv.errors import import_extra, printable
-from dataconv.fields import KEY, Decoding, kind_of
+from dataconv.fields import BOX_LABELS, BOXES, KEY, Decoding, Field, TagsKind, kind_of, shown_bands
 from dataconv.formats.open_dataset import OpenDataset
-from dataconv.messages import counted, show_shape
+from dataconv.messages import counted, show_shape, some
 
 _LABELS_SEEN = 5000
 _MOST_BARS = 60
+_MOST_IN_LEGEND = 40
+_WIDTH = 13
+# Of small text, in inches.
+_LETTER, _LINE = 0.066, 0.14
+_MOST_LINES = 4
 _BLUE = "#3b6ea5"
 # The PNG's entry Software, which tells our pictures from the user's.
 _MARK = "dataconv preview"
+
+
+class _Chart(NamedTuple):
+    """How many of a `unit` each class has."""
+
+    counts: dict[str, int]
+    unit: str = "samples"
+    colours: Any = _BLUE
 
 
 def free_name(dataset: str) -> Path:
@@ -45,29 +61,52 @@ def draw_preview(opened: OpenDataset, title: str, count: int, out: Path) -> None
 
 
 def _draw(opened: OpenDataset, title: str, count: int, out: Path) -> None:
-    manifest = opened.manifest
-    main = manifest.fields[manifest.input]
-    rows = _chosen_rows(opened, count)
-    across = min(len(rows), kind_of(main).per_row)
-    down, counts = math.ceil(len(rows) / across), class_counts(manifest)
-    heights = [1.75 * down] + [2.4] * bool(counts)
+    manifest, rows = opened.manifest, _chosen_rows(opened, count)
+    fields, main = manifest.fields, manifest.fields[manifest.input]
+    overlays = Overlays(fields)
+    pictures = overlays.pictures
+    texts = [
+        name
+        for name, field in fields.items()
+        if name not in (manifest.input, KEY, *overlays.drawn)
+        and (name == manifest.label or field.dtype == "str" or field.kind == TagsKind.name)
+    ]
+    # Boxes' names, masks and sentences need more room than a class's name.
+    is_detailed = len(overlays.drawn) > 1 or any(fields[name].dtype == "str" for name in texts)
+    per_row = 6 if is_detailed else kind_of(main).per_row
+    across = min(len(rows), max(1, per_row // len(pictures)))
+    down, width = math.ceil(len(rows) / across), _WIDTH / across
+    titles = [_title(opened, texts, row, int(width / len(pictures) / _LETTER)) for row in rows]
+    lines = max(2, *(own.count("\n") + 1 for own in titles))
+    height = (min(3, 0.85 * width / len(pictures)) if is_detailed else 1.47) + _LINE * lines
+    legend = list(overlays.legend().items())[:_MOST_IN_LEGEND]
+    chart = _chart(opened, overlays)
+    heights = [height * down + 0.25 * math.ceil(len(legend) / 8)] + [2.4] * bool(chart.counts)
     figure = import_extra("matplotlib.figure", "plot", "A preview").Figure(
-        figsize=(13, sum(heights) + 0.4), layout="constrained"
+        figsize=(_WIDTH, sum(heights) + 0.4), layout="constrained"
     )
-    shown = f"{manifest.input} {main.dtype} {show_shape(main.shape)}"
-    figure.suptitle(f"{printable(title)}: {counted(len(opened), 'sample')}, {shown}")
+    shown = ", ".join(_heading(name, fields[name]) for name in pictures)
+    figure.suptitle(f"{printable(title)}: {counted(len(opened), 'sample')}, {shown}", wrap=True)
     panels = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
-    grid = panels[0].subplots(down, across, squeeze=False).ravel()
-    for axes, row in zip(grid, rows, strict=False):
-        axes.tick_params(labelsize=6)
-        kind_of(main).draw(axes, _sample(opened, manifest.input, row))
-        key = _sample(opened, KEY, row)
-        name = key if len(key) <= 24 else "..." + key[-21:]
-        axes.set_title(f"{printable(_label(opened, row))}\n{printable(name)}".strip(), fontsize=8)
-    for axes in grid[len(rows) :]:
+    grid = (
+        panels[0].subplots(down, across * len(pictures), squeeze=False).reshape(-1, len(pictures))
+    )
+    for group, row, text in zip(grid, rows, titles, strict=False):
+        overlays.draw(group, {name: _sample(opened, name, row) for name in overlays.drawn})
+        for axes, name in zip(group, pictures, strict=True):
+            axes.tick_params(labelsize=6)
+            axes.set_title(text if name == manifest.input else name, fontsize=8)
+    for axes in grid[len(rows) :].ravel():
         axes.axis("off")
-    if counts:
-        _draw_counts(panels[1].subplots(), counts)
+    if legend:
+        patch = import_extra("matplotlib.patches", "plot", "A preview").Patch
+        handles = [patch(facecolor=colour, edgecolor="gray") for _, colour in legend]
+        names = [name for name, _ in legend]
+        panels[0].legend(
+            handles, names, loc="outside lower center", ncols=8, fontsize=8, frameon=False
+        )
+    if chart.counts:
+        _draw_chart(panels[1].subplots(), chart)
     is_png = out.suffix.lower() in ("", ".png")
     with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
         figure.savefig(out, dpi=100, metadata={"Software": _MARK} if is_png else None)
@@ -93,21 +132,62 @@ def _sample(opened: OpenDataset, name: str, row: int) -> Any:
     ]
 
 
-def _label(opened: OpenDataset, row: int) -> str:
-    if (name := opened.manifest.label) is None:
-        return ""
-    return kind_of(opened.manifest.fields[name]).caption(_sample(opened, name, row))
+def _heading(name: str, field: Field) -> str:
+    heading = f"{name} {field.dtype} {show_shape(field.shape)}"
+    if not field.is_image or field.shape[0] in (1, 3):
+        return heading
+    bands = shown_bands(field.fixed_shape[0])
+    shown = f"bands {some(bands)} as red, green, blue" if bands[1:] else "band 0"
+    return f"{heading}, {shown} (from 0, stretched)"
 
 
-def _draw_counts(axes: Any, counts: dict[str, int]) -> None:
+def _title(opened: OpenDataset, names: list[str], row: int, letters: int) -> str:
+    """Some of a sample's fields in words, above its key."""
+    lines = []
+    for name in names:
+        field, sample = opened.manifest.fields[name], _sample(opened, name, row)
+        text = sample[:1000] if field.dtype == "str" else kind_of(field).caption(sample)
+        text = printable(" ".join(text.split()))
+        lines += textwrap.wrap(text, max(letters, 26), max_lines=_MOST_LINES, placeholder="...")
+    key = _sample(opened, KEY, row)
+    return "\n".join([*lines, printable(key if len(key) <= 24 else "..." + key[-21:])])
+
+
+def _chart(opened: OpenDataset, overlays: Overlays) -> _Chart:
+    manifest, name = opened.manifest, opened.manifest.label
+    if name is None or manifest.class_counts:
+        return _Chart(class_counts(manifest))
+    field = manifest.fields[name]
+    if classes := overlays.classes.get(name):
+        counts = {numbered_name(field, n, classes.void): c for n, c in classes.pixels.items()}
+        return _Chart(counts, "pixels", [overlays.colour(name, n) for n in classes.pixels])
+    if field.kind != TagsKind.name and not (name == BOX_LABELS and BOXES in manifest.fields):
+        return _Chart({})
+    rows = np.unique(np.linspace(0, len(opened) - 1, _LABELS_SEEN).round().astype(np.int64))
+    values = columns.values_of(opened.gather(name, rows))
+    seen = f" (of {len(rows):,} samples)" * (len(rows) < len(opened))
+    if field.kind == TagsKind.name:
+        sums = enumerate(np.count_nonzero(values, axis=0).tolist())
+        return _Chart({numbered_name(field, n): c for n, c in sums}, f"samples{seen}")
+    numbers, found = (own.tolist() for own in np.unique(values.astype(int), return_counts=True))
+    counts = {numbered_name(field, n): c for n, c in zip(numbers, found, strict=True)}
+    return _Chart(counts, f"boxes{seen}", list(map(colour_of, numbers)))
+
+
+def _draw_chart(axes: Any, chart: _Chart) -> None:
+    counts = chart.counts
     if len(counts) <= _MOST_BARS:
-        bars = axes.bar(range(len(counts)), counts.values(), color=_BLUE)
-        axes.bar_label(bars, fontsize=7)
+        outline = "none" if chart.colours is _BLUE else "gray"
+        bars = axes.bar(range(len(counts)), counts.values(), color=chart.colours, edgecolor=outline)
+        total = sum(counts.values())
+        shares = [f"{100 * count / total:.3g}%" for count in counts.values() if total]
+        axes.bar_label(bars, shares if chart.unit == "pixels" else None, fontsize=7)
         turned = 90 * (sum(map(len, counts)) > 140)
         names = [printable(name[:24]) for name in counts]
         axes.set_xticks(range(len(counts)), names, fontsize=8, rotation=turned)
     else:
         axes.stairs(list(counts.values()), fill=True, color=_BLUE)
         axes.set_xlabel(counted(len(counts), "class", "classes"))
-    axes.set_ylabel("samples")
+    axes.set_ylabel(chart.unit)
+    axes.yaxis.get_major_locator().set_params(integer=True)
     axes.spines[["top", "right"]].set_visible(False)

@@ -5,10 +5,16 @@ from __future__ import annotations
 import json
 import math
 
+import numpy as np
+
 from dataconv.cli import image_snippet
-from dataconv.cli.image_snippet import Objective
-from dataconv.fields import Field
+from dataconv.cli.detection_snippet import detection_lines
+from dataconv.cli.image_snippet import Objective, holds_zeros_and_ones
+from dataconv.cli.pixel_snippet import has_pixel_labels, pixel_task
+from dataconv.dtypes import Array
+from dataconv.fields import BOXES, LABEL, Field, TagsKind, target_of
 from dataconv.formats import FORMATS
+from dataconv.formats.open_dataset import OpenDataset
 from dataconv.manifest import Manifest
 from dataconv.storage.locations import Location
 from dataconv.training_split import is_for_training
@@ -26,18 +32,39 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
     manifest, folder = manifests[split], path / split
     x, y = manifest.fields[manifest.input], manifest.fields.get(manifest.label or "")
     dataset_class = FORMATS[manifest.format].dataset_class
+    val = _validation_split(manifests, split)
+    paths = _literal(folder), val and _literal(path / val)
+    has_target = LABEL not in manifest.fields and bool(target_of(manifest.fields))
+    if has_target and x.is_image and BOXES in manifest.fields:
+        others = [own for own in manifests.values() if own is not manifest]
+        side = image_snippet.usual_short_side(folder, manifest)
+        lines = detection_lines(dataset_class, paths[0], [manifest, *others], side)
+        return "\n".join([_TITLE, *lines])
+    if y and manifest.label and not has_target and has_pixel_labels(x, y):
+        used = {path / name: manifests[name] for name in (split, val) if name is not None}
+        ys = [own.fields[manifest.label] for own in used.values()]
+        sizes = _sizes(used, manifest.input), _sizes(used, manifest.label)
+        task = pixel_task(x, manifest.label, ys, sizes)
+        return "\n".join(
+            [_TITLE, *image_snippet.training_lines(dataset_class, paths, manifest, task)]
+        )
     objective = None
-    if y and None not in y.shape and "str" not in (x.dtype, y.dtype) and not _is_too_wide(x, y):
+    if (
+        y
+        and not has_target
+        and None not in y.shape
+        and "str" not in (x.dtype, y.dtype)
+        and not _is_too_wide(x, y)
+    ):
         objective = _objective(y, manifest)
     arguments = _literal(folder) + ", dtype=torch.float32" * (x.dtype not in ("float32", "str"))
     imported = dataset_class
-    # A target with a height and a width may be a mask, which a crop would leave behind.
-    if x.is_image and len(y.shape if y else ()) < 2:
+    # A plain array with a height and a width may be a mask, which a crop would leave behind.
+    if x.is_image and (y is None or len(y.shape) < 2 or (y.is_spatial and not objective)):
         side = image_snippet.usual_short_side(folder, manifest)
         if objective:
-            val = _validation_split(manifests, split)
-            paths = _literal(folder), val and _literal(path / val)
-            lines = image_snippet.training_lines(dataset_class, paths, manifest, side, objective)
+            task = image_snippet.whole_image_task(x, side, objective)
+            lines = image_snippet.training_lines(dataset_class, paths, manifest, task)
             return "\n".join([_TITLE, *lines])
         prepare = image_snippet.transforms_for(x, side, classifies=False)[1]
         arguments = f"{_literal(folder)}, transform={prepare}"
@@ -54,6 +81,12 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
     if objective is None:
         names = "(x,)" if y is None else "x, y"
         shown = "len(x)" if x.dtype == "str" else "x.shape"
+        if x.is_image and y and y.dtype == "str":
+            lines.append(
+                "# y is a list of strings. To train on it, give the dataset your tokenizer as"
+            )
+            lines.append("# target_transform=, which turns one string into a tensor of numbers.")
+            shown += ", y[:2]"
         return "\n".join([*lines, f"for {names} in loader:", f"    print({shown})", "    break"])
     inputs, preparing = _inputs(x)
     return "\n".join(
@@ -63,7 +96,7 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
             "optimizer = torch.optim.Adam(model.parameters())",
             "for x, y in loader:",
             *(f"    {line}" for line in (*preparing, *objective.prepare)),
-            f"    loss = torch.nn.functional.{objective.loss}(model(x){objective.reshape}, y)",
+            f"    loss = torch.nn.functional.{objective.loss}({objective.output}, y)",
             "    optimizer.zero_grad()",
             "    loss.backward()",
             "    optimizer.step()",
@@ -75,6 +108,15 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
 
 def _literal(path: Location) -> str:
     return json.dumps(path.as_posix(), ensure_ascii=False)
+
+
+def _sizes(splits: dict[Location, Manifest], name: str) -> Array:
+    """The height and width of a field in each sample."""
+    own = (
+        np.broadcast_to(OpenDataset(folder).shapes(name)[:, -2:], (manifest.count, 2))
+        for folder, manifest in splits.items()
+    )
+    return np.concatenate(list(own))
 
 
 def _validation_split(manifests: dict[str, Manifest], training: str) -> str | None:
@@ -113,6 +155,8 @@ def _inputs(x: Field) -> tuple[int, list[str]]:
 
 
 def _objective(y: Field, manifest: Manifest) -> Objective:
+    if y.kind == TagsKind.name:
+        return Objective(y.fixed_shape[0], [], "binary_cross_entropy_with_logits")
     labels = sorted(map(int, manifest.class_counts or ()))
     as_long = [] if y.dtype == "int64" else ["y = y.long()"]
     statistics = y.statistics or {}
@@ -122,7 +166,8 @@ def _objective(y: Field, manifest: Manifest) -> Objective:
     is_vector = len(y.shape) == 1 and y.shape != (1,)
     if is_vector and y.dtype == "int64" and low >= 0 and 1 < high < _MOST_CLASSES:
         if (weights := (int(high) + 1) * y.fixed_shape[0]) <= _MOST_CLASSES**2 // 10:
-            return Objective(weights, [], "cross_entropy", f".unflatten(1, (-1, {y.shape[0]}))")
+            scores = f"model(x).unflatten(1, (-1, {y.shape[0]}))"
+            return Objective(weights, [], "cross_entropy", scores)
     if manifest.classes or (labels and labels[0] == 0 and labels[-1] < 2 * len(labels)):
         return Objective(len(manifest.classes or range(labels[-1] + 1)), as_long, "cross_entropy")
     if labels and len(labels) <= 20 and len(labels) <= manifest.count / 2:
@@ -138,8 +183,5 @@ def _objective(y: Field, manifest: Manifest) -> Objective:
         lines.append("y = y.unsqueeze(1)  # from (B,) to the (B, 1) that the model gives")
     elif len(y.shape) > 1:
         lines.append("y = y.flatten(1)")
-    # Values from 0 to 1 spread this far only if each is 0 or 1.
-    mean, std = statistics.get("mean") or 0, statistics.get("std") or 0
-    is_binary = (low, high) == (0, 1) and math.isclose(std**2, mean * (1 - mean), rel_tol=1e-6)
-    loss = "binary_cross_entropy_with_logits" if is_binary else "mse_loss"
+    loss = "binary_cross_entropy_with_logits" if holds_zeros_and_ones(y) else "mse_loss"
     return Objective(math.prod(y.fixed_shape), lines, loss)

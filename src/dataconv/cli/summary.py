@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from dataconv import columns
+from dataconv.cli.mask_classes import mask_classes, numbered_name
 from dataconv.cli.snippet import training_snippet
+from dataconv.codecs.mask import unpack_mask
 from dataconv.columns import IMAGE_FILE, UTF8
 from dataconv.converter.run import Report, Trial
-from dataconv.dtypes import computable
+from dataconv.dtypes import DTYPES, computable
 from dataconv.errors import printable
-from dataconv.fields import KEY, Field
+from dataconv.fields import BOXES, KEY, Field, TagsKind, kind_of
 from dataconv.manifest import Manifest
 from dataconv.messages import counted, show_shape, show_size, some
 from dataconv.storage.locations import Location
 
 _WIDTH = 60
+_MOST_BANDS = 16
 
 
 def of_conversion(report: Report, seconds: float) -> str:
@@ -73,7 +76,7 @@ def _describe(manifest: Manifest) -> list[str]:
     types = {name: _type_of(field) for name, field in manifest.fields.items()}
     type_width = max(map(len, types.values()))
     lines = [
-        f"  {name:{width}}  {types[name]:{type_width}}  {_figures(field)}".rstrip()
+        f"  {name:{width}}  {types[name]:{type_width}}  {_contents(field, manifest.count)}".rstrip()
         for name, field in manifest.fields.items()
     ]
     main = manifest.fields[manifest.input]
@@ -83,8 +86,11 @@ def _describe(manifest: Manifest) -> list[str]:
         shown = some((f"{number} = {text}" for number, text in enumerate(categories)), 6)
         lines.append(f"  {'':{width}}  column {name}: {shown}")
     if channels := (main.statistics or {}).get("channels"):
-        means, stds = (", ".join(f"{c[n] or 0:.4g}" for c in channels) for n in ("mean", "std"))
-        lines.append(f"  {'channels':{width}}  mean {means}; std {stds}")
+        means, stds = (
+            some((f"{c[n] or 0:.4g}" for c in channels), _MOST_BANDS) for n in ("mean", "std")
+        )
+        bands = "" if len(channels) in (1, 3) else f"{len(channels):,} bands: "
+        lines.append(f"  {'channels':{width}}  {bands}mean {means}; std {stds}")
     if counts := class_counts(manifest):
         shown = some((f"{name} ({count:,})" for name, count in counts.items()), 10)
         lines.append(f"  {'classes':{width}}  {len(counts):,}: {shown}")
@@ -96,9 +102,34 @@ def _type_of(field: Field) -> str:
     return f"{field.dtype} {show_shape(field.shape)}{encoded}" if field.shape else field.dtype
 
 
-def _figures(field: Field) -> str:
+def _contents(field: Field, samples: int) -> str:
+    """What a field holds. The mean of class numbers or of corners would say nothing."""
+    statistics, names = field.statistics or {}, field.classes or []
+    if field.kind == BOXES:
+        count = statistics.get("count", 0) // 4
+        return f"{counted(count, 'box', 'boxes')}, {count / samples:,.1f} a sample"
+    if field.kind == TagsKind.name:
+        each = (statistics.get("mean") or 0) * len(names)
+        return f"{counted(len(names), 'tag')}, {each:.1f} a sample: {some(names, 8)}"
+    if field.is_mask and field.per_box:
+        return "a mask for each box"
+    if field.is_mask and (classes := mask_classes(field)):
+        total = sum(classes.pixels.values())
+        shares = (
+            f"{numbered_name(field, value, classes.void)} ({100 * count / total:.3g}%)"
+            for value, count in classes.pixels.items()
+        )
+        blurred = ", with grays at the edges" * classes.is_blurred
+        return f"mask of {counted(len(classes.values), 'class', 'classes')}{blurred}: {some(shares, 10)}"
+    if field.per_box and names:
+        shown = some((numbered_name(field, number) for number in range(len(names))), 8)
+        return f"{counted(len(names), 'class', 'classes')}: {shown}"
+    return _figures(field, ("min", "max") if field.per_box else ("min", "max", "mean", "std"))
+
+
+def _figures(field: Field, wanted: tuple[str, ...]) -> str:
     statistics = field.statistics or {}
-    names = [name for name in ("min", "max", "mean", "std") if statistics.get(name) is not None]
+    names = [name for name in wanted if statistics.get(name) is not None]
     figures = [f"{name} {statistics[name]:.6g}" for name in names]
     figures += [f"{statistics[n]:,} {n}" for n in ("missing", "infinite") if statistics.get(n)]
     return ", ".join(figures)
@@ -122,14 +153,28 @@ def _of_trial(report: Report, trial: Trial) -> str:
         for name, column in trial.first.items():
             if name in manifest.fields and name != KEY:
                 prefix = f"  {name} = "
-                lines.append(prefix + _show(columns.take(column, slice(row, row + 1)), prefix))
+                one = columns.take(column, slice(row, row + 1))
+                lines.append(prefix + _show(one, manifest.fields[name], prefix))
     return "\n".join(lines)
 
 
-def _show(one: columns.Column, prefix: str) -> str:
+def _show(one: columns.Column, field: Field, prefix: str) -> str:
     if columns.encoding_of(one) == UTF8:
         return repr(columns.strings_of(one)[0])
-    if columns.encoding_of(one) == IMAGE_FILE:
-        return f"an image of shape {show_shape(columns.shapes_of(one)[0].tolist())}"
-    values = computable(columns.to_ragged(one).arrays()[0])
-    return np.array2string(values, 100, threshold=24, edgeitems=3, prefix=prefix)
+    shape, is_encoded = columns.shapes_of(one)[0].tolist(), columns.encoding_of(one) == IMAGE_FILE
+    if is_encoded and not field.is_mask:
+        return f"an image of shape {show_shape(shape)}"
+    flat = columns.values_of(one)
+    values = unpack_mask(flat, shape, DTYPES[field.dtype]) if is_encoded else flat.reshape(shape)
+    values = computable(values)
+    if field.is_mask:
+        found = some((f"{value:.6g}" for value in np.unique(values)[:11].tolist()), 10)
+        return f"a mask of shape {show_shape(shape)}" + f" with the values {found}" * bool(found)
+    if field.kind == BOXES:
+        values = values.astype(np.float64).round(1)
+    shown = np.array2string(
+        values, 100, threshold=24, edgeitems=3, prefix=prefix, suppress_small=field.kind == BOXES
+    )
+    if field.classes and values.size and (field.per_box or field.kind == TagsKind.name):
+        return f"{shown}  {kind_of(field).caption(values)}"
+    return shown
