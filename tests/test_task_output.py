@@ -127,7 +127,7 @@ def test_arrays_train_on_their_masks(shape):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "factor"), [([(48, 48)] * 3, 4), (SIZES, 2), (SIZES, 1), (SIZES, 0.5)]
+    ("sizes", "factor"), [([(48, 48)] * 4, 4), (SIZES, 2), (SIZES, 1), (SIZES, 0.5)]
 )
 def test_pairs_train_a_small_model_in_their_ratio(sizes, factor):
     report = with_masks(lambda *size: photo(*(int(n * factor) for n in size)), sizes)
@@ -135,6 +135,12 @@ def test_pairs_train_a_small_model_in_their_ratio(sizes, factor):
     assert "l1_loss" in code and (f"scale_factor={factor}," in code) == (factor > 1)
     assert names["y"].shape[-1] == factor * names["x"].shape[-1] and names["y"].max() <= 1
     assert sum(weights.numel() for weights in names["model"].parameters()) < 10_000
+
+
+def test_pairs_whose_sizes_were_rounded_down_keep_their_ratio():
+    pairs = [(photo(h, w), photo(3 * h + 2, 3 * w + 1)) for h, w in SIZES]
+    code, names = pasted(dataconv.convert(pairs, "out", field=["y:image=1"]))
+    assert "scale_factor=3," in code and names["y"].shape[1:] == (3, 72, 72)
 
 
 def test_boxes_train_a_detector_that_keeps_0_for_the_background():
@@ -209,7 +215,7 @@ def test_a_class_has_one_colour_in_all_pictures_and_in_the_legend(preview):
     figure = preview()
     (legend,) = figure.subfigs[0].legends
     assert [text.get_text() for text in legend.texts] == [
-        "0 = ground",
+        "0 = ground (clear)",
         "2 = $road_$",
         "255 = ignore",
     ]
@@ -245,6 +251,6 @@ def test_each_instance_has_a_colour(preview):
 
 
 def test_a_second_image_stands_beside_the_first(preview):
-    with_masks(lambda height, width: photo(2 * height, 2 * width), SIZES[:1])
-    shapes = [axes.images[0].get_array().shape for axes in preview().axes]
+    with_masks(lambda height, width: photo(2 * height, 2 * width), SIZES)
+    shapes = [axes.images[0].get_array().shape for axes in preview().axes[:2]]
     assert shapes == [(24, 32, 3), (48, 64, 3)]

@@ -300,7 +300,7 @@ class ImageKind(_Pixels):
     def draw(self, axes: Any, sample: Any) -> None:
         if not sample.size:
             return super().draw(axes, sample)
-        pixels = thinned(sample)[shown_bands(len(sample))].astype(np.float32)
+        pixels: Array = thinned(sample)[shown_bands(len(sample))].astype(np.float32)
         if len(sample) not in (1, 3):
             # Bands have scales of their own, and a few glints would leave the rest black.
             pixels = np.stack([_stretched(band, 2) for band in pixels])
@@ -456,7 +456,8 @@ def _stretched(values: Array, percent: float) -> Array:
     """From 0 to 1, with that share of the values cut off at each end. Missing ones are 0."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, [percent, 100 - percent]) if finite.size else (0, 0)
-    return np.nan_to_num(np.clip((values - low) / ((high - low) or 1), 0, 1))
+    scaled: Array = (values - low) / ((high - low) or 1)
+    return np.nan_to_num(scaled.clip(0, 1))
 
 
 def _draw_text(axes: Any, text: str) -> None:

@@ -23,6 +23,7 @@ def detection_lines(
         batch.append("x = x / 255")
     else:
         steps.insert(0, "T.Normalize()")
+    batch += ["x = x.float()"] * (x.dtype == "float64")
     if any((x.statistics or {}).get(name) for name in ("missing", "infinite")):
         batch.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
     classes, numbering = _numbering(

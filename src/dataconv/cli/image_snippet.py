@@ -103,7 +103,7 @@ def training_lines(
     holds_out = val is None and manifest.count > 1
     held = max(1, round(_HELD_OUT * manifest.count))
     statistics = x.statistics or {}
-    batch = [*objective.prepare]
+    batch = ["x = x.float()"] * (x.dtype == "float64") + objective.prepare
     if statistics.get("missing") or statistics.get("infinite"):
         batch.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
     output, void = objective.output, objective.void

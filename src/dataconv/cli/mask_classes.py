@@ -38,7 +38,7 @@ def mask_classes(*splits: Field) -> MaskClasses | None:
     """From one field in one or more splits. It is None unless that is a mask of class numbers."""
     counts: Counter[int] = Counter()
     for field in splits:
-        if not (own := (field.statistics or {}).get("pixels")):
+        if is_stack(field) or not (own := (field.statistics or {}).get("pixels")):
             return None
         counts.update({int(value): count for value, count in own.items()})
     pixels, names = dict(sorted(counts.items())), splits[0].classes
@@ -55,6 +55,11 @@ def mask_classes(*splits: Field) -> MaskClasses | None:
             return MaskClasses({0: counts.total() - white, _WHITE: white}, is_blurred=True)
         return None
     return MaskClasses(pixels) if len(pixels) <= _MOST_SPARSE else None
+
+
+def is_stack(mask: Field) -> bool:
+    """Whether a mask has a plane for each instance or each class, not one of class numbers."""
+    return any(length != 1 for length in mask.shape[:-2])
 
 
 def are_class_numbers(values: list[int], names: list[str] | None) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import colorsys
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
 from typing import Any
 
 import numpy as np
 
-from dataconv.cli.mask_classes import class_name, mask_classes, numbered_name
+from dataconv.cli.mask_classes import class_name, is_stack, mask_classes, numbered_name
 from dataconv.dtypes import Array, computable
 from dataconv.errors import printable
 from dataconv.fields import BOX_LABELS, BOXES, Field, draw_pixels, input_of, kind_of, thinned
@@ -17,16 +18,17 @@ from dataconv.fields import BOX_LABELS, BOXES, Field, draw_pixels, input_of, kin
 Colour = tuple[float, float, float, float]
 
 _CLEAR: Colour = (0, 0, 0, 0)
-_WHITE: Colour = (1, 1, 1, 1)
+_GRAY: Colour = (0.85, 0.85, 0.85, 1)
 _OPACITY = 0.55
 # Steps of this share of the colour circle keep each new hue far from all before it.
 _GOLDEN = 0.618034
 # The names of more boxes would hide the image.
 _MOST_NAMES, _MOST_BOXES = 12, 300
+_MOST_IN_LEGEND = 60
 
 
 def colour_of(number: int) -> Colour:
-    saturation, brightness = [(0.9, 1), (0.55, 1), (1, 0.75)][number // 3 % 3]
+    saturation, brightness = [(0.9, 1), (0.55, 1), (1, 0.75)][number % 3]
     return (*colorsys.hsv_to_rgb(number * _GOLDEN % 1, saturation, brightness), 1)
 
 
@@ -42,8 +44,8 @@ class Overlays:
         main = fields[self._input]
         others = {n: field for n, field in fields.items() if field.is_spatial and field is not main}
         masks = {name: field for name, field in others.items() if field.is_mask}
-        self._stacks = [name for name, field in masks.items() if _is_stack(field)]
-        found = {n: mask_classes(field) for n, field in masks.items() if n not in self._stacks}
+        self._stacks = [name for name, field in masks.items() if is_stack(field)]
+        found = {n: mask_classes(field) for n, field in masks.items()}
         self.classes = {name: classes for name, classes in found.items() if classes}
         layers = [name for name in masks if name in (*self._stacks, *self.classes)]
         self._over_input = layers[:1] if main.is_image else []
@@ -57,20 +59,23 @@ class Overlays:
         """A class's colour in the mask `name`. 0 is mostly the background, and stays clear."""
         classes = self.classes[name]
         if value == classes.void:
-            return _WHITE
+            return _GRAY
         # By place, as the few classes of a mask may have any numbers.
         return colour_of([own for own in classes.values if own].index(value)) if value else _CLEAR
 
     def legend(self) -> dict[str, Colour]:
+        """The colours of the masks' most common classes, by their names."""
         entries = {}
         for name, classes in self.classes.items():
             prefix = f"{name}: " * (len(self.classes) > 1)
-            for value in classes.pixels:
+            for value in sorted(
+                nlargest(_MOST_IN_LEGEND, classes.pixels, classes.pixels.__getitem__)
+            ):
                 text = numbered_name(self._fields[name], value, classes.void)
-                entries[prefix + printable(text[:24])] = self.colour(name, value)
+                text = prefix + printable(text[:24]) + " (clear)" * (value == 0)
+                entries[text] = self.colour(name, value)
         for name in self._stacks:
-            field = self._fields[name]
-            for plane in range(field.fixed_shape[0] if len(field.shape) == 3 else 0):
+            for plane in range(self._fields[name].fixed_shape[0])[:_MOST_IN_LEGEND]:
                 entries[f"{name}[{plane}]"] = colour_of(plane)
         return entries
 
@@ -128,8 +133,3 @@ class Overlays:
                 bbox={"facecolor": colour, "linewidth": 0, "pad": 0.8},
                 in_layout=False,
             )
-
-
-def _is_stack(field: Field) -> bool:
-    """Whether a mask has a plane for each instance or each class, not one of class numbers."""
-    return any(length != 1 for length in field.shape[:-2])

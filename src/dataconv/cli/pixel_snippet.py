@@ -17,7 +17,7 @@ _PATCH = 96
 def has_pixel_labels(x: Field, y: Field) -> bool:
     if x.is_image and y.is_image:
         return True
-    if not y.is_mask or {len(x.shape), len(y.shape)} - {2, 3}:
+    if not (y.is_mask or y.is_image) or {len(x.shape), len(y.shape)} - {2, 3}:
         return False
     return None not in x.shape[:-2] + y.shape[:-2] and x.shape[-2:] == y.shape[-2:]
 
@@ -27,21 +27,22 @@ def pixel_task(x: Field, name: str, ys: list[Field], sizes: tuple[Array, Array])
 
     `sizes` are the heights and widths of the inputs, and those of the labels.
     """
-    y, objective, layers = ys[0], _objective(ys), []
+    y, objective, layers, is_cropped = ys[0], _objective(ys), [], False
     transforms = "T.Normalize()", "T.Normalize()"
     if y.is_mask and x.is_image:
         transforms = transforms_for(x, int(np.median(sizes[0].min(axis=1))), classifies=True)
     elif x.is_image and (None in x.shape + y.shape or sizes[0].max() > _PATCH):
         # A resize would change the very blur or noise that the model is to undo.
-        side = min(_PATCH, int(sizes[0].min()))
+        side, is_cropped = min(_PATCH, int(sizes[0].min())), True
         augment, prepare = (f"T.{crop}({side})" for crop in ("RandomCrop", "CenterCrop"))
         transforms = (
             f"T.Compose([{augment}, T.Normalize()])",
             f"T.Compose([{prepare}, T.Normalize()])",
         )
     if (sizes[0] != sizes[1]).any():
-        factor = int(proportions(*sizes).max())
-        if (sizes[0] * factor == sizes[1]).all():
+        # A crop leaves out the pixels that were left over when the smaller image was made.
+        ratios = proportions(*sizes) if is_cropped else sizes[1] / sizes[0]
+        if (ratios == (factor := int(ratios.max()))).all():
             layers = [f'nn.Upsample(scale_factor={factor}, mode="bilinear"),']
         else:
             output = 'nn.functional.interpolate(model(x), y.shape[2:], mode="bilinear")'
@@ -61,7 +62,7 @@ def pixel_task(x: Field, name: str, ys: list[Field], sizes: tuple[Array, Array])
 def _objective(ys: list[Field]) -> Objective:
     y = ys[0]
     planes = y.fixed_shape[0] if len(y.shape) == 3 else 1
-    if planes > 1 or (classes := mask_classes(*ys)) is None:
+    if (classes := mask_classes(*ys)) is None:
         return _of_amounts(y, planes)
     lines = ["y = y.squeeze(1)  # from (B, 1, H, W) to (B, H, W)"] * (len(y.shape) == 3)
     values = classes.values

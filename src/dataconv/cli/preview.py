@@ -15,7 +15,7 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.cli.mask_classes import numbered_name
-from dataconv.cli.overlays import Overlays, colour_of
+from dataconv.cli.overlays import Colour, Overlays, colour_of
 from dataconv.cli.summary import class_counts
 from dataconv.errors import import_extra, printable
 from dataconv.fields import BOX_LABELS, BOXES, KEY, Decoding, Field, TagsKind, kind_of, shown_bands
@@ -24,7 +24,6 @@ from dataconv.messages import counted, show_shape, some
 
 _LABELS_SEEN = 5000
 _MOST_BARS = 60
-_MOST_IN_LEGEND = 40
 _WIDTH = 13
 # Of small text, in inches.
 _LETTER, _LINE = 0.066, 0.14
@@ -79,14 +78,16 @@ def _draw(opened: OpenDataset, title: str, count: int, out: Path) -> None:
     titles = [_title(opened, texts, row, int(width / len(pictures) / _LETTER)) for row in rows]
     lines = max(2, *(own.count("\n") + 1 for own in titles))
     height = (min(3, 0.85 * width / len(pictures)) if is_detailed else 1.47) + _LINE * lines
-    legend = list(overlays.legend().items())[:_MOST_IN_LEGEND]
-    chart = _chart(opened, overlays)
-    heights = [height * down + 0.25 * math.ceil(len(legend) / 8)] + [2.4] * bool(chart.counts)
+    legend, chart = overlays.legend(), _chart(opened, overlays)
+    in_line = int(_WIDTH / _LETTER / (max(map(len, legend), default=0) + 9))
+    heights = [height * down + 0.25 * math.ceil(len(legend) / in_line)] + [2.4] * bool(chart.counts)
     figure = import_extra("matplotlib.figure", "plot", "A preview").Figure(
         figsize=(_WIDTH, sum(heights) + 0.4), layout="constrained"
     )
     shown = ", ".join(_heading(name, fields[name]) for name in pictures)
-    figure.suptitle(f"{printable(title)}: {counted(len(opened), 'sample')}, {shown}", wrap=True)
+    heading = f"{printable(title)}: {counted(len(opened), 'sample')}, {shown}"
+    # matplotlib's own wrapping takes dollar signs for mathematics.
+    figure.suptitle(textwrap.fill(heading, 130))
     panels = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
     grid = (
         panels[0].subplots(down, across * len(pictures), squeeze=False).reshape(-1, len(pictures))
@@ -99,12 +100,7 @@ def _draw(opened: OpenDataset, title: str, count: int, out: Path) -> None:
     for axes in grid[len(rows) :].ravel():
         axes.axis("off")
     if legend:
-        patch = import_extra("matplotlib.patches", "plot", "A preview").Patch
-        handles = [patch(facecolor=colour, edgecolor="gray") for _, colour in legend]
-        names = [name for name, _ in legend]
-        panels[0].legend(
-            handles, names, loc="outside lower center", ncols=8, fontsize=8, frameon=False
-        )
+        _draw_legend(panels[0], legend, in_line)
     if chart.counts:
         _draw_chart(panels[1].subplots(), chart)
     is_png = out.suffix.lower() in ("", ".png")
@@ -153,6 +149,13 @@ def _title(opened: OpenDataset, names: list[str], row: int, letters: int) -> str
     return "\n".join([*lines, printable(key if len(key) <= 24 else "..." + key[-21:])])
 
 
+def _draw_legend(panel: Any, colours: dict[str, Colour], in_line: int) -> None:
+    patch = import_extra("matplotlib.patches", "plot", "A preview").Patch
+    keys = [patch(facecolor=colour, edgecolor="gray") for colour in colours.values()]
+    where = "outside lower center"
+    panel.legend(keys, list(colours), loc=where, ncols=in_line, fontsize=8, frameon=False)
+
+
 def _chart(opened: OpenDataset, overlays: Overlays) -> _Chart:
     manifest, name = opened.manifest, opened.manifest.label
     if name is None or manifest.class_counts:
@@ -179,9 +182,11 @@ def _draw_chart(axes: Any, chart: _Chart) -> None:
     if len(counts) <= _MOST_BARS:
         outline = "none" if chart.colours is _BLUE else "gray"
         bars = axes.bar(range(len(counts)), counts.values(), color=chart.colours, edgecolor=outline)
-        total = sum(counts.values())
-        shares = [f"{100 * count / total:.3g}%" for count in counts.values() if total]
-        axes.bar_label(bars, shares if chart.unit == "pixels" else None, fontsize=7)
+        if chart.unit != "pixels":
+            axes.bar_label(bars, fontsize=7)
+        elif len(counts) <= _MOST_BARS / 2:
+            total = sum(counts.values())
+            axes.bar_label(bars, [f"{n / total:.1%}" for n in counts.values()], fontsize=7)
         turned = 90 * (sum(map(len, counts)) > 140)
         names = [printable(name[:24]) for name in counts]
         axes.set_xticks(range(len(counts)), names, fontsize=8, rotation=turned)

@@ -86,10 +86,11 @@ def _describe(manifest: Manifest) -> list[str]:
         shown = some((f"{number} = {text}" for number, text in enumerate(categories)), 6)
         lines.append(f"  {'':{width}}  column {name}: {shown}")
     if channels := (main.statistics or {}).get("channels"):
+        bands, digits = ("", 4) if len(channels) in (1, 3) else (f"{len(channels):,} bands: ", 5)
         means, stds = (
-            some((f"{c[n] or 0:.4g}" for c in channels), _MOST_BANDS) for n in ("mean", "std")
+            some((f"{c[n] or 0:.{digits}g}" for c in channels), _MOST_BANDS)
+            for n in ("mean", "std")
         )
-        bands = "" if len(channels) in (1, 3) else f"{len(channels):,} bands: "
         lines.append(f"  {'channels':{width}}  {bands}mean {means}; std {stds}")
     if counts := class_counts(manifest):
         shown = some((f"{name} ({count:,})" for name, count in counts.items()), 10)
@@ -119,8 +120,8 @@ def _contents(field: Field, samples: int) -> str:
             f"{numbered_name(field, value, classes.void)} ({100 * count / total:.3g}%)"
             for value, count in classes.pixels.items()
         )
-        blurred = ", with grays at the edges" * classes.is_blurred
-        return f"mask of {counted(len(classes.values), 'class', 'classes')}{blurred}: {some(shares, 10)}"
+        found = counted(len(classes.values), "class", "classes")
+        return f"mask of {found}{', blurred' * classes.is_blurred}: {some(shares, 10)}"
     if field.per_box and names:
         shown = some((numbered_name(field, number) for number in range(len(names))), 8)
         return f"{counted(len(names), 'class', 'classes')}: {shown}"
