@@ -456,8 +456,8 @@ def _stretched(values: Array, percent: float) -> Array:
     """From 0 to 1, with that share of the values cut off at each end. Missing ones are 0."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, [percent, 100 - percent]) if finite.size else (0, 0)
-    scaled: Array = (values - low) / ((high - low) or 1)
-    return np.nan_to_num(scaled.clip(0, 1))
+    scaled: Array = np.nan_to_num((values - low) / ((high - low) or 1))
+    return scaled.clip(0, 1)
 
 
 def _draw_text(axes: Any, text: str) -> None:
