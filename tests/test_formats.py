@@ -147,7 +147,7 @@ def test_verify_names_each_damaged_file(made):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(format_version=2), "newer dataconv"),
+        (lambda m: m.update(format_version=3), "newer dataconv"),
         (lambda m: m["fields"]["x"].update(encoding="zstd"), "zstd"),
         (lambda m: m.update(classes=["a", "b", "c"]), "checksum"),
         (lambda m: m.update(count=10**15), "count"),

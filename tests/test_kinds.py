@@ -179,6 +179,12 @@ def test_labels_that_are_clearly_lists_become_tags_unless_a_flag_says_otherwise(
     assert len(dataconv.open(dataconv.convert(source, "whole", reindex_labels=True)).classes) == 5
 
 
+def test_pictures_in_a_whole_ratio_to_their_inputs_are_images():
+    sizes = [(41, 60), (42, 63), (43, 48)]
+    pairs = [(np.ones((3, h // 4, w // 4), "u1"), np.ones((3, h, w), "u1")) for h, w in sizes * 2]
+    assert dataconv.open(dataconv.convert(pairs, "out"), crop=8)[0][1].shape == (3, 32, 32)
+
+
 def test_bands_have_their_own_statistics_and_crops(to):
     bands = np.random.default_rng(0).integers(0, 9000, (3, 5, 12, 16), "u2")
     source = [{"x": x, "y": NUMBERS} for x in bands]

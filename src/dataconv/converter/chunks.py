@@ -94,6 +94,8 @@ class ColumnSurvey:
     shapes: Counter[Shape] = field(default_factory=Counter)
     # The number of samples in each split.
     counts: Counter[str] = field(default_factory=Counter)
+    # What each sample's shape beside its input's says of the field's kind.
+    guessed_kinds: set[str | None] = field(default_factory=set)
     # The size, key and shape of the sample that has the most values.
     largest: tuple[int, str, Shape] = (0, "", ())
     # The names or whole numbers, while they are few and each label is one value.
@@ -175,6 +177,7 @@ class ColumnSurvey:
         self.encodings |= other.encodings
         self.shapes += other.shapes
         self.counts += other.counts
+        self.guessed_kinds |= other.guessed_kinds
         self.largest = max(self.largest, other.largest, key=lambda own: own[0])
         self.examples += other.examples[: _EXAMPLES - len(self.examples)]
         self.whole &= other.whole

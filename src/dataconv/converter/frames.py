@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dataconv.codecs.image import height_and_width, resized_size
+from dataconv.columns import Column, shapes_of, take
 from dataconv.dtypes import DType, is_whole
 from dataconv.fields import ImageKind, MaskKind
 from dataconv.geometry import Size, centre_corner
@@ -61,6 +62,15 @@ class Frame(NamedTuple):
             "drawn on the upright pictures, as dataconv preview would show, save them upright"
         )
         return self.orientation
+
+
+def guessed_kinds(column: Column, images: Column) -> set[str | None]:
+    """The `guessed_kind` of each sample."""
+    one, image = (shapes_of(take(own, slice(1))).size for own in (column, images))
+    if one < 2 or image != 3:
+        return {None}
+    pairs = np.unique(np.hstack([shapes_of(column), shapes_of(images)[:, 1:]]), axis=0).tolist()
+    return {guessed_kind(pair[:-2], column.dtype, pair[-2:]) for pair in pairs}
 
 
 def guessed_kind(shape: Sequence[int], dtype: DType, image: Sequence[int]) -> str | None:

@@ -23,7 +23,6 @@ from dataconv.converter.chunks import (
     sums_column,
 )
 from dataconv.converter.classes import Labelling, decide_labels, read_classes, renumber
-from dataconv.converter.frames import guessed_kind
 from dataconv.converter.lists import decide_lists, look_like_tags, numbered_lists
 from dataconv.converter.rules import Rules
 from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name, holds_exactly
@@ -213,17 +212,7 @@ def _guess_kind(name: str, survey: Survey, rules: Rules, notes: Notes) -> str | 
     )
     if column.encodings != {RAW} or not (are_photos or rules.treatment(rules.input).makes_images):
         return None
-    # The surveys don't pair the samples, but the smallest go together, and so do the largest.
-    ours, images = (sorted({s[-2:]: s for s in own.shapes}.items()) for own in (column, main))
-    if len(ours) != len(images) and column.counts.keys() == main.counts.keys():
-        return None
-    if len(ours) != len(images):
-        images = [pair for pair in images if pair[0] in dict(ours)]
-    if len(ours) != len(images) or any(len(shape) != 3 for _, shape in images):
-        return None
-    dtype = next(iter(column.dtypes))
-    kinds = {guessed_kind(own[1], dtype, image[0]) for own, image in zip(ours, images, strict=True)}
-    if len(kinds) > 1 or (kind := kinds.pop()) is None:
+    if len(column.guessed_kinds) != 1 or (kind := next(iter(column.guessed_kinds))) is None:
         return None
     if kind == ImageKind.name and len({shape[0] for shape in column.shapes}) > 1:
         return None

@@ -37,6 +37,7 @@ from dataconv.converter.chunks import (
     survey_chunk,
 )
 from dataconv.converter.conform import conform
+from dataconv.converter.frames import guessed_kinds
 from dataconv.converter.rules import Rules, Treatment
 from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
 from dataconv.converter.targets import labels_are_parsed
@@ -93,7 +94,10 @@ class StageTask:
     def survey(self, path: Location, batch: Batch) -> tuple[Chunk, Survey]:
         labels = [name for name, treatment in self.treatments.items() if treatment.is_label]
         lists = [name for name, treatment in self.treatments.items() if treatment.is_list]
-        return survey_chunk(path, self.part.split, batch, labels, lists)
+        chunk, survey = survey_chunk(path, self.part.split, batch, labels, lists)
+        for name in chunk.sizes.keys() - {self.plan.input} if self.plan.input in batch else ():
+            survey[name].guessed_kinds = guessed_kinds(batch[name], batch[self.plan.input])
+        return chunk, survey
 
 
 @dataclass
