@@ -148,7 +148,7 @@ def test_a_crop_that_leaves_a_mask_behind_warns(to, widths, recwarn):
         for n in widths * 2
     ]
     dataconv.convert(samples, "out", to=to, ragged=True, field="y:array=y")
-    with pytest.warns(UserWarning, match="crop=8 changes only x, and leaves y behind") as caught:
+    with pytest.warns(UserWarning, match="crop changes only x, and leaves y behind") as caught:
         data = dataconv.open("out", crop=8, fields=("x", "y", "boxes", "key"))
         x, y, _, _ = next(iter(dataconv.Loader(data, 2)))
     assert len(caught) == 1 and x.shape == (2, 3, 8, 8) and y.shape == (2, 10, widths[1])

@@ -261,6 +261,8 @@ def segmentation(sizes=SIZES):
     [
         {"crop": 80},
         {"transform": v2.Pad(16, fill=7)},
+        {"transforms": v2.Compose([v2.Identity(), v2.Pad(16)])},
+        {"transforms": v2.Compose([v2.Identity(), v2.CenterCrop(80)])},
         {"transform": v2.Compose([v2.Identity(), v2.RandomApply([v2.Pad(16, fill=7)], 1)])},
     ],
 )
@@ -275,16 +277,100 @@ def test_a_border_that_a_mask_cannot_hold_is_refused():
         dataconv.open(segmentation(), crop=80, pad_value={"y": -100})[0]
 
 
-def test_a_smaller_image_follows_pixel_for_pixel():
+@pytest.mark.parametrize("place", ["fused", "as written", "on the batch"])
+def test_a_smaller_image_follows_pixel_for_pixel(place):
     small = np.random.default_rng(0).integers(0, 255, (8, 3, 10, 12), "u1")
     path = dataconv.convert([(own.repeat(4, 1).repeat(4, 2), own) for own in small], "out")
-    steps = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(24)])
-    ((x, y),) = Loader(dataconv.open(path, transform=steps), 8)
+    if place == "on the batch":
+        ((x, y),) = Loader(dataconv.open(path), 8, batch_transform=transforms.RandomCrop(24))
+    else:
+        steps = [v2.Identity()] * (place != "fused") + [
+            v2.RandomHorizontalFlip(),
+            v2.RandomCrop(24),
+        ]
+        ((x, y),) = Loader(dataconv.open(path, transform=v2.Compose(steps)), 8)
     assert torch.equal(x, y.repeat_interleave(4, 2).repeat_interleave(4, 3))
 
 
+def pairs(*sizes):
+    source = [(np.ones((3, 24, 24), "u1"), np.ones((3, size, size), "u1")) for size in sizes * 4]
+    return dataconv.convert(source, "out", field="y:image=1")
+
+
+def test_images_in_several_proportions_are_padded():
+    ((_, y),) = Loader(dataconv.open(pairs(24, 48), crop=12), 8)
+    assert y.sum((1, 2, 3)).tolist() == [3 * 12 * 12, 3 * 24 * 24] * 4
+
+
+def test_a_step_that_cannot_keep_the_proportion_is_refused():
+    with pytest.raises(DataconvError, match="RandomApply can't keep images of two sizes"):
+        dataconv.open(pairs(48), transforms=v2.RandomApply([v2.CenterCrop(8)], 1))[0]
+
+
+def test_a_transform_can_make_a_small_input_from_its_target():
+    with pytest.warns(UserWarning, match="leaves y behind"):
+        x, y = dataconv.open(pairs(24), transform=v2.Resize(6))[0]
+    assert (x.shape, y.shape) == ((3, 6, 6), (3, 24, 24))
+
+
+@pytest.mark.parametrize("argument", ["transform", "transforms"])
+def test_targets_follow_an_input_of_floats(argument):
+    image, target = as_torchvisions(scene(0, SIZES[0]))
+    path = dataconv.convert([(image.numpy() / 255, target)], "out")
+    _, y = dataconv.open(path, **{argument: (flip := v2.RandomHorizontalFlip(1))})[0]
+    torch.testing.assert_close(y, flip(image, target)[1])
+
+
+def test_sanitizing_drops_all_the_entries_of_a_box():
+    image, target = as_torchvisions(
+        scene(0, SIZES[0]) | {"boxes": np.float32([[0, 0, 2, 2], [0, 0, 9, 9]])}
+    )
+    data = dataconv.open(
+        dataconv.convert([(image, target | {"iscrowd": torch.tensor([0, 1])})], "out")
+    )
+    data.transforms = v2.SanitizeBoundingBoxes(5)
+    assert [data[0][1][name].tolist() for name in ("labels", "iscrowd")] == [[2], [1]]
+
+
+def test_a_mask_follows_before_its_own_transform_reshapes_it():
+    def one_hot(y):
+        return torch.nn.functional.one_hot(y.long(), 3)
+
+    data = dataconv.open(segmentation(), crop=32, target_transform=one_hot)
+    assert data[0][1].shape == (32, 32, 3)
+    with pytest.warns(UserWarning, match="leaves y behind"):
+        ((_, y),) = Loader(data, 4, batch_transform=transforms.RandomHorizontalFlip(1))
+    assert torch.equal(y[0], data[0][1])
+
+
+@pytest.mark.parametrize("own", [lambda y: y.flip(-1), lambda y: 2 - y])
+def test_a_mask_that_the_user_flips_is_not_flipped_back(own):
+    with warnings.catch_warnings(action="ignore"):
+        data = dataconv.open(
+            segmentation(), transform=v2.RandomHorizontalFlip(1), target_transform=own
+        )
+    x, y = data[0]
+    assert torch.equal(x[0] > 0, y == 1)
+
+
+def test_joined_targets_must_number_their_classes_alike():
+    def part(name):
+        target = {"boxes": np.float32([[0, 0, 4, 4]]), "labels": [name]}
+        return dataconv.open(dataconv.convert([(np.ones((3, 8, 8), "u1"), target)], name))
+
+    with pytest.raises(DataconvError, match="class 0 is 'cat'"):
+        Loader(ConcatDataset([part("cat"), part("ant")]), 2)
+
+
 @pytest.mark.parametrize(
-    "step", [v1.RandomRotation(10), v2.RandAugment(), v2.FiveCrop(8), lambda x: x[:, :8]]
+    "step",
+    [
+        v1.RandomRotation(10),
+        v2.RandAugment(),
+        v2.FiveCrop(8),
+        lambda x: x[:, :8],
+        v2.RandomApply([v2.Lambda(abs), v2.RandomHorizontalFlip()]),
+    ],
 )
 def test_a_step_that_moves_only_the_image_gets_one_warning(step):
     with pytest.warns(UserWarning, match="changes only x, and leaves y behind") as caught:

@@ -169,14 +169,59 @@ def test_appended_tags_keep_their_places():
     tagged(["a b", "c"])
     tagged(["c b"], append=True)
     assert dataconv.open("out").targets[2] == [0, 1, 1]
-    with pytest.raises(DataconvError, match="found 1 other: d"):
+    with pytest.raises(DataconvError, match="found also d"):
         tagged(["d"], append=True)
 
 
-def test_labels_that_are_clearly_lists_become_tags_unless_a_flag_says_otherwise():
-    source = [(np.ones(2), label) for label in ["rust", "scab", "mite", "rust scab", "mite rust"]]
-    assert "each of 3 tags between spaces" in said(dataconv.convert(source, "out"))
-    assert len(dataconv.open(dataconv.convert(source, "whole", reindex_labels=True)).classes) == 5
+@pytest.mark.parametrize(
+    ("column", "cells", "count"),
+    [
+        ("labels", ["rust", "scab", "rust scab"], 2),
+        ("tags", ["clear primary", "clear primary water", "haze primary", "cloudy"], 5),
+        ("label", ["Mass", "Edema", "Mass|Edema"], 2),
+        ("label", ["north", "east", "south", "north east", "south east"], 0),
+        ("label", ["3", "3,5", "4", "4,5"], 0),
+    ],
+)
+def test_labels_become_tags_only_where_that_is_clear(column, cells, count):
+    source = [{"x": np.ones(2), column: cell} for cell in cells]
+    y = dataconv.open(dataconv.convert(source, "out", label=column)).schema["y"]
+    assert y.shape == ((count,) if count else ())
+    whole = dataconv.convert(source, "whole", label=column, reindex_labels=True)
+    assert len(dataconv.open(whole).classes) == len(cells)
+
+
+def test_columns_of_minus_one_and_one_are_tags():
+    path = write({"t.csv": "v,bald,young\n0.5,-1,1\n1.5,1,-1\n2.5,1,1\n"}) / "t.csv"
+    assert "The -1 is stored as 0" in said(dataconv.convert(path, "out", field="y:tags=bald,young"))
+    assert read_all("out", "y") == [[[0, 1], [1, 0], [1, 1]]]
+
+
+@pytest.mark.parametrize("mask", [NUMBERS[None] / 4, np.stack([NUMBERS] * 3) * 10])
+def test_resizing_never_blends_what_may_be_a_mask(mask):
+    dataconv.convert([(PHOTO, mask)] * 4, "out", resize=7)
+    y = dataconv.open("out")[0][1]
+    assert y.shape[1:] == (7, 9) and set(y.unique().tolist()) <= set(mask.ravel().tolist())
+
+
+def test_a_mask_may_be_in_the_alpha_channel():
+    rgba = np.dstack([np.zeros((12, 16, 3)), NUMBERS]).astype("u1")
+    assert "(alpha) was taken" in said(masked(png(Image.fromarray(rgba))))
+    assert read_all("out", "y") == [[NUMBERS.tolist()]]
+
+
+def test_palettes_that_disagree_get_a_notice():
+    (other := Image.fromarray(NUMBERS.astype("u1"))).putpalette(range(12))
+    assert "another colour than other masks do: 1" in said(
+        masked(png(with_palette(NUMBERS)), png(other))
+    )
+
+
+def test_appended_masks_must_number_their_classes_alike():
+    files = {"images/0.png": PHOTO, "masks/0.png": png(with_palette(NUMBERS % 2))}
+    dataconv.convert(write(files | {"class_names.txt": "sky\ncat"}), "out")
+    with pytest.raises(DataconvError, match="'cat' in another place"):
+        dataconv.convert(write(files | {"class_names.txt": "cat\nsky"}, "more"), "out", append=True)
 
 
 def test_pictures_in_a_whole_ratio_to_their_inputs_are_images():

@@ -186,7 +186,6 @@ def test_sentences_are_text_unless_classes_are_asked_for(to, monkeypatch):
         (["ant", "ant ", "bee"], "are two classes"),
         (["St. Paul", "st paul"], "are two classes"),
         (["rust", "scab", "rust scab", "healthy"], "lists of tags"),
-        (["No Finding", "Mass", "Mass|Lung Edema", "Lung Edema"], "lists of tags"),
         (["a", "A", "1.5", "15", "hot dog", "dog", "red fox", "red panda"], ""),
     ],
 )

@@ -181,6 +181,11 @@ def shapes_of(column: Column) -> Array:
     return np.tile(np.array(column.shape[1:], np.int64), (len(column), 1))
 
 
+def count_axes(column: Column) -> int:
+    """Those of a sample."""
+    return column.shapes.shape[1] if isinstance(column, Ragged) else column.ndim - 1
+
+
 def sizes_of(column: Column) -> Array:
     """How many values each sample has."""
     if isinstance(column, Ragged):

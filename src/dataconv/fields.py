@@ -21,7 +21,7 @@ from dataconv.columns import IMAGE_FILE, RAW, UTF8, Column, Ragged, Rows
 from dataconv.dtypes import DTYPES, Array, DType, cast, computable, is_whole
 from dataconv.geometry import Geometry, Layout, Random
 from dataconv.messages import counted, quoted, show_shape, some
-from dataconv.moves import Move, in_proportion, moved_boxes, picked, source_pixels
+from dataconv.moves import Move, in_proportion, moved_boxes, picked, proportions, source_pixels
 from dataconv.statistics import FieldStatistics, Moments, pixel_counts
 
 # The names that readers give to a sample's input, its label and its place in the source.
@@ -31,6 +31,8 @@ BOXES, BOX_LABELS = "boxes", "labels"
 FIELD_NAME = r"[a-z][a-z0-9_]{0,59}"
 
 _MOST_LINES = 8
+# By chance, a table or a list of boxes could have the size of a smaller image.
+_LEAST_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -245,6 +247,8 @@ class _Pixels(Kind):
     @property
     def is_padded(self) -> bool:
         shape = self.field.shape
+        if self._geometry.steps and self._geometry.is_uneven:
+            return True
         return None in (shape[:-2] if self._geometry.fixes_size else shape)
 
 
@@ -409,6 +413,24 @@ def has_bands_first(shape: Sequence[int | None]) -> bool:
         return False
     bands, height, width = (length or math.inf for length in shape)
     return bands in (1, 3) or width >= min(bands, height)
+
+
+def guessed_kind(shapes: Array, dtype: DType, images: Array) -> str | None:
+    """The kind of arrays that have a value for each pixel of images of these heights and widths.
+
+    Only what could be nothing but a picture is one, since resizing that blends its values.
+    """
+    if shapes.shape[1] not in (2, 3) or min(shapes[:, -2:].min(), images.min()) < _LEAST_SIDE:
+        return None
+    ratios = proportions(*np.broadcast_arrays(images, shapes[:, -2:]))
+    bands = set(shapes[:, 0].tolist()) if shapes.shape[1] == 3 else set()
+    may_be_picture = dtype == np.uint8 or not is_whole(dtype)
+    if (ratios == 1).all():
+        return ImageKind.name if may_be_picture and bands == {3} else MaskKind.name
+    factor = max(ratios.max(), 1 / ratios.min())
+    is_scaled = ratios.min() == ratios.max() and math.isclose(factor, round(factor))
+    is_picture = may_be_picture and (bands == {3} or (bands == {1} and ratios.min() > 1))
+    return ImageKind.name if is_scaled and is_picture else None
 
 
 def input_of(fields: Mapping[str, Field]) -> str:

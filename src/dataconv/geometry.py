@@ -74,7 +74,7 @@ class Stage:
 class Layout:
     """What becomes of each image: some stages, and then `flips`, upside down and left to right.
 
-    `moves` say the same step by step, for the fields that follow. Cuts start on a `grid` of pixels.
+    `moves` say the same step by step, for the fields that follow. Crops start on the `grid`.
     """
 
     def __init__(self, sizes: Array, grid: int = 1) -> None:
@@ -104,7 +104,7 @@ class Layout:
 
     def cut(self, corners: Array, sizes: Array | Size, fill: Fill = BLACK) -> None:
         """Take a part of each image. Where that reaches past the image, it gets a border."""
-        self.moves.append(move := Move.cut(self.sizes, corners - corners % self._grid, sizes))
+        self.moves.append(move := Move.cut(self.sizes, on_grid(corners, self._grid), sizes))
         corners, sizes = move.corners, move.sizes
         spare = self.sizes - corners - sizes
         # The flips come last, so what is cut after one is cut from the other side.
@@ -276,6 +276,8 @@ class Geometry:
     fast_decode: bool = False
     # Where a smaller image follows, how many pixels make one of its own.
     grid: int = 1
+    # For an image that follows: whether its proportion to the input differs between samples.
+    is_uneven: bool = False
 
     @property
     def is_random(self) -> bool:
@@ -314,6 +316,11 @@ class Geometry:
         with suppress(UsageError):
             size = self.lay_out(np.array([size]), np.random.default_rng(0)).sizes[0].tolist()
         return size[0], size[1]
+
+
+def on_grid(corners: Array, grid: int) -> Array:
+    """Corners within an image, moved back to where a pixel of a smaller image begins."""
+    return np.where(corners > 0, corners - corners % grid, corners)
 
 
 def centre_corner(sizes: Array | Sequence[int], wanted: Size) -> Array:

@@ -67,6 +67,8 @@ class TransformContext:
     moved_by: str | None = None
     # What they have done to it, if other fields are to follow.
     moves: list[Move] | None = None
+    # As a `Geometry` has it.
+    grid: int = 1
 
     @cached_property
     def _seeded(self) -> np.random.Generator:

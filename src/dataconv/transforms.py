@@ -21,7 +21,7 @@ from torch.nn import functional
 from dataconv.codecs.image import height_and_width, resized_size, to_pil
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError, warn
-from dataconv.geometry import centre_corner
+from dataconv.geometry import centre_corner, on_grid
 from dataconv.moves import Move
 from dataconv.options import parse_image_size
 from dataconv.transform_context import Padding, StoredInput, current_context
@@ -237,7 +237,9 @@ class CenterCrop(_Transform):
 
     def _of_batch(self, x: Tensor) -> Tensor:
         (height, width), (rows, cells) = _size(self.size), x.shape[-2:]
-        top, left = centre_corner((rows, cells), (height, width)).tolist()
+        top, left = on_grid(
+            centre_corner((rows, cells), (height, width)), current_context().grid
+        ).tolist()
         _note_move(
             self, (rows, cells) != (height, width), x, Move.cut, (top, left), (height, width)
         )
@@ -261,7 +263,10 @@ class RandomCrop(_Transform):
                 f"RandomCrop: expected images of at least {height} x {width}, found one of "
                 f"{x.shape[-2]} x {x.shape[-1]}. Put a Resize before it, or give it padding."
             )
-        corners = current_context().random.integers(0, spare, (len(x), 2), endpoint=True)
+        context = current_context()
+        corners = on_grid(
+            context.random.integers(0, spare, (len(x), 2), endpoint=True), context.grid
+        )
         _note_move(self, spare.any(), x, Move.cut, corners, size)
         top, left = _on(x, corners.T.copy())
         crops = x.unfold(-2, height, 1).unfold(-2, width, 1).movedim((-4, -3), (1, 2))

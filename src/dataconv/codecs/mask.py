@@ -15,7 +15,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from dataconv.codecs.image import decode_image, image_format, open_image, orientation_of, turned
+from dataconv.codecs.image import (
+    ALPHA,
+    decode_image,
+    image_format,
+    open_image,
+    orientation_of,
+    turned,
+)
 from dataconv.dtypes import Array, DType
 from dataconv.errors import BadSample
 
@@ -41,13 +48,22 @@ def decode_mask(data: bytes, remarks: set[str]) -> Array:
     """The (height, width) numbers in a file, upright by its own tag. Raises BadSample."""
     if (indices := _palette_indices(data)) is not None:
         return indices
-    pixels = decode_image(data, set())
+    pixels = decode_image(data, lost := set[str]())
     if (differs := (pixels != pixels[..., :1]).any(axis=2)).any():
         raise BadSample(
             "expected a mask of class numbers (a palette or gray image), found colours such as "
-            f"{tuple(pixels[differs][0].tolist())}. Save it with a class number for each pixel, "
-            "or keep the colours by giving it the kind image, as in --field y:image=FOLDER"
+            f"{tuple(pixels[differs][0].tolist())}. Only you know each colour's class: save the "
+            "masks with a palette that has the colours in their classes' order, as with PIL's "
+            "mask.quantize(palette=..., dither=0). To keep the colours, give --field y:image=... "
+            "in place of y:mask=..."
         )
+    if ALPHA in lost and pixels.min() == pixels.max():
+        remarks.add(
+            "masks of one colour, whose transparency (alpha) was taken as their numbers: {}"
+        )
+        alpha = open_image(data, image_format(data) or "").convert("RGBA").getchannel("A")
+        return turned(np.asarray(alpha), orientation_of(data))
+    remarks |= lost
     if image_format(data) == "JPEG":
         remarks.add(LOSSY)
     # torch does little with unsigned numbers of more than 8 bits.
@@ -65,6 +81,16 @@ def _palette_indices(data: bytes) -> Array | None:
             # Pillow has turned a TIFF already.
             return numbers if kind == "TIFF" else turned(numbers, orientation_of(data))
     return None
+
+
+def colours_of(data: bytes, mask: Array) -> dict[int, bytes]:
+    """The colour that a PNG's palette gives each of its mask's numbers."""
+    start = data.find(b"PLTE", 0, data.find(b"IDAT")) + 4
+    if start < 4 or image_format(data) != "PNG":
+        return {}
+    return {
+        n: data[start + 3 * n :][:3] for n in np.flatnonzero(np.bincount(mask.ravel())).tolist()
+    }
 
 
 def pack_mask(mask: Array) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.codecs.image import orientation_of, turned
-from dataconv.codecs.mask import decode_mask, pack_mask, unpack_mask
+from dataconv.codecs.mask import colours_of, decode_mask, pack_mask, unpack_mask
 from dataconv.columns import IMAGE_FILE, RAW, UTF8, Batch, Column
 from dataconv.converter.chunks import dtype_column, located, sums_column
 from dataconv.converter.frames import FRAME, Frame
@@ -19,7 +19,7 @@ from dataconv.dtypes import DTYPES, Array, computable, is_whole
 from dataconv.errors import BadSample, UsageError
 from dataconv.fields import BOXES, KEY, MaskKind
 from dataconv.messages import counted, show_shape
-from dataconv.moves import Move, has_area, moved_boxes, picked, source_pixels
+from dataconv.moves import BORDER, Move, has_area, moved_boxes, picked, source_pixels
 from dataconv.options import ImageOptions
 from dataconv.readers.base import BOX_FRAME, Found, Tally
 from dataconv.statistics import pixel_counts
@@ -37,8 +37,9 @@ def store_annotations(
     samples = {name: _samples_of(name, batch[name], own) for name, own in treatments.items()}
     done: dict[int, dict[str, Any]] = {}
     tallies: Counter[str] = Counter()
+    palette: dict[tuple[str, int], bytes] = {}
     for row, key in enumerate(columns.strings_of(batch[KEY])):
-        sample = _Sample(batch, row, options)
+        sample = _Sample(batch, row, options, palette)
         try:
             done[row] = sample.staged({n: own[row] for n, own in samples.items()}, treatments)
         except BadSample as bad:
@@ -90,9 +91,14 @@ def _columns_of(name: str, values: list[Any]) -> Batch:
 
 
 class _Sample:
-    """`field` is the one being staged. Without a `frame`, the input is no image."""
+    """`field` is the one being staged. Without a `frame`, the input is no image.
 
-    def __init__(self, batch: Batch, row: int, options: ImageOptions) -> None:
+    `palette` has the colour that earlier samples gave each number of each mask.
+    """
+
+    def __init__(
+        self, batch: Batch, row: int, options: ImageOptions, palette: dict[tuple[str, int], bytes]
+    ) -> None:
         frame, claimed = (
             columns.values_of(batch[name])[row].tolist() if name in batch else None
             for name in (FRAME, BOX_FRAME)
@@ -100,7 +106,7 @@ class _Sample:
         self.frame = frame and Frame(*frame)
         self.moves = self.frame.moves(options) if self.frame else []
         self.claimed_size = tuple(claimed) if claimed and all(claimed) else None
-        self.field, self.remarks = BOXES, set[str]()
+        self.field, self.remarks, self._palette = BOXES, set[str](), palette
 
     def staged(self, values: dict[str, Any], treatments: Mapping[str, Treatment]) -> dict[str, Any]:
         masks = {name: own for name, own in treatments.items() if own.kind == MaskKind.name}
@@ -126,6 +132,13 @@ class _Sample:
         elif isinstance(value, tuple):
             mask = decode_mask(data := value[0].tobytes(), self.remarks)
             is_upright = orientation_of(data) != 1
+            for number, colour in colours_of(data, mask).items():
+                if self._palette.setdefault((self.field, number), colour) != colour:
+                    self.remarks.add(
+                        "masks whose palette gives a number another colour than other masks do: "
+                        "{}. The numbers are stored. If the colours are the classes, save all "
+                        "masks with one palette"
+                    )
         if mask.ndim < 2:
             raise BadSample(f"expected a mask of (height, width), found {show_shape(mask.shape)}")
         if self.frame is None:
@@ -147,7 +160,10 @@ class _Sample:
                 "with one size"
             )
         if self.moves:
-            mask = picked(mask, *(source_pixels(self.moves, axis)[0] for axis in (0, 1)))
+            rows, cells = (source_pixels(self.moves, axis)[0] for axis in (0, 1))
+            if BORDER in rows or BORDER in cells:
+                self.remarks.add("masks smaller than --crop, which got a border of class 0: {}")
+            mask = picked(mask, rows, cells)
         return mask  # type: ignore[no-any-return]
 
     def _boxes(self, boxes: Array, treatment: Treatment) -> Array:
@@ -189,6 +205,11 @@ class _Sample:
             raise BadSample(
                 f"expected each box to lie within its image of {_shown(size)}, found "
                 f"{_first(boxes, outside)} as left, top, right and bottom"
+            )
+        if boxes.size and 0 < boxes.max() <= 1 < min(size) // 16:
+            self.remarks.add(
+                "samples whose boxes all lie within the first pixel: {}. If those are fractions of "
+                "the image, multiply them by its width and height"
             )
         clipped = boxes.clip(0, _limits(size))
         if (abs(clipped - boxes) > 0.5).any():

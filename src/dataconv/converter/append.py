@@ -135,6 +135,12 @@ class Existing:
                 raise self._misfit("gray images", "colour", "Give --mode gray")
             if bands[0] != bands[1] and bands != (3, 1):
                 raise self._misfit(counted(bands[0], "band"), str(bands[1]))
+        elif old.is_mask:
+            if odd := renumbered(plan.classes, old.classes):
+                raise self._misfit(
+                    f"the classes {some(old.classes or ())}", f"{odd!r} in another place"
+                )
+            labelling = Labelling(None, max(old.classes or [], plan.classes or [], key=len) or None)
         elif rules.is_list(name):
             labelling = decide_lists(
                 name, survey[name], plan, rules.class_options(name), notes, old

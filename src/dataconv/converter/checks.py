@@ -59,10 +59,15 @@ def _check_labels(
     # What a converted dataset holds was pointed out when it was made.
     if plan.stored and options == ClassOptions():
         return
+    flags = (
+        "--field"
+        if field.is_spatial or field.in_target
+        else "--label, --label-from or --label-file"
+    )
     if lacking := [split for split in survey[rules.input].counts if split not in labels.counts]:
         notes.notice(
             f"There are no labels in {some(lacking)}, though there are in {some(labels.counts)}. "
-            "If it has some, say where with --label, --label-from or --label-file."
+            f"If it has some, say where with {flags}."
         )
     if own.separator or field.is_spatial:
         return _check_twins(field.classes or (), notes)

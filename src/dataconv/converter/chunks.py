@@ -94,7 +94,7 @@ class ColumnSurvey:
     shapes: Counter[Shape] = field(default_factory=Counter)
     # The number of samples in each split.
     counts: Counter[str] = field(default_factory=Counter)
-    # What each sample's shape beside its input's says of the field's kind.
+    # What each chunk's shapes beside its input's say of the field's kind.
     guessed_kinds: set[str | None] = field(default_factory=set)
     # The size, key and shape of the sample that has the most values.
     largest: tuple[int, str, Shape] = (0, "", ())

@@ -13,12 +13,12 @@ from dataconv import columns
 from dataconv.columns import IMAGE_FILE, RAW, Batch, Column, Ragged
 from dataconv.converter.annotations import store_annotations
 from dataconv.converter.chunks import bad_samples, is_hidden
-from dataconv.converter.frames import FRAME, Frame, guessed_kind
+from dataconv.converter.frames import FRAME, Frame
 from dataconv.converter.images import store_images
 from dataconv.converter.rules import Treatment
 from dataconv.dtypes import DTYPES, Array, cast, computable
 from dataconv.errors import DataconvError, UsageError
-from dataconv.fields import BOXES, KEY, ImageKind, MaskKind
+from dataconv.fields import BOXES, KEY, ImageKind, MaskKind, guessed_kind, has_bands_first
 from dataconv.messages import show_shape
 from dataconv.options import ArrayOptions, ImageOptions
 from dataconv.readers.base import BOX_FRAME, Found, Tally, file_column
@@ -38,9 +38,7 @@ def conform(batch: Batch, input: str, treatments: Mapping[str, Treatment]) -> It
 
 
 def _has_planes(column: Column) -> bool:
-    if isinstance(column, Ragged):
-        return column.encoding == IMAGE_FILE or column.shapes.shape[1] > 1
-    return column.ndim > 2
+    return columns.encoding_of(column) == IMAGE_FILE or columns.count_axes(column) > 1
 
 
 def _treated(
@@ -73,7 +71,7 @@ def _with_followers(
     """Treat the other fields of a batch whose input is done."""
     options, treatments = main.images, dict(others)
     shapes = columns.shapes_of(batch.get(input, batch[KEY]))
-    if FRAME not in batch and shapes.shape[1] == 3 and np.isin(shapes[:, 0], (1, 3)).all():
+    if FRAME not in batch and all(map(has_bands_first, shapes.tolist())):
         batch = batch | {FRAME: np.column_stack([shapes[:, 1:], np.ones(len(shapes), np.int64)])}
     frames = [Frame(*own) for own in columns.values_of(batch.get(FRAME, np.empty(0))).tolist()]
     for name, own in others.items():
@@ -99,34 +97,36 @@ def _guessed(
 ) -> tuple[Treatment, Tally | None]:
     """How to treat arrays of no given kind, where their images have been turned, resized or cut."""
     column, flags = batch[name], options.geometry_flags
-    if columns.encoding_of(column) != RAW:
+    moved = sum(bool(flags and frame.moves(options)) for frame in frames)
+    if columns.encoding_of(column) != RAW or not (moved or any(f.orientation > 1 for f in frames)):
         return treatment, None
-    for row, frame in enumerate(frames):
-        if frame.orientation == 1 and not (flags and frame.moves(options)):
-            continue
-        shape = columns.shapes_of(columns.take(column, slice(row, row + 1)))[0].tolist()
-        sizes = frame.size, frame.size_in_file
-        kind = guessed_kind(shape, column.dtype, sizes[0]) or guessed_kind(
-            shape, column.dtype, sizes[1]
+    shapes = columns.shapes_of(column)
+    turns = (
+        f.turn_for(name, s[-2:], True, set()) for f, s in zip(frames, shapes.tolist(), strict=True)
+    )
+    sizes = np.array(
+        [f.size if turn == 1 else f.size_in_file for f, turn in zip(frames, turns, strict=True)]
+    )
+    kind = guessed_kind(shapes, column.dtype, sizes)
+    has_size = (shapes[:, -2:] == sizes).all(axis=1) | (shapes[:, :2] == sizes).all(axis=1)
+    is_colour = shapes.shape[1] == 3 and (shapes[:, 2] == 3).all()
+    # A second picture may be meant to keep its size, as in super-resolution.
+    if moved and has_size.all() and not options.crop and (kind == ImageKind.name or is_colour):
+        return treatment, Tally(
+            f"images that {flags} changed while {name} keeps their old size: {{}}. For both "
+            f"to change, give {name} the kind image, as in --field {name}:image=...",
+            moved,
         )
-        has_same_size = tuple(shape[-2:]) in sizes or tuple(shape[:2]) in sizes
-        # A second picture may be meant to keep its size, as in super-resolution.
-        if flags and has_same_size and len(shape) == 3 and 3 in (shape[0], shape[2]):
-            return treatment, Tally(
-                f"images that {flags} changed while {name} keeps their old size: {{}}. For both "
-                f"to change, give {name} the kind image, as in --field {name}:image=...",
-                sum(bool(own.moves(options)) for own in frames),
-            )
-        if kind:
-            return replace(treatment, kind=kind, store="raw"), None
-        if flags and has_same_size:
-            raise DataconvError(
-                f"Sample {columns.strings_of(batch[KEY])[row]}: {name} has the shape "
-                f"{show_shape(shape)}, and its image is {frame.height} x {frame.width}. {flags} "
-                "would change only the image, so the two would no longer match. Give it height "
-                f"and width as its last axes and --field {name}:mask=..., or leave it out with "
-                "--drop."
-            )
+    if kind:
+        return replace(treatment, kind=kind, store="raw"), None
+    if moved and has_size.any():
+        row = int(has_size.argmax())
+        raise DataconvError(
+            f"Sample {columns.strings_of(batch[KEY])[row]}: {name} has the shape "
+            f"{show_shape(shapes[row].tolist())}, as a mask of its image would. {flags} would "
+            "change only the image, so the two would no longer match. Give it height and width "
+            f"as its last axes and --field {name}:mask=..., or leave it out with --drop."
+        )
     return treatment, None
 
 

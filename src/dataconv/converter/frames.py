@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dataconv.codecs.image import height_and_width, resized_size
-from dataconv.columns import Column, shapes_of, take
-from dataconv.dtypes import DType, is_whole
-from dataconv.fields import ImageKind, MaskKind
 from dataconv.geometry import Size, centre_corner
-from dataconv.moves import Move, proportions
+from dataconv.moves import Move
 from dataconv.options import ImageOptions
 
 # The hidden column with each sample's `Frame`, while a batch is staged.
 FRAME = "_frame"
-# By chance, a table or a list of boxes could have the size of a smaller image.
-_LEAST_SIDE = 5
 
 
 class Frame(NamedTuple):
@@ -58,29 +52,7 @@ class Frame(NamedTuple):
         if self.orientation == 1 or is_upright:
             return 1
         remarks.add(
-            f"images that their EXIF tag turned, with {name} turned likewise: {{}}. If {name} was "
-            "drawn on the upright pictures, as dataconv preview would show, save them upright"
+            f"images that their EXIF tag turned, with their {name} turned likewise: {{}}. Look at "
+            "them with dataconv preview. If the two don't match, save those images upright"
         )
         return self.orientation
-
-
-def guessed_kinds(column: Column, images: Column) -> set[str | None]:
-    """The `guessed_kind` of each sample."""
-    one, image = (shapes_of(take(own, slice(1))).size for own in (column, images))
-    if one < 2 or image != 3:
-        return {None}
-    pairs = np.unique(np.hstack([shapes_of(column), shapes_of(images)[:, 1:]]), axis=0).tolist()
-    return {guessed_kind(pair[:-2], column.dtype, pair[-2:]) for pair in pairs}
-
-
-def guessed_kind(shape: Sequence[int], dtype: DType, image: Sequence[int]) -> str | None:
-    """The kind of an array that has a value for each pixel of an image of the size `image`."""
-    if len(shape) not in (2, 3) or min(*image, *shape[-2:]) < _LEAST_SIDE:
-        return None
-    if tuple(shape[-2:]) == tuple(image):
-        is_picture = len(shape) == 3 and (shape[0] == 3 or not is_whole(dtype))
-        return ImageKind.name if is_picture else MaskKind.name
-    down, across = proportions(np.array([image]), np.array([shape[-2:]]))[0].tolist()
-    factor = max(down, 1 / down)
-    is_scaled = down == across and math.isclose(factor, round(factor))
-    return ImageKind.name if is_scaled and len(shape) == 3 and shape[0] in (1, 3) else None

@@ -27,7 +27,7 @@ from dataconv.readers.base import FieldPlan
 _SEPARATORS = "|;,"
 _MOST_TAGS = 100_000
 _NAMES_SEEN = 20_000
-_PLURALS = re.compile("tags|labels|genres|classes|categories|attributes", re.IGNORECASE)
+_PLURALS = ("tags", "labels", "genres", "classes", "categories", "attributes")
 
 
 def split_cell(text: str, separator: str) -> list[str]:
@@ -57,21 +57,23 @@ class Evidence(NamedTuple):
 def look_like_tags(labels: Collection[str], column: str | None) -> Evidence | None:
     """Lists are made of other labels, or of fewer words than there are lists."""
     names = sorted(labels, key=natural_key)[:: 1 + len(labels) // _NAMES_SEEN]
-    chosen = separator_of(names)
+    chosen, column = separator_of(names), (column or "").lower()
     for separator in dict.fromkeys([chosen, "+", " "]):
         tags = {name: set(split_cell(name, separator)) for name in names}
         single = {tag for own in tags.values() if len(own) == 1 for tag in own}
         lists = [name for name, own in tags.items() if len(own) > 1]
-        words = set().union(*tags.values())
-        is_varied = len({len(own) for own in tags.values()}) > 1
+        words, counts = set().union(*tags.values()), list(map(len, tags.values()))
+        is_varied = len(set(counts)) > 1
         are_numbers = is_varied and all(map(str.isdigit, words))
         # Names such as 'very good' and 'very bad' share words too.
-        are_few = is_varied and len(words) < len(names) and separator != " "
+        are_few = len(words) * (2 if separator == " " else 1) < len(names)
+        are_shared = is_varied and (are_few or (column == "tags" and len(words) < sum(counts)))
         combined = [name for name in lists if tags[name] <= single]
-        is_named = bool(_PLURALS.fullmatch(column or ""))
         # Among many names, an 'orange juice' beside 'orange' and 'juice' is chance.
-        if lists and (are_numbers or are_few or 4 * len(combined) >= len(lists)):
-            is_strong = is_named or are_numbers or len(combined) > 1
+        if lists and (are_numbers or are_shared or 4 * len(combined) >= len(lists)):
+            # 'north east' is a class, and so is the grade 3,5.
+            is_listed = column in _PLURALS or separator in "|;" or lists[0].startswith("[")
+            is_strong = is_listed or (are_numbers and not all(n.endswith(",5") for n in lists))
             return Evidence((combined or lists)[0], is_strong and separator == chosen)
     return None
 
@@ -100,8 +102,12 @@ def decide_lists(
         if len(classes) != count or (old and given != classes):
             raise DataconvError(
                 f"Expected a 0 or a 1 in {name} for each of {len(given or classes):,} tags "
-                f"({some(given or classes)}), found {count:,} ({some(classes)}). Make them alike."
+                f"({some(given or classes)}), found {count:,} ({some(classes)}). Name the "
+                f"columns in that order, with --field {name}:tags=A,B."
             )
+        if survey.distinct == {-1, 1}:
+            notes.notice(f"The columns of {name} have -1 and 1. The -1 is stored as 0.")
+            return Labelling(dtype, classes, {-1: 0, 1: 1})
         return Labelling(dtype, classes)
     members, separator = survey.distinct, NAME_END
     if UTF8 in survey.encodings:
@@ -121,6 +127,8 @@ def decide_lists(
             f"{some(classes, 5)}",
             "--classes" if plan.is_label else "--reindex-labels makes a class of each whole label",
         )
+    elif old and plan.classes and classes[: len(plan.classes)] != plan.classes:
+        notes.notice(f"The source's classes take the dataset's numbers: {some(classes, 8)}")
     elif old and len(classes) > len(given or ()):
         new = classes[len(given or ()) :]
         notes.notice(f"New classes take the numbers from {len(given or ())}: {some(new)}")
@@ -133,6 +141,8 @@ def _count_of_columns(name: str, survey: ColumnSurvey, plan: FieldPlan) -> int:
     if UTF8 in survey.encodings or len(survey.shapes) > 1:
         return 0
     count, others = survey.largest[0], survey.distinct - {0, 1}
+    if plan.columns and survey.distinct == {-1, 1}:
+        return count
     if others and plan.columns:
         raise DataconvError(
             f"Expected only 0 and 1 in the columns of {name} ({some(plan.columns)}), found "
@@ -175,6 +185,11 @@ def _numbered_members(
         raise DataconvError(
             f"Expected numbers as labels, like the dataset's; found names such as "
             f"{quoted(found[0])}. Convert all sources again together, with --overwrite."
+        )
+    if old and are_tags and (new := [name for name in found if name not in (given or ())]):
+        raise DataconvError(
+            f"Expected the dataset's tags ({some(given or ())}), found also {some(new)}. Its "
+            "vectors can't grow: convert all sources again together, with --overwrite."
         )
     if old and not are_tags:
         given = list(dict.fromkeys([*(given or ()), *found]))

@@ -79,7 +79,9 @@ class Rules:
         )
         kinds = {choice.name: choice.kind for choice in options.field_choices if choice.kind}
         names = plan.input, plan.label, plan.fields
-        return cls(*names, *groups, options.ragged, existing, kinds, plan.label_name)
+        return cls(
+            *names, *groups, options.ragged, existing, kinds, plan.label_name or options.label
+        )
 
     @property
     def label(self) -> str:

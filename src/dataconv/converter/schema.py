@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import IMAGE_FILE, RAW, UTF8, Batch, Column
+from dataconv.columns import IMAGE_FILE, RAW, UTF8, Batch, Column, Ragged
 from dataconv.converter.chunks import (
     MOST_CLASSES,
     Chunk,
@@ -80,13 +80,12 @@ class FieldSchema:
         if self.class_numbers is not None and self.separator:
             column = numbered_lists(column, self.class_numbers, self.separator, self.field)
         elif self.class_numbers is not None:
-            column = renumber(column, self.class_numbers)
+            column = renumber(column, self.class_numbers).reshape(
+                len(column), *self.field.fixed_shape
+            )
         try:
             if self.field.is_mask and (counts := batch.get(sums_column(name))) is not None:
-                values = [own[:, 0] for own in columns.to_ragged(counts).arrays()]
-                kind_of(Field(self.field.dtype, (None,), kind=Kind.name)).store(
-                    columns.from_arrays(values)
-                )
+                _require_fit(columns.to_ragged(counts), self.field.dtype)
             column = kind_of(self.field).store(column)
         except DoesNotFit as misfit:
             row, value = misfit.args
@@ -104,6 +103,12 @@ class FieldSchema:
             batch[name], None if sums is None else columns.values_of(sums)
         )
         return replace(found, counts=count_labels(batch[name])) if self.is_label else found
+
+
+def _require_fit(pixel_counts: Ragged, dtype: str) -> None:
+    """Encoded masks are cast only when they are read. Raises DoesNotFit."""
+    values = columns.from_arrays([own[:, 0] for own in pixel_counts.arrays()])
+    kind_of(Field(dtype, (None,), kind=Kind.name)).store(values)
 
 
 @dataclass(frozen=True)
@@ -212,8 +217,10 @@ def _guess_kind(name: str, survey: Survey, rules: Rules, notes: Notes) -> str | 
     )
     if column.encodings != {RAW} or not (are_photos or rules.treatment(rules.input).makes_images):
         return None
-    if len(column.guessed_kinds) != 1 or (kind := next(iter(column.guessed_kinds))) is None:
+    if not column.guessed_kinds or None in column.guessed_kinds:
         return None
+    # A stack of masks can have three planes too.
+    kind = MaskKind.name if MaskKind.name in column.guessed_kinds else ImageKind.name
     if kind == ImageKind.name and len({shape[0] for shape in column.shapes}) > 1:
         return None
     notes.guess(

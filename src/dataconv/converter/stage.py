@@ -20,7 +20,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from dataconv import __version__
-from dataconv.columns import Batch, length_of
+from dataconv.columns import Batch, count_axes, length_of, shapes_of
 from dataconv.converter import prefetch
 from dataconv.converter.account import unread_files
 from dataconv.converter.append import Existing
@@ -37,11 +37,11 @@ from dataconv.converter.chunks import (
     survey_chunk,
 )
 from dataconv.converter.conform import conform
-from dataconv.converter.frames import guessed_kinds
 from dataconv.converter.rules import Rules, Treatment
 from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
 from dataconv.converter.targets import labels_are_parsed
 from dataconv.errors import BadSample, DataconvError, Unreadable
+from dataconv.fields import guessed_kind
 from dataconv.messages import LeftOut, counted, merged
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
 from dataconv.storage.files import Files
@@ -95,8 +95,12 @@ class StageTask:
         labels = [name for name, treatment in self.treatments.items() if treatment.is_label]
         lists = [name for name, treatment in self.treatments.items() if treatment.is_list]
         chunk, survey = survey_chunk(path, self.part.split, batch, labels, lists)
-        for name in chunk.sizes.keys() - {self.plan.input} if self.plan.input in batch else ():
-            survey[name].guessed_kinds = guessed_kinds(batch[name], batch[self.plan.input])
+        if (main := batch.get(self.plan.input)) is not None and count_axes(main) == 3:
+            for name in (
+                n for n in chunk.sizes if n != self.plan.input and count_axes(batch[n]) > 1
+            ):
+                shapes, sizes = shapes_of(batch[name]), shapes_of(main)[:, 1:]
+                survey[name].guessed_kinds = {guessed_kind(shapes, batch[name].dtype, sizes)}
         return chunk, survey
 
 

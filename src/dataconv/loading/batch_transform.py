@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import torch
 
 from dataconv.errors import UsageError, warn
+from dataconv.fields import BOXES, LABEL
 from dataconv.loading.followers import is_chain
-from dataconv.loading.following import is_per_pixel, warn_of_left_behind
 from dataconv.loading.known_steps import (
     chooses_once,
     flattened,
     is_torchvisions,
-    moves_alone,
-    moves_pixels,
+    may_move,
     with_inner_steps,
 )
 from dataconv.loading.protocol import Description
+from dataconv.loading.shared_geometry import is_per_pixel, warn_of_left_behind
 from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import follow_scale
 from dataconv.messages import some
@@ -58,50 +58,25 @@ class BatchTransformer:
             self._check_steps(transform, any(own.varying_axes for own in context.paddings))
         context.is_scaled = self._scales(transform, about)
         followers = about.followers if about.followers and about.followers.fields else None
-        context.moves = [] if followers else None
+        if followers:
+            context.moves, context.grid = [], followers.grid
         with context.active():
             (x,) = call_each(transform, [before := parts[place]], "batch_transform")
         names = {key: dict(enumerate(about.fields)).get(key, key) for key in parts if key != place}
-        others, moves = {names[key]: parts[key] for key in names}, context.moves or []
-        is_followed = (
-            torch.is_tensor(x)
-            and torch.is_tensor(before)
-            and is_chain(moves, before.shape, x.shape)
-        )
-        if followers and context.moved_by and is_followed:
-            moved = followers.moved(others, moves)
-            parts = parts | {key: moved[name] for key, name in names.items()}
+        others, moved = {names[key]: parts[key] for key in names}, {}
+        if followers and context.moved_by and torch.is_tensor(x) and torch.is_tensor(before):
+            if is_chain(moves := context.moves or [], before.shape, x.shape):
+                able = {
+                    n: p for n, p in others.items() if followers.can_follow(n, p, before.shape[-2:])
+                }
+                moved = followers.moved(able, moves)
+                parts = parts | {key: moved[name] for key, name in names.items() if name in moved}
         if not self._is_geometry_checked:
-            self._check_geometry(transform, context.moved_by, is_followed, before, others, about)
+            self._is_geometry_checked = True
+            _check_geometry(transform, context.moved_by, before, others, moved, about)
         if isinstance(batch, Mapping):
             return parts | {place: x}
         return tuple((parts | {place: x}).values()) if isinstance(batch, tuple | list) else x
-
-    def _check_geometry(
-        self,
-        transform: Any,
-        moved_by: str | None,
-        is_followed: bool,
-        x: Any,
-        others: dict[Any, Any],
-        about: Description,
-    ) -> None:
-        """Warn of the other parts of a batch that stayed behind when its input `x` was moved."""
-        self._is_geometry_checked = True
-        spatial = [
-            name for name, own in about.stored.items() if own.is_spatial and name != about.input
-        ]
-        steps = filter(is_torchvisions, with_inner_steps(transform))
-        lone = next((type(s).__name__ for s in steps if moves_pixels(s) or moves_alone(s)), None)
-        shapes = {name: part.shape[1:] for name, part in others.items() if torch.is_tensor(part)}
-        size = x.shape[1:] if torch.is_tensor(x) and moved_by else ()
-        behind = [
-            n for n, shape in shapes.items() if n not in spatial and is_per_pixel(shape, size)
-        ]
-        behind += spatial if lone or (moved_by and not is_followed) else []
-        if behind:
-            cause = f"{lone or moved_by} in batch_transform"
-            warn_of_left_behind(cause, about.input, list(map(str, behind)))
 
     def _scales(self, transform: Any, about: Description) -> dict[int, bool]:
         if about.stored_input is None or about.stored_input.field.dtype != "uint8":
@@ -132,3 +107,31 @@ class BatchTransformer:
                 "as in dataconv.open(path, transform=...), where each image is taken by itself."
             )
             return
+
+
+def _check_geometry(
+    transform: Any,
+    moved_by: str | None,
+    x: Any,
+    others: dict[Any, Any],
+    moved: Container[Any],
+    about: Description,
+) -> None:
+    """Warn of the `others` of a batch that stayed behind when its input `x` was moved."""
+    steps = filter(is_torchvisions, with_inner_steps(transform))
+    lone = next((type(step).__name__ for step in steps if may_move(step)), None)
+    spatial = {name for name, field in about.stored.items() if field.is_spatial} - {about.input}
+    size, behind = x.shape[1:] if torch.is_tensor(x) and moved_by else (), []
+    for name, part in others.items():
+        if not torch.is_tensor(part):
+            is_spatial = name in spatial or (name == LABEL and BOXES in spatial)
+        else:
+            is_spatial = part.ndim > 2 and name in spatial
+        if is_spatial:
+            behind += [name] * bool(lone or (moved_by and name not in moved))
+        elif torch.is_tensor(part) and is_per_pixel(part.shape[1:], size):
+            behind.append(name)
+    if behind:
+        warn_of_left_behind(
+            f"{lone or moved_by} in batch_transform", about.input, list(map(str, behind))
+        )

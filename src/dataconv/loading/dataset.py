@@ -98,11 +98,6 @@ class ConvertedDataset(Dataset[Any]):
             raise UsageError(
                 "random_crop=True needs crop, as in crop=224; pil=True excludes dtype."
             )
-        if transforms is not None and (transform is not None or manifest.input not in names):
-            raise UsageError(
-                f"transforms is a function of {manifest.input} and its label, so it excludes "
-                f"transform, and fields must have {manifest.input}. Give one of the two."
-            )
         is_subclassed = overrides_getitem(self)
         if (transform, target_transform, transforms) == (None, None, None) and not is_subclassed:
             require_known(pad_value, frozenset(manifest.fields))
@@ -111,15 +106,16 @@ class ConvertedDataset(Dataset[Any]):
         self.transform = transform
         self.target_transform = target_transform
         self.pad_value = pad_value
-        if is_joint := transforms is not None:
+        if transforms is not None:
             self.transforms = transforms
         cut = AnyCrop if random_crop else CenterCrop
         steps = (cut(height_and_width(parse_image_size(crop, "crop"))),) if crop else ()
         # All else is in this one member, so that a subclass is free to choose its own names.
         geometry = Geometry(steps, fast_decode)
-        self._stored = Reading(opened, names, geometry, pil, as_dict, is_joint, is_subclassed)
-        cause = f"crop={crop}" if crop and not (transform or transforms) else "the transform"
-        self._stored.decoder(self).check_geometry(f"{path}: {cause}")
+        is_ours = transforms is not None or type(self).__module__ == __name__
+        self._stored = Reading(opened, names, geometry, pil, as_dict, is_ours, is_subclassed)
+        # A fault in the transform should show now.
+        self._stored.decoder(self)
 
     @property
     def fields(self) -> tuple[str, ...]:

@@ -23,11 +23,11 @@ from dataconv.loading.budget import most_threads
 from dataconv.loading.buffer import Run
 from dataconv.loading.collate import as_samples, to_tensors
 from dataconv.loading.followers import Followers
-from dataconv.loading.following import Following, as_read
 from dataconv.loading.known_steps import Cast, arguments_of, flattened
 from dataconv.loading.padding import Padder, value_for
 from dataconv.loading.partner import TARGET, Partners
 from dataconv.loading.recipe import Finish, Recipe
+from dataconv.loading.shared_geometry import SharedGeometry, as_read, warn_of_left_behind
 from dataconv.loading.target_transform import relabelled
 from dataconv.loading.torch_random import TorchDraws
 from dataconv.loading.value_scale import Scale
@@ -49,7 +49,7 @@ _AT_HAND: ContextVar[tuple[OpenDataset, Rows, dict[int, int]] | None] = ContextV
 class Reading:
     """What a Dataset was opened with. Settings that users may change come from the Dataset.
 
-    Only if it `is_joint` is the Dataset's `transforms` ours. Subclasses use that name too.
+    Unless it `owns_transforms`, a Dataset's member of that name is a subclass's own.
     """
 
     opened: OpenDataset
@@ -57,34 +57,54 @@ class Reading:
     crop: Geometry
     pil: bool
     as_dict: bool
-    is_joint: bool
+    owns_transforms: bool
     is_subclassed: bool
 
     def __post_init__(self) -> None:
         self.stored_input = StoredInput(self.opened.folder, self.opened.manifest)
         self._latest: tuple[object, Decoder] | None = None
+        self._has_warned = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": None}
 
     def decoder(self, data: ConvertedDataset) -> Decoder:
         """A decoder for the transform as it is now. Users add steps, and change their sizes."""
-        transform = data.transforms if self.is_joint else data.transform
+        joint = vars(data).get("transforms") if self.owns_transforms else None
+        if joint is not None and (
+            data.transform is not None or self.opened.manifest.input not in self.fields
+        ):
+            raise UsageError(
+                "transforms is a function of x and its label, so it excludes transform, and fields "
+                "must have x. Give one of the two."
+            )
+        transform = data.transform if joint is None else joint
         steps = [] if transform is None else list(flattened(transform))
-        key: object = steps and (data.dtype, [(id(step), arguments_of(step)) for step in steps])
-        key = (key, data.target_transform) if steps or self.crop.steps else key
+        key: object = None
+        if steps or self.crop.steps:
+            arguments = [(id(step), arguments_of(step)) for step in steps]
+            key = data.dtype, arguments, data.target_transform, joint is None
         if (latest := self._latest) is None or latest[0] != key:
-            latest = self._latest = key, Decoder(self, steps, data)
+            latest = self._latest = key, Decoder(self, steps, data, joint is not None)
         return latest[1]
+
+    def warn_once(self, cause: str, behind: list[str]) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn_of_left_behind(
+                f"{self.opened.folder}: {cause}", self.opened.manifest.input, behind
+            )
 
 
 class Decoder:
     """Makes samples of a dataset's rows, with the `steps` of one transform."""
 
-    def __init__(self, reading: Reading, steps: list[Any], data: ConvertedDataset) -> None:
+    def __init__(
+        self, reading: Reading, steps: list[Any], data: ConvertedDataset, is_joint: bool
+    ) -> None:
         self.opened, self.fields, self._crop = reading.opened, reading.fields, reading.crop
         self.as_dict, manifest, dtype = reading.as_dict, self.opened.manifest, data.dtype
-        stored = as_read(self.opened, bool(self._crop.steps), reading.is_joint)
+        stored = as_read(self.opened, bool(self._crop.steps), is_joint)
         # The members of `y`, where that is torchvision's target and no stored field.
         self._target = target_of(stored) if LABEL in self.fields and LABEL not in stored else []
         self.input, self.label = manifest.input, LABEL if self._target else manifest.label
@@ -100,13 +120,15 @@ class Decoder:
         self._recipe_casts = bool(casts)
         self.scale = Scale.FLOATS_TO_255 if dtype and dtype.is_floating_point else Scale.BYTES
         if (steps or reading.pil) and self.input in names:
-            joint = list(others.values()) if reading.is_joint else None
+            joint = list(others.values()) if is_joint else None
             self.recipe = Recipe(
                 casts + steps, reading.stored_input, self.input, reading.pil, joint
             )
             self.scale = self.recipe.scale
             self.geometry = replace(self._crop, steps=(*self._crop.steps, *self.recipe.geometry))
-        self._following = Following(self.opened, others if self.input in names else {})
+        self._shared = SharedGeometry(
+            self.opened, others if self.input in names else {}, reading.warn_once
+        )
         self._partners: Partners | None = None
         if self.geometry.steps or steps:
             self._share_geometry(reading, stored[self.input], others, data.target_transform)
@@ -127,22 +149,26 @@ class Decoder:
     def _share_geometry(
         self, reading: Reading, main: Field, others: dict[str, Field], label_transform: Any
     ) -> None:
-        following, is_joint = self._following, reading.is_joint
-        self.geometry = replace(self.geometry, grid=following.grid())
+        shared, is_joint = self._shared, bool(self.recipe and self.recipe.is_joint)
         if not is_joint:
-            following.leave_to_user(self.label, label_transform, self.recipe, reading.is_subclassed)
-        if self.recipe and self.recipe.written and (is_joint or following.transform):
+            by_user = self.label, label_transform, self.geometry, self.recipe, reading.is_subclassed
+            shared.leave_to_user(*by_user)
+        shared.check((*self.fields, *self._target), self._crop, self.geometry, self.recipe)
+        self.geometry = replace(self.geometry, grid=shared.grid)
+        if self.recipe and self.recipe.written and (is_joint or shared.transform):
             # Only `transforms=` gets a label that doesn't follow.
             labels = {
                 n: f for n, f in others.items() if is_joint and (n == self.label or f.in_target)
             }
-            given = labels | following.transform
-            self._partners = Partners(self.input, main, given, is_joint, following.note_left_behind)
+            given = labels | shared.transform
+            self._partners = Partners(self.input, main, given, is_joint, shared.note_left_behind)
 
     def _geometry_of(self, name: str) -> Geometry:
-        if name == self.input or name in self._following.transform:
-            return self.geometry
-        return self._crop if name in self._following.crop else replace(self._crop, steps=())
+        if name == self.input or name in self._shared.transform:
+            geometry = self.geometry
+        else:
+            geometry = self._crop if name in self._shared.crop else replace(self._crop, steps=())
+        return replace(geometry, is_uneven=bool(geometry.steps) and name in self._shared.uneven)
 
     @cached_property
     def most_threads(self) -> int:
@@ -152,11 +178,10 @@ class Decoder:
 
     def followers(self, data: ConvertedDataset) -> Followers:
         """The fields that follow the input, wherever it is moved."""
-        return Followers(self._following.crop, partial(value_for, data.pad_value))
-
-    def check_geometry(self, cause: str) -> None:
-        names = (*self.fields, *self._target)
-        self._following.check(names, self._crop, self.geometry, self.recipe, cause)
+        shared = self._shared
+        return Followers(
+            shared.crop, partial(value_for, data.pad_value), shared.grid, shared.uneven
+        )
 
     @contextmanager
     def at_hand(self, run: Run) -> Iterator[None]:
@@ -213,7 +238,7 @@ class Decoder:
         if recipe := self.recipe:
             # Code of the user's in both transforms may seed torch, to cut a mask like its image.
             seeds_torch = not (self._has_mask and data.target_transform and recipe.has_users_code)
-            partners = self._partners.of(decoded, batch.border) if self._partners else []
+            partners = self._partners.of(decoded, self.followers(data)) if self._partners else []
             x, finish = recipe.apply(decoded[self.input], random, as_batch, seeds_torch, partners)
             decoded[self.input] = x
             if self._partners:
@@ -222,9 +247,9 @@ class Decoder:
 
     def _shared_with(self, name: str, batch: Decoding) -> Decoding:
         """Only the moves that a field follows. `crop` makes the first."""
-        if not batch.moves or (geometry := self._geometry_of(name)) is self.geometry:
+        if not batch.moves or name in self._shared.transform:
             return batch
-        return replace(batch, moves=batch.moves[: len(geometry.steps)])
+        return replace(batch, moves=batch.moves[: len(self._geometry_of(name).steps)])
 
     def _draws(self, random: np.random.Generator | None, as_batch: bool) -> Random:
         return random or (torch_seeded() if as_batch or self._crop.is_random else TorchDraws())

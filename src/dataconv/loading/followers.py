@@ -22,10 +22,23 @@ from dataconv.transforms import as_tensor_or_pil, rescaled, sampled
 
 @dataclass(frozen=True)
 class Followers:
-    """The `fields` that follow the input or go with its boxes, and the value of a mask's border."""
+    """The `fields` that follow the input or go with its boxes, and the value of a mask's border.
+
+    `grid` and the `uneven` images are those of `SharedGeometry`.
+    """
 
     fields: Mapping[str, Field]
     border: Callable[[str], float]
+    grid: int = 1
+    uneven: frozenset[str] = frozenset()
+
+    def can_follow(self, name: str, part: Any, size: Sequence[int]) -> bool:
+        """Whether a batch's part is still what its kind says, beside inputs of this size."""
+        if (field := self.fields.get(name)) is None or not torch.is_tensor(part):
+            return True
+        if field.is_mask:
+            return part.ndim > 2 and part.shape[-2:] == tuple(size)
+        return part.ndim == 4 and name not in self.uneven
 
     def moved(self, parts: dict[Any, Any], moves: Sequence[Move]) -> dict[Any, Any]:
         parts = {name: self._moved(name, part, moves) for name, part in parts.items()}

@@ -230,7 +230,11 @@ def _require_agreement(each: list[Description]) -> None:
 
 
 def _numbered_names(about: Description) -> dict[str, list[str]]:
-    numbered = {"class": about.classes} if about.classes and about.label in about.fields else {}
+    numbered = {
+        "class" if field.classes == about.classes else f"{name}'s class": field.classes
+        for name, field in about.stored.items()
+        if field.classes and about.classes
+    }
     if (field := about.stored.get(about.input)) and not about.runs_on_samples:
         numbered["column"] = field.columns or []
         for column, names in (field.categories or {}).items():

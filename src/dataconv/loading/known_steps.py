@@ -51,8 +51,9 @@ _RANDOM_OTHERS = "AugMix AutoAugment ColorJitter ElasticTransform ScaleJitter Tr
 _MOVING = re.compile(
     "Crop|Resize|Pad|Flip|Rotation|Affine|Perspective|Elastic|Zoom|ScaleJ|Shortest"
 )
-# These move pixels too, and refuse masks and boxes.
-_MOVING_ALONE = re.compile("FiveCrop|TenCrop|Aug")
+_MODULES = "torchvision.transforms.", transforms.__name__
+# These move pixels too.
+_REFUSING_MASKS = re.compile("FiveCrop|TenCrop|Aug")
 
 # It may change its tensor in place, unless that is uint8.
 BatchStep = Callable[[Tensor], Tensor]
@@ -130,25 +131,44 @@ def has_users_code(transform: Any) -> bool:
 
 
 def moves_pixels(step: Any) -> bool:
-    return (is_torchvisions(step) or is_ours(step)) and bool(_MOVING.search(type(step).__name__))
+    """Whether it is a crop, a flip or the like, of torchvision's or ours, or a subclass of one."""
+    ours = (own for own in type(step).__mro__ if own.__module__.startswith(_MODULES))
+    return any(_MOVING.search(own.__name__) for own in ours)
+
+
+def may_move(step: Any) -> bool:
+    return moves_pixels(step) or _refuses_masks(step)
+
+
+def _refuses_masks(step: Any) -> bool:
+    return is_torchvisions(step) and bool(_REFUSING_MASKS.search(type(step).__name__))
 
 
 def takes_samples(step: Any) -> bool:
-    """Whether a step of `transforms=` gets the whole sample. The others take an image alone."""
-    return not (is_ours(step) or is_v1(step) or isinstance(step, AsTensor | Cast))
+    """Whether a step can be given a whole sample. The others take an image alone."""
+    return not any(
+        is_ours(own) or is_v1(own) or _refuses_masks(own) or isinstance(own, AsTensor | Cast)
+        for own in with_inner_steps(step)
+    )
 
 
 def moves_samples(step: Any) -> bool:
-    """Whether it is v2's, and moves masks and boxes with their image."""
-    if is_ours(step) or has_users_code(step) or any(map(moves_alone, with_inner_steps(step))):
-        return False
-    return any(map(moves_pixels, with_inner_steps(step)))
+    """Whether it is all v2's, and moves masks and boxes with their image."""
+    is_v2 = takes_samples(step) and not has_users_code(step)
+    return is_v2 and any(map(moves_pixels, with_inner_steps(step)))
 
 
-def moves_alone(step: Any) -> bool:
-    """Whether it is torchvision's, and moves an image but nothing with it."""
-    is_lone = is_torchvisions(step) and _MOVING_ALONE.search(type(step).__name__)
-    return bool(is_lone) or (is_v1(step) and moves_pixels(step))
+def is_followed(step: Any, is_joint: bool) -> bool:
+    """Whether the other fields can be moved as a step that runs as written moves the input."""
+    if as_plain_geometry(step) or (takes_samples(step) if is_joint else moves_samples(step)):
+        return True
+    return all(map(is_ours, filter(may_move, with_inner_steps(step))))
+
+
+def needs_one_size(step: Any) -> bool:
+    """Whether a step of torchvision's counts in pixels, and so can't keep images in proportion."""
+    movers = (own for own in with_inner_steps(step) if is_torchvisions(own) and moves_pixels(own))
+    return any(not re.search("Flip|Rotation", type(own).__name__) for own in movers)
 
 
 def as_plain_geometry(step: Any) -> Geometry | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -41,12 +41,16 @@ class Partners:
     left_behind: Callable[[Any], None]
 
     @cached_property
+    def has_spatial(self) -> bool:
+        return any(field.is_spatial for field in self.fields.values())
+
+    @cached_property
     def _members(self) -> list[str]:
         return [name for name, field in self.fields.items() if field.in_target or field.per_box]
 
-    def of(self, decoded: dict[str, Any], border: Callable[[str], float]) -> list[Partner]:
+    def of(self, decoded: dict[str, Any], followers: Followers) -> list[Partner]:
         """A partner for each decoded sample."""
-        followers, partners = Followers(self.fields, border), []
+        followers, partners = replace(followers, fields=self.fields), []
         for row in range(len(decoded[self.input])):
             parts: dict[str, Any] = {}
             for name in self.fields:
@@ -78,34 +82,53 @@ class Partner:
 
     def through(self, step: Any, x: Any) -> Any:
         """Run a step, and return the input that it gives."""
-        if not self._suits(step, x) and (geometry := known.as_plain_geometry(step)):
-            layout = geometry.lay_out(np.array([_size_of(x)]), current_context().random)
+        context, is_joint = current_context(), self._about.is_joint
+        context.grid, is_uneven = self._followers.grid, self._has_other_size(x)
+        if self._must_plan(step, x, is_uneven) and (geometry := known.as_plain_geometry(step)):
+            geometry = replace(geometry, grid=context.grid)
+            layout = geometry.lay_out(np.array([_size_of(x)]), context.random)
             self._follow(layout.moves)
             return as_tensor_or_pil(partial(moved_image, layout.moves), x)
-        if self._about.is_joint and known.takes_samples(step):
-            return self._together(step, x)
-        if known.moves_samples(step):
-            is_plain, x = type(x) is Tensor, self._together(self._with_borders(step), x)
+        if is_uneven and known.needs_one_size(step):
+            if is_joint:
+                raise UsageError(
+                    f"transforms: {known.name_of(step)} can't keep images of two sizes in "
+                    "proportion. Use flips, RandomRotation, and plain crops, borders and resizes."
+                )
+            self._about.left_behind(step)
+        elif is_joint and known.takes_samples(step):
+            return self._together(self._adapted(step), x)
+        elif known.moves_samples(step):
+            is_plain, x = type(x) is Tensor, self._together(self._adapted(step), x)
             return _unwrapped(x) if is_plain else x
         moves: list[Move] = []
-        current_context().moves = moves
+        context.moves = moves
         result = step(x)
         before, after = _size_of(x), _size_of(result)
         if moves and after and is_chain(moves, (1, *before), (1, *after)):
             self._follow(moves)
-        elif moves or (before and after and before != after and not known.moves_alone(step)):
+        elif moves or (before and after and before != after):
             self._about.left_behind(step)
         return result
 
-    def _suits(self, step: Any, x: Any) -> bool:
-        """Whether torchvision would keep the parts with x. v2 does that for images of one size."""
+    def _has_other_size(self, x: Any) -> bool:
         fields, size = self._about.fields, _size_of(x)
-        if not (size and any(field.is_spatial for field in fields.values())):
-            return True
         images = (
-            part for name, part in self.parts.items() if name in fields and fields[name].is_image
+            own for name, own in self.parts.items() if name in fields and fields[name].is_image
         )
-        return not known.is_v1(step) and all(_size_of(image) == size for image in images)
+        return any(_size_of(image) != size for image in images)
+
+    def _must_plan(self, step: Any, x: Any, is_uneven: bool) -> bool:
+        """v1 takes one image, v2 takes images of one size, and CenterCrop has no `fill`."""
+        has_border = known.known_name(step) == "CenterCrop" and bool(self._border)
+        is_needed = is_uneven or has_border or known.is_v1(step)
+        return is_needed and self._about.has_spatial and bool(_size_of(x))
+
+    @property
+    def _border(self) -> float | None:
+        """That of the first mask; None without one."""
+        masks = (name for name, field in self._about.fields.items() if field.is_mask)
+        return next(map(self._followers.border, masks), None)
 
     def _follow(self, moves: list[Move]) -> None:
         if moves:
@@ -122,10 +145,11 @@ class Partner:
         return self.parts
 
     def _together(self, step: Any, x: Any) -> Any:
-        if self._about.input_field.is_image and _tv_tensors():
+        if (self._about.input_field.is_image or self._about.has_spatial) and _tv_tensors():
             if not self._is_wrapped:
                 self.parts = {n: self._wrapped(n, part, x) for n, part in self.parts.items()}
-            if type(x) is Tensor and not (self._is_wrapped and self._about.is_joint):
+            # v2 takes the first plain tensor for the image too, and leaves its axes as they are.
+            if type(x) is Tensor and x.ndim > 2 and not (self._is_wrapped and self._about.is_joint):
                 x = _tv_tensors().Image(x)
             self._is_wrapped = True
         results = step(x, *self.parts.values())
@@ -162,17 +186,28 @@ class Partner:
         per_box = [name for name in part if name in fields and fields[name].per_box]
         return part | {n: part[n][stays] for n in per_box if len(part[n]) == len(stays)}
 
-    def _with_borders(self, step: Any) -> Any:
-        """A step's `fill` is meant for the input. In a mask it would be a class."""
-        masks = [name for name, field in self._followers.fields.items() if field.is_mask]
-        border = self._followers.border(masks[0]) if masks else 0
+    def _adapted(self, step: Any) -> Any:
+        """A v2 step that gives masks their own border, and drops all the entries of a box."""
+        if type(step).__name__ == "SanitizeBoundingBoxes" and known.is_torchvisions(step):
+            if step.labels_getter == "default" and TARGET in self.parts:
+                return type(step)(step.min_size, step.min_area, self._entries_of_boxes)
+        if (border := self._border) is None or known.has_users_code(step):
+            return step
+        # In a `transform` the fill is meant for the input. In a mask it would be a class.
         fills = (getattr(inner, "fill", 0) for inner in known.with_inner_steps(step))
-        if not masks or not (border or any(fills)):
+        if not known.moves_samples(step) or not (
+            border or (any(fills) and not self._about.is_joint)
+        ):
             return step
         for inner in known.with_inner_steps(step := copy.deepcopy(step)):
             if isinstance(getattr(inner, "_fill", None), dict):
                 inner._fill.setdefault(_tv_tensors().Mask, border)
         return step
+
+    def _entries_of_boxes(self, _sample: Any) -> list[Tensor]:
+        fields = self._about.fields
+        per_box = (n for n in self.parts[TARGET] if n in fields and fields[n].per_box)
+        return [self.parts[TARGET][name] for name in per_box if not fields[name].is_spatial]
 
 
 @cache

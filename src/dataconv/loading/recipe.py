@@ -72,7 +72,7 @@ class Recipe:
         joint: Collection[Field] | None = None,
     ) -> None:
         self._stored, self._name, self._recycler = stored, name, Recycler()
-        field, self._joint = stored.field, joint or ()
+        field, self._joint, self.is_joint = stored.field, joint or (), joint is not None
         steps = [inner for step in steps for inner in known.unpacked(step)]
         # What the masks are cast to at the end.
         self.mask_dtype: torch.dtype | None = None
