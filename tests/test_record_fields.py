@@ -425,3 +425,21 @@ def test_objects_of_an_unknown_format_say_how_to_read_them():
     assert "--field boxes=objects.bbox for corners, or with :xywh" in said(convert(source))
     convert(source, field="boxes=objects.bbox:xywh")
     assert targets() == [{"boxes": CORNERS, "labels": [1, 0]}] * 2
+
+
+def test_a_picture_of_another_size_is_no_mask_for_its_palette():
+    thumb = Image.fromarray(noise(8, 8)).quantize(30)
+    source = [{"image": picture(noise(24, 32), "PNG"), "thumb": thumb, "label": 1}] * 4
+    assert dataconv.open(dataconv.convert(source, "out")).schema["thumb"].kind == "image"
+
+
+def test_boxes_as_fractions_are_not_resized():
+    boxes = np.float32([[0.25, 0.25, 0.5, 0.5]])
+    source = [{"image": np.ones((3, 24, 32), "u1"), "boxes": boxes, "label": 1}] * 4
+    assert read_all(dataconv.convert(source, "out", resize=12), "boxes") == [[boxes.tolist()] * 4]
+
+
+@pytest.mark.parametrize("names", [["B-PER", "O", "O"], ["A dog.", "Two cats."]])
+def test_captions_and_the_labels_of_words_are_no_tags(names):
+    report = dataconv.convert([{"x": np.arange(3), "labels": names}] * 4, "out")
+    assert dataconv.open(report).fields == ("x",) and "labels" in str(report.left_out)

@@ -157,7 +157,7 @@ class _Sample:
             raise BadSample(
                 f"expected a mask of its image's size, {_shown(self.frame.size)}, found "
                 f"{_shown(mask.shape[-2:])}. See that the two belong together, and save them "
-                "with one size"
+                f"with one size. If it is no mask, give --field {self.field}:image=..."
             )
         if self.moves:
             rows, cells = (source_pixels(self.moves, axis)[0] for axis in (0, 1))

@@ -224,9 +224,14 @@ def _with_input_and_label(
 
 
 def _are_tags(member: str, examples: Examples) -> bool:
-    """Whether a member stands where a label would, and lists names rather than sentences."""
-    names = [name for own in examples.of(member) if are_names(own) for name in own]
-    return may_be_label(member) and bool(names) and not any(name.count(" ") > 2 for name in names)
+    """Whether a member stands where a label would, and lists tags.
+
+    Captions are sentences, and the labels of words repeat.
+    """
+    lists = [own for own in examples.of(member) if are_names(own)]
+    has_sentence = any(n.count(" ") > 2 or n.endswith(".") for own in lists for n in own)
+    has_repeats = any(len(set(own)) < len(own) for own in lists)
+    return may_be_label(member) and bool(lists) and not (has_sentence or has_repeats)
 
 
 def _picture_beside_masks(free: list[str], examples: Examples, has_further: bool) -> list[str]:

@@ -51,19 +51,19 @@ def _looks_like_mask(member: str, record: Mapping[str, Any]) -> bool:
     is_named = not _MASK_WORDS.isdisjoint(words_in(member))
     try:
         image = _opened(record[member])
-        if image.mode in ("P", "F"):
-            return bool(image.mode == "P")
+        others = [own for name, own in record.items() if name != member]
+        sizes = [_opened(v).size if is_picture(v) else getattr(v, "shape", ())[-2:] for v in others]
+        # EXIF may have turned one of the two. What is called a mask is told of a wrong size.
+        has_partner = sorted(image.size) in map(sorted, sizes) or "mask" in words_in(member)
+        if image.mode in ("P", "F") or not has_partner:
+            return has_partner and image.mode == "P"
         is_lossless = image.format != "JPEG"
         if len(image.getbands()) > 1:
             return is_named and is_lossless and image.getcolors(_FEW_COLOURS) is not None
         if is_named or not is_lossless:
             return is_named
-        others = [own for name, own in record.items() if name != member]
-        sizes = [_opened(v).size if is_picture(v) else getattr(v, "shape", ())[-2:] for v in others]
-        # EXIF may have turned one of the two.
-        has_partner = sorted(image.size) in map(sorted, sizes)
         most = min(_FEW_VALUES, image.width * image.height // 4)
-        return has_partner and len(np.unique(np.asarray(image))) <= most
+        return len(np.unique(np.asarray(image))) <= most
     except Exception:  # The converter says what is wrong with the file.
         return is_named
 
@@ -141,7 +141,13 @@ class KindChooser:
         if not all(map(are_boxes, found)):
             return False
         is_declared = isinstance(found[0], Boxes) or is_tv_tensor(found[0], "BoundingBoxes")
-        return is_declared or member in self.in_target or bool(self.options.images.geometry_flags)
+        if is_declared or member in self.in_target:
+            return True
+        # Fractions of the image would be taken for its first pixel.
+        are_pixels = any(
+            np.max(computable(np.asarray(to_value(own))), initial=0) > 1 for own in found
+        )
+        return are_pixels and bool(self.options.images.geometry_flags)
 
     def _is_per_box(self, name: str, member: str) -> bool:
         boxes, short = self.fields[BOXES][0], last_part(member)
@@ -226,7 +232,7 @@ class KindChooser:
             # A field with classes is the label of samples that have no other.
             is_wanted = LABEL in self.fields or not self.options.selection.unlabelled
             return Form(FieldPlan(classes=classes, is_label=True) if is_wanted else FieldPlan())
-        if classes and self._are_tags(member):
+        if classes and self._lists_distinct_numbers(member):
             self._guess(name, "is a list of tags", "array")
             return Form(FieldPlan(kind="tags", classes=classes), forms.as_distinct_numbers, True)
         if classes:
@@ -239,7 +245,7 @@ class KindChooser:
             )
         return Form(FieldPlan())
 
-    def _are_tags(self, member: str) -> bool:
+    def _lists_distinct_numbers(self, member: str) -> bool:
         """Not so a class for each word or each box: those repeat, or go with another list."""
         lists = [tried_value(value) for value in self.examples.of(member)]
         if not all(isinstance(v, np.ndarray) and v.shape == np.unique(v).shape for v in lists):
