@@ -18,6 +18,7 @@ from dataconv import columns
 from dataconv.codecs.image_batch import ImageBatcher
 from dataconv.codecs.mask import unpack_mask
 from dataconv.columns import IMAGE_FILE, RAW, UTF8, Column, Ragged, Rows
+from dataconv.drawing import draw_pixels, draw_text, shown_bands, stretched, thinned
 from dataconv.dtypes import DTYPES, Array, DType, cast, computable, is_whole
 from dataconv.geometry import Geometry, Layout, Random
 from dataconv.messages import counted, quoted, show_shape, some
@@ -161,7 +162,7 @@ class Kind:
     def draw(self, axes: Any, sample: Any) -> None:
         """Draw one decoded sample on matplotlib's axes."""
         if not sample.size:
-            return _draw_text(axes, "[]")
+            return draw_text(axes, "[]")
         values = np.atleast_1d(computable(sample).squeeze()).astype(np.float64)
         values = values.reshape(len(values), -1)
         if min(values.shape) <= _MOST_LINES:
@@ -209,7 +210,7 @@ class TextKind(Kind):
         return FieldStatistics()
 
     def draw(self, axes: Any, sample: Any) -> None:
-        _draw_text(axes, sample)
+        draw_text(axes, sample)
 
     def caption(self, sample: Any) -> str:
         return quoted(sample, 24)
@@ -307,9 +308,9 @@ class ImageKind(_Pixels):
         pixels: Array = thinned(sample)[shown_bands(len(sample))].astype(np.float32)
         if len(sample) not in (1, 3):
             # Bands have scales of their own, and a few glints would leave the rest black.
-            pixels = np.stack([_stretched(band, 2) for band in pixels])
+            pixels = np.stack([stretched(band, 2) for band in pixels])
         else:
-            pixels = pixels / 255 if sample.dtype == np.uint8 else _stretched(pixels, 0)
+            pixels = pixels / 255 if sample.dtype == np.uint8 else stretched(pixels, 0)
         draw_pixels(axes, pixels.transpose(1, 2, 0), sample.shape, cmap="gray", vmin=0, vmax=1)
 
     def caption(self, sample: Any) -> str:
@@ -452,39 +453,6 @@ def label_of(fields: Mapping[str, Field]) -> str | None:
 def target_of(fields: Mapping[str, Field]) -> list[str]:
     """The members of torchvision's target: the dict that is a sample's `y` if none is stored."""
     return [name for name, field in fields.items() if field.in_target]
-
-
-def shown_bands(count: int) -> list[int]:
-    """The bands that a preview draws as red, green and blue, or the one that it draws in gray."""
-    if count <= 4:
-        return [0, 1, 2] if count > 2 else [0]
-    # Neighbouring bands are much alike, and the outermost are often noisy.
-    return [3 * count // 4, count // 2, count // 4]
-
-
-def thinned(planes: Array) -> Array:
-    """No more of an image's or a mask's pixels than a preview can show."""
-    step = 1 + min(planes.shape[-2:]) // 400
-    return computable(planes)[..., ::step, ::step]
-
-
-def draw_pixels(axes: Any, pixels: Array, shape: Sequence[int], **options: Any) -> None:
-    """Draw thinned pixels at the coordinates of the whole `shape`, which boxes are in."""
-    axes.imshow(pixels, extent=(0, shape[-1], shape[-2], 0), **options)
-    axes.axis("off")
-
-
-def _stretched(values: Array, percent: float) -> Array:
-    """From 0 to 1, with that share of the values cut off at each end. Missing ones are 0."""
-    finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, [percent, 100 - percent]) if finite.size else (0, 0)
-    scaled: Array = np.nan_to_num((values - low) / ((high - low) or 1))
-    return scaled.clip(0, 1)
-
-
-def _draw_text(axes: Any, text: str) -> None:
-    axes.text(0, 0.5, quoted(text, 28), fontsize=7, parse_math=False)
-    axes.axis("off")
 
 
 def _in_colour(images: Column) -> Column:

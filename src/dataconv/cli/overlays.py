@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from dataconv.cli.mask_classes import class_name, is_stack, mask_classes, numbered_name
+from dataconv.drawing import draw_pixels, thinned
 from dataconv.dtypes import Array, computable
 from dataconv.errors import printable
-from dataconv.fields import BOX_LABELS, BOXES, Field, draw_pixels, input_of, kind_of, thinned
+from dataconv.fields import BOX_LABELS, BOXES, Field, input_of, kind_of
 
 # Red, green, blue and opacity.
 Colour = tuple[float, float, float, float]

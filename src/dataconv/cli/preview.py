@@ -17,8 +17,9 @@ from dataconv import columns
 from dataconv.cli.mask_classes import numbered_name
 from dataconv.cli.overlays import Colour, Overlays, colour_of
 from dataconv.cli.summary import class_counts
+from dataconv.drawing import shown_bands
 from dataconv.errors import import_extra, printable
-from dataconv.fields import BOX_LABELS, BOXES, KEY, Decoding, Field, TagsKind, kind_of, shown_bands
+from dataconv.fields import BOX_LABELS, BOXES, KEY, Decoding, Field, TagsKind, kind_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.messages import counted, show_shape, some
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import IMAGE_FILE, RAW, UTF8, Batch, Column, Ragged
+from dataconv.columns import RAW, UTF8, Batch, Column, Ragged
 from dataconv.converter.chunks import (
     MOST_CLASSES,
     Chunk,
@@ -23,21 +23,20 @@ from dataconv.converter.chunks import (
     sums_column,
 )
 from dataconv.converter.classes import Labelling, decide_labels, read_classes, renumber
-from dataconv.converter.lists import decide_lists, look_like_tags, numbered_lists
+from dataconv.converter.kinds import decide_kind
+from dataconv.converter.lists import decide_lists, numbered_lists
 from dataconv.converter.rules import Rules
 from dataconv.dtypes import BFLOAT16, DTYPES, Array, cast, computable, dtype_name, holds_exactly
 from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import (
     BOXES,
     KEY,
-    CategoryKind,
     DoesNotFit,
     Field,
     ImageKind,
     Kind,
     MaskKind,
     TagsKind,
-    TextKind,
     kind_of,
     with_kind,
 )
@@ -159,8 +158,7 @@ def _decide_field(
     (encoding,) = column.encodings
     dtype, labelling = "str" if encoding == UTF8 else None, Labelling(None)
     options = rules.class_options(name)
-    kind = plan.kind or _guess_kind(name, survey, rules, notes)
-    _require_kind(name, kind, encoding)
+    kind = decide_kind(name, survey, rules, notes)
     if kind == TagsKind.name or treatment.is_list:
         labelling = decide_lists(name, column, replace(plan, kind=kind), options, notes)
         dtype, encoding, shape = labelling.dtype, RAW, (None,)
@@ -199,51 +197,6 @@ def _decide_field(
     return FieldSchema(
         field, flag, treatment.is_label, labelling.numbers, named, labelling.separator
     )
-
-
-def _guess_kind(name: str, survey: Survey, rules: Rules, notes: Notes) -> str | None:
-    """Find tags among labels, and masks and further images among arrays."""
-    column, plan, main = survey[name], rules.plan_for(name), survey.get(rules.input)
-    if name == rules.input or main is None or plan.stored or plan.per_box:
-        return None
-    if UTF8 in column.encodings:
-        is_open = name == rules.label and rules.classes == ClassOptions() and not plan.are_classes
-        found = (
-            is_open and not plan.classes and look_like_tags(column.distinct or (), rules.label_name)
-        )
-        return TagsKind.name if found and found.is_strong else None
-    are_photos = main.dtypes == {DTYPES["uint8"]} and all(
-        s[:1] in ((1,), (3,)) for s in main.shapes
-    )
-    if column.encodings != {RAW} or not (are_photos or rules.treatment(rules.input).makes_images):
-        return None
-    if not column.guessed_kinds or None in column.guessed_kinds:
-        return None
-    # A stack of masks can have three planes too.
-    kind = MaskKind.name if MaskKind.name in column.guessed_kinds else ImageKind.name
-    if kind == ImageKind.name and len({shape[0] for shape in column.shapes}) > 1:
-        return None
-    notes.guess(
-        f"{name} is {'a mask' if kind == MaskKind.name else 'an image'}, and is cut, resized and "
-        f"flipped with {rules.input}",
-        f"--field {name}:array=...",
-    )
-    return kind
-
-
-def _require_kind(name: str, kind: str | None, encoding: str) -> None:
-    allowed = {
-        Kind.name: [RAW],
-        TextKind.name: [UTF8],
-        CategoryKind.name: [RAW, UTF8],
-        TagsKind.name: [RAW, UTF8],
-    }
-    if encoding not in allowed.get(kind or "", [encoding]):
-        found = {RAW: "numbers", UTF8: "text", IMAGE_FILE: "images"}[encoding]
-        raise DataconvError(
-            f"Expected {name} to be of the kind {kind}, found {found}. Give --field {name} another "
-            "kind, or none."
-        )
 
 
 def count_channels(column: ColumnSurvey, mode: str | None, notes: Notes) -> int:
