@@ -150,7 +150,7 @@ def test_subjects_under_classes_are_no_rivals_and_subjects_alone_get_a_notice():
     ],
 )
 def test_images_beside_their_partners_are_no_classes(patterns):
-    with pytest.raises(DataconvError, match=r"(?s)mask.*--field '?x=.*--label-from"):
+    with pytest.raises(DataconvError, match=r"(?s)(mask|copies).*--field '?x=.*--label-from"):
         dataconv.convert(images(*(p.format(name) for p in patterns for name in NAMES)), "out")
 
 

@@ -65,9 +65,9 @@ def refusal(files=None, **options):
     return str(stop.value)
 
 
-def commands_in(message):
+def flags_in(message):
     lines = (line.strip() for line in message.split("\n"))
-    return [shlex.split(line)[1:] for line in lines if line.startswith("dataconv ")]
+    return [shlex.split(line) for line in lines if line.startswith("--field ")]
 
 
 MASKS = [classes_of(n).tolist() for n in NUMBERS]
@@ -209,10 +209,10 @@ VOLUME = npy(np.ones((2, 3, 4), np.int16))
     ],
 )
 def test_what_is_not_plain_stops_with_commands_that_work(files, count):
-    commands = commands_in(refusal(files))
+    commands = flags_in(refusal(files))
     assert len(commands) == count
     for number, command in enumerate(commands):
-        result = cli(*command, "-o", number, "--workers", 1)
+        result = cli("convert", "src", *command, "-o", number, "--workers", 1)
         assert result.exit_code == 0, result.output
         assert [len(sample) for sample in dataconv.open(str(number))] == [2] * 3
 
@@ -343,7 +343,7 @@ def test_cocos_captions_beside_its_boxes_are_a_question():
     captions = [{"image_id": 9 - n % 3, "caption": f"text {n}"} for n in range(4)]
     files = {"instances.json": coco(), "captions.json": coco() | {"annotations": captions}}
     write(photos() | {name: json.dumps(own) for name, own in files.items()})
-    assert len(commands_in(refusal())) == 2
+    assert len(flags_in(refusal())) == 2
     convert(field="y=captions.json")
     assert field("y") == ["text 0\ntext 3", "text 1", "text 2"]
     convert(label_file=shutil.move("src/instances.json", "outside.json"))
@@ -359,7 +359,7 @@ def test_voc_gives_what_torchvision_does():
     root = write(
         files | {f"ImageSets/{name}.txt": text for name, text in lists.items()}, "VOCdevkit/VOC2012"
     )
-    assert len(commands_in(refusal(source=root))) == 2
+    assert len(flags_in(refusal(source=root))) == 2
     report = convert(source=root, field=["x=JPEGImages", "y=SegmentationClass"])
     assert "in none of the lists: JPEGImages/1.jpg, JPEGImages/4.jpg" in said(report)
     for split in ("train", "val"):

@@ -28,8 +28,9 @@ from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, n
 from dataconv.readers.objects.structure import arrange_dumps, until_fault
 from dataconv.readers.plugin import RecordFileReader, RecordLayout, RecordParser
 from dataconv.readers.selection import LABEL_WORDS
-from dataconv.readers.side_files import is_label_file, refuse_masks_by_name, without_label_tables
+from dataconv.readers.side_files import is_label_file, without_label_tables
 from dataconv.readers.splits import find_splits, named_as_collections
+from dataconv.readers.unpaired import refuse_masks_by_name
 from dataconv.storage import compression
 from dataconv.storage.files import Files, stem_of
 

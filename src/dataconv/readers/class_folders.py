@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from dataconv.errors import DataconvError
 from dataconv.messages import Notes, shell_word, some
 from dataconv.natural_order import natural_key
 from dataconv.readers.base import Source
 from dataconv.readers.selection import words_in
-from dataconv.readers.side_files import ask_for_fields, field_flags
 from dataconv.readers.splits import find_splits, split_in
+from dataconv.readers.unpaired import ask_for_fields, field_flags, mask_words
 from dataconv.storage.files import name_of, suffix_of
 
 # Folders that say what their files are, and not of which class.
@@ -28,11 +27,7 @@ _SUBJECT = re.compile(
     re.I,
 )
 _COUNTER = re.compile(r"[^\W\d]*[\W_]*\(?\d+\)?")
-# Words for what a file is to another of the same name.
-_ROLE = re.compile(r"(mask|seg|segmentation|label|annotation|gt|truth|trimap|depth|target)s?|[hl]r")
-_MASKS = re.compile(r"mask|seg|label|annot|trimap", re.I)
 _MOST_NAMES_COMPARED = 2000
-_MOST_CHOICES = 6
 
 # For each folder that has files, the names in its path that could be classes.
 _Levels = dict[str, list[str]]
@@ -165,8 +160,8 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
     shared = sorted(set.intersection(*stems), key=natural_key) if len(stems) > 1 else []
     if len(shared) < 2 or len(shared) < 0.9 * max(map(len, stems)):
         return
-    # In with_mask and without_mask, the word tells no folder from the other.
-    roles = {word for name in files for word in words_in(name) if _ROLE.fullmatch(word)}
+    # In mask and nomask, the word tells no folder from the other.
+    roles = {word for name in files for word in _roles(name)}
     has_roles = any(not all(role in name.lower() for name in files) for role in roles)
     suffixes = {frozenset(map(suffix_of, own)) for own in files.values()}
     is_apart = len(suffixes) > 1 and not frozenset.intersection(*suffixes)
@@ -174,30 +169,30 @@ def _weigh_file_names(source: Source, splits: Sequence[str], labels: Sequence[st
     are_partners = has_roles or is_apart
     if all(map(_COUNTER.fullmatch, shared)):
         # Classes often count their files alike, and one among several may be named mask.
-        with_roles = sum(not roles.isdisjoint(words_in(name)) for name in files)
+        with_roles = sum(bool(_roles(name)) for name in files)
         are_partners = has_roles and (is_apart or 2 * with_roles >= len(files))
     if are_partners:
         found += ", like images and their masks or targets and not like classes"
         raise ask_for_fields(source, found, _pairings(list(files)))
     source.notes.notice(
         f"T{found[1:]}. That is fine for classes (--label-from folder). If they hold one sample's "
-        f"several files, pair them: {field_flags(_pairings(list(files))[0])}"
+        f"several files, pair them: {field_flags(next(_pairings(list(files))))}"
     )
 
 
-def _pairings(folders: list[str]) -> list[list[str]]:
-    """The likeliest ways to make an input and a target of two of the folders."""
+def _roles(name: str) -> set[str]:
+    """The words for what a folder's files are to those of the same names in another."""
+    others = (word for word in words_in(name) if re.fullmatch(r"(depth|target)s?|[hl]r", word))
+    return {*mask_words(name), *others}
 
-    def is_target(name: str) -> bool:
-        return any(_ROLE.fullmatch(word) and word != "lr" for word in words_in(name))
 
-    targets = list(filter(is_target, folders)) or folders
-    inputs = [name for name in folders if not is_target(name)] or folders
-    pairs = (
+def _pairings(folders: list[str]) -> Iterator[list[str]]:
+    """The ways to make an input and a target of two of the folders, the likeliest first."""
+    targets = [name for name in folders if _roles(name) - {"lr"}]
+    return (
         [f"x={x}", f"{field}={y}"]
-        for x in inputs
-        for y in targets
-        for field in (("y:mask", "y") if _MASKS.search(y) else ("y",))
+        for x in [name for name in folders if name not in targets] or folders
+        for y in targets or folders
+        for field in (("y:mask", "y") if mask_words(y) else ("y",))
         if x != y
     )
-    return list(islice(pairs, _MOST_CHOICES))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from dataconv import columns
@@ -16,13 +15,8 @@ from dataconv.readers.base import FieldPlan, Found, Plan, Source
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
-from dataconv.readers.side_files import ask_for_fields, refuse_masks_by_name
+from dataconv.readers.unpaired import refuse_unpaired_images
 from dataconv.storage.files import Files
-
-_MASK_FOLDER = re.compile(
-    r"(?:^|/)([^/]*(?:masks?|segmentations?|annotations?|trimaps?|labels|ground.?truth)|gt)/", re.I
-)
-IMAGE_FOLDER = re.compile(r"(?:^|/)([^/]*(?:images?|imgs?|photos|frames|inputs?))/", re.I)
 
 
 class ImageReader(PerFileReader[None]):
@@ -40,7 +34,7 @@ class ImageReader(PerFileReader[None]):
         return image_format(head) is not None
 
     def inspect(self, source: Source) -> Plan[None]:
-        _refuse_masks(source)
+        refuse_unpaired_images(source)
         options, files = source.options, self._some_files(source.files)
         store = choose_store(files, options.images, options.arrays, source.notes)
         splits, found = splits_and_labels(source, has_own_labels=False)
@@ -57,22 +51,6 @@ class ImageReader(PerFileReader[None]):
     def read_files(self, layout: None, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         paths, labels, contents = zip(*loaded, strict=True)
         yield batch_of(files, paths, labels, columns.from_files(contents))
-
-
-def _refuse_masks(source: Source) -> None:
-    if source.options.labels.label_from:
-        return
-    folders = {path[: path.rfind("/") + 1] for path in source.files.paths}
-    masks, images = (
-        sorted({found[1] for folder in folders if (found := pattern.search(folder))})
-        for pattern in (_MASK_FOLDER, IMAGE_FOLDER)
-    )
-    if masks and any(IMAGE_FOLDER.search(f) and not _MASK_FOLDER.search(f) for f in folders):
-        photos = next((name for name in images if name not in masks), images[0])
-        problem = f"{photos} beside {masks[0]} looks like images and their masks, not like classes"
-        ways = ([f"x={photos}", f"y:{kind}={name}"] for name in masks for kind in ("mask", "image"))
-        raise ask_for_fields(source, problem, ways)
-    refuse_masks_by_name(source)
 
 
 def _compare_with_image_folder(source: Source, labels: list[Label]) -> None:

@@ -17,8 +17,8 @@ _SPACE = re.compile(r"\s*")
 _START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 
 
-def is_json(path: str, text: str) -> bool:
-    return bool(re.search(r"\.(nd)?jsonl?(\.\w+)?$", path, re.IGNORECASE) or _START.match(text))
+def is_json(path: str | None, text: str = "") -> bool:
+    return bool(re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", path or "") or _START.match(text))
 
 
 def json_values(text: str) -> list[tuple[int, Any]]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
 from dataconv.errors import DataconvError
 from dataconv.messages import counted, shell_word, some
@@ -17,7 +16,6 @@ _LABEL_NAME = r"(?:^|/)(?:[^/]*[\W_])?(?:labels?|targets?|annotations?|classes)(
 _LABEL_TABLE = re.compile(_LABEL_NAME + r"\.(?:csv|tsv|txt|npy)$", re.IGNORECASE)
 _OTHER_LABELS = re.compile(r"(label|annotation|truth)s?\.(mat|pkl|pt|npz|xlsx?|json|h5)$", re.I)
 _NO_LABELS = re.compile(r"submission|checksum|md5|sha\d", re.IGNORECASE)
-_MASK_NAME = re.compile(r"(.+?)([_.-](?:masks?|seg|segmentation|gt|labels?|trimap))(?:_\d+)?", re.I)
 _TABLES = (".csv", ".tsv", ".txt")
 _FEW_FILES = 100
 _MOST_SEARCHED = 24
@@ -83,27 +81,6 @@ def has_one_column(text: bytes) -> bool:
     return 2 * sum(listed.fullmatch(line) is not None for line in lines) > len(lines)
 
 
-def ask_for_fields(
-    source: Source, found: str, choices: Iterable[Sequence[object]]
-) -> DataconvError:
-    """The question of how files pair up, with the whole command for each of these --field lists."""
-    roots = (
-        f"{place.partition('/')[0]}={typed}" if source.files.named_splits else typed
-        for place, typed in source.named.items()
-    )
-    command = f"dataconv convert {' '.join(map(shell_word, roots))}"
-    lines = "".join(f"\n  {command} {field_flags(choice)}" for choice in choices)
-    return DataconvError(
-        f"{source.name}: {found}. Choose how they belong together, or change a command to suit:"
-        f"{lines}\n  To convert one kind alone, give --include. If each file is a sample of its "
-        "own, give --label-from folder, filename or none."
-    )
-
-
-def field_flags(choices: Sequence[object]) -> str:
-    return " ".join(f"--field {shell_word(choice)}" for choice in choices)
-
-
 def refuse_unread_labels(source: Source, samples: Files, others: Files, flag: str) -> None:
     """Stop if `others` have an entry for each of these samples, which have no labels."""
     others = others.where(lambda path: not _NO_LABELS.search(path))
@@ -115,26 +92,6 @@ def refuse_unread_labels(source: Source, samples: Files, others: Files, flag: st
             "--label-file FILE. For a file for each sample, name the folder or pattern, as in "
             f"--field y=FOLDER. To convert these samples without labels, give {way_out}."
         )
-
-
-def refuse_masks_by_name(source: Source) -> None:
-    """Stop at 7_mask.png beside 7.png or 7_sat.jpg."""
-    if source.options.labels.label_from or not source.files.mention(
-        "mask", "seg", "gt", "label", "trimap"
-    ):
-        return
-    stems = {os.path.splitext(path)[0]: path for path in source.files.paths}
-    masks = [found for stem in stems if (found := _MASK_NAME.fullmatch(stem))]
-    rest = [
-        stem for stem in stems if not _MASK_NAME.fullmatch(stem) and "mask" not in name_of(stem)
-    ]
-    photos = {re.sub(r"[_.-][A-Za-z]+$", "", stem): stem for stem in rest} | {s: s for s in rest}
-    pairs = [found for found in masks if found[1] in photos]
-    if pairs and 2 * len(pairs) > len(masks) and 10 * len(pairs) > len(rest):
-        mask, photo = stems[pairs[0][0]], stems[photos[pairs[0][1]]]
-        x, y = (f"*{path[len(pairs[0][1]) :]}" for path in (photo, mask))
-        problem = f"{mask} beside {photo} looks like an image and its mask, not like two samples"
-        raise ask_for_fields(source, problem, ([f"x={x}", f"{own}={y}"] for own in ("y:mask", "y")))
 
 
 def refuse_labels_among_samples(source: Source) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from itertools import islice
 
@@ -16,6 +17,7 @@ from dataconv.storage.files import Files, name_of
 _SPLITS = {word: word for word in ("train", "val", "valid", "validate", "validation", "test")}
 _SPLITS |= {"training": "train", "testing": "test"} | SPLIT_WORDS
 _SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
+_SPLIT_WORD = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _CHUNK_WORDS = {"part", "chunk", "shard", "batch"}
 _FEW = 12
 
@@ -31,6 +33,17 @@ def split_of(source: Source, path: str) -> str | None:
     if source.files.named_splits:
         return path.partition("/")[0]
     return next(filter(None, map(split_in, path.split("/"))), None)
+
+
+def plain_split(split: str | None) -> str | None:
+    """One spelling for val, valid and validation, which a source may mix."""
+    return "val" if split in ("valid", "validate", "validation") else split
+
+
+def any_split(pattern: str) -> str:
+    """A pattern with * for the split that it names, as *_masks is for train_masks."""
+    names = pattern.split("/")
+    return "/".join(_SPLIT_WORD.sub("*", name) if split_in(name) else name for name in names)
 
 
 def without_split(name: str) -> str:

@@ -7,14 +7,14 @@ from dataclasses import replace
 from dataconv.fields import BOXES, INPUT, LABEL
 from dataconv.options import FieldChoice
 from dataconv.readers.base import Source
+from dataconv.readers.json_rows import is_json
 from dataconv.readers.label_table import locate_label_file
 from dataconv.readers.paired.coco import coco_kind
 from dataconv.readers.paired.column_fields import metadata_files
 from dataconv.readers.paired.contents import Family
-from dataconv.readers.paired.file_fields import groups_of
+from dataconv.readers.paired.file_fields import groups_of, nothing_named
 from dataconv.readers.paired.guess import guess_fields
 from dataconv.readers.paired.reader import PairedReader
-from dataconv.readers.paired.target import is_json_name, nothing_named
 from dataconv.storage.archives import TAR_SUFFIXES
 from dataconv.storage.files import Files
 
@@ -35,14 +35,14 @@ def choose_paired(source: Source) -> tuple[str, PairedReader, Files] | None:
         return None
     choices, label_file = options.selection.fields, options.labels.label_file
     is_coco = False
-    if label_file and is_json_name(label_file):
+    if label_file and is_json(label_file):
         if kind := coco_kind(*locate_label_file(replace(source, others=files), label_file)):
             is_coco = True
             choices += (FieldChoice(BOXES if kind == BOXES else LABEL, kind, label_file),)
     if not (choices or options.given & _SETTLING or options.reader == "tensor"):
         choices = guess_fields(source)
     has_metadata = not options.given & (_SETTLING - {"label"}) and metadata_files(files)
-    if not (choices or has_metadata or is_json_name(label_file)):
+    if not (choices or has_metadata or is_json(label_file)):
         return None
 
     groups = groups_of(files, choices)

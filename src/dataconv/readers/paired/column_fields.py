@@ -30,8 +30,9 @@ from dataconv.readers.label_table import (
 from dataconv.readers.labels import are_tags, has_labels_for, table_for
 from dataconv.readers.paired.field_values import FieldValues, completed, joined_texts
 from dataconv.readers.selection import plain, select
-from dataconv.readers.side_files import field_flags, tables_beside
+from dataconv.readers.side_files import tables_beside
 from dataconv.readers.splits import split_of
+from dataconv.readers.unpaired import field_flags
 from dataconv.storage.files import Files, Tree, name_of
 
 _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl)$", re.IGNORECASE)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from dataconv.errors import BadSample, DataconvError
+from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT
 from dataconv.messages import some
 from dataconv.options import ArrayOptions, FieldChoice
@@ -35,7 +35,7 @@ from dataconv.readers.paired.field_values import (
 )
 from dataconv.readers.paired.patterns import Keys, keys_of, plain_pattern
 from dataconv.readers.paired.split_lists import SPLIT_LIST
-from dataconv.readers.side_files import ask_for_fields, field_flags
+from dataconv.readers.unpaired import ask_for_fields, field_flags
 from dataconv.storage.files import Files, Folder, Tree, spread
 from dataconv.storage.locations import Url, locate
 
@@ -198,3 +198,14 @@ def ways_to_read(choice: FieldChoice, content: str, family: Family) -> list[Fiel
         FieldChoice(BOXES, None, choice.what) if content == BOXES else choice._replace(kind=content)
     )
     return [likeliest, *[choice._replace(kind="text")] * (family is Family.TEXT)]
+
+
+def nothing_named(source: Source, choice: FieldChoice) -> UsageError:
+    paths = [*source.files.paths, *source.others.paths]
+    by_folder = {path.rpartition("/")[0]: path for path in reversed(paths)}
+    kind = f" that can be read as {choice.kind}" if choice.kind else ""
+    return UsageError(
+        f"--field {choice}: expected {choice.what} to be a folder or a pattern of files{kind} "
+        f"within {source.name}, or a column of a table that names the files; found none. It has "
+        f"files such as {some(sorted(by_folder.values()), 5)}."
+    )

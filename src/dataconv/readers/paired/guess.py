@@ -20,18 +20,16 @@ from dataconv.messages import some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import Source
 from dataconv.readers.class_folders import class_names_of
-from dataconv.readers.images import IMAGE_FOLDER
 from dataconv.readers.labels import has_labels_for
 from dataconv.readers.paired.coco import coco_kind
 from dataconv.readers.paired.contents import FILES_SEEN, Family, family_of, kind_of_texts, look_at
 from dataconv.readers.paired.file_fields import ALL_OTHERS, groups_of, ways_to_read
 from dataconv.readers.paired.patterns import pair, shared_start
-from dataconv.readers.side_files import ask_for_fields, field_flags, tables_beside
-from dataconv.readers.splits import split_in, split_of
+from dataconv.readers.side_files import tables_beside
+from dataconv.readers.splits import any_split, split_of
+from dataconv.readers.unpaired import IMAGE_FOLDER, ask_for_fields, field_flags, mask_words
 from dataconv.storage.files import Files, name_of, spread, stem_of
 
-_MASK_WORD = re.compile(r"mask|seg|annot|label|trimap|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
-_SPLIT_WORD = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 # A digit at either end of a word tells samples apart. One within it, as in leftImg8bit, doesn't.
 _NUMBERED = re.compile(r"(?<![^\W_])\d|\d(?![^\W_])")
 _MOST_HITS = 5000
@@ -120,12 +118,10 @@ def _coco_files(source: Source, images: Files) -> Iterator[_Candidate]:
     groups: dict[tuple[str, str], list[str]] = {}
     for path in sorted(documents.paths, key=lambda path: path.count("/"))[:_MOST_JSON_FILES]:
         if kind := coco_kind(documents.tree, path):
-            name = name_of(path)
-            pattern = _SPLIT_WORD.sub("*", name) if split_in(name) else name
-            groups.setdefault((pattern, kind), []).append(path)
+            groups.setdefault((any_split(name_of(path)), kind), []).append(path)
     folders = class_names_of(replace(source, files=images)) if groups else []
     # Tools put pictures of the annotations beside the images.
-    plain = [name for name in folders if IMAGE_FOLDER.search(f"{name}/")]
+    plain = [name for name in folders if IMAGE_FOLDER.fullmatch(name)]
     x = plain[0] if len(plain) == 1 else ALL_OTHERS.what
     inputs = images if x == ALL_OTHERS.what else images.where(lambda path: f"/{x}/" in f"/{path}")
     for (name, kind), paths in groups.items():
@@ -172,9 +168,7 @@ def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
     # Among many classes, one may be drawn in a few colours.
     rivals = Counter(own.what for own in found)
     return [
-        own
-        for own in found
-        if own.kind != "mask" or _MASK_WORD.search(own.what) or rivals[own.what] < 3
+        own for own in found if own.kind != "mask" or mask_words(own.what) or rivals[own.what] < 3
     ]
 
 
@@ -198,7 +192,7 @@ def _namesakes(source: Source, names: str, path: str) -> list[str]:
     ]
 
     def distance(other: str) -> tuple[bool, int]:
-        is_alike = path[-4:] == other[-4:] and not _MASK_WORD.search(path + other)
+        is_alike = path[-4:] == other[-4:] and not mask_words(f"{path} {other}")
         return is_alike, sum(map(len, _differences(path, other)))
 
     return sorted(others, key=distance)[:_NAMESAKES_SEEN]
@@ -213,7 +207,7 @@ def _siblings(names: str, path: str) -> list[str]:
     found = [hit[1] for hit in islice(hits, _NAMESAKES_SEEN + 1)]
     if len(found) > _NAMESAKES_SEEN:
         return []
-    return [own for own in found if own != path and _MASK_WORD.search(name_of(own) + name_of(path))]
+    return [own for own in found if own != path and mask_words(f"{name_of(own)} {name_of(path)}")]
 
 
 def _name_patterns(one: str, two: str) -> tuple[str, str] | None:
@@ -239,9 +233,7 @@ def _differences(one: str, two: str) -> tuple[list[str], list[str]]:
 
 
 def _patterns(image: str, partner: str, needs_endings: bool) -> tuple[str, str]:
-    folders = ["/".join(own) for own in _differences(image, partner)]
-    if any(map(split_in, folders)):  # As in train_images and train_masks.
-        folders = [_SPLIT_WORD.sub("*", folder) for folder in folders]
+    folders = [any_split("/".join(own)) for own in _differences(image, partner)]
     stems = stem_of(image), stem_of(partner)
     names = _name_patterns(*stems) or stems
 
@@ -279,7 +271,7 @@ def _weigh(source: Source, images: Files, x: str, what: str, family: Family) -> 
     labelled = {split_of(source, path) for path, _ in spread(pairs, _PATHS_SEEN)}
     seen = spread(list(inputs), _PATHS_SEEN)
     count = len(inputs) * sum(split_of(source, path) in labelled for path in seen) / len(seen)
-    is_named = bool(_MASK_WORD.search(what) and not _MASK_WORD.search(x))
+    is_named = bool(mask_words(what) and not mask_words(x))
     if 2 * len(pairs) < len(partners) or not (kind := _kind_of(files, pairs, is_named, family)):
         return None
     if len(pairs) * (_RAREST if kind in ("mask", BOXES) else 2) <= count:

@@ -13,8 +13,8 @@ from dataconv.readers.base import Source
 from dataconv.readers.paired.boxes import FRACTIONS, Boxes
 from dataconv.readers.paired.field_values import labelled_splits
 from dataconv.readers.paired.patterns import Keys, pair, shared_start
-from dataconv.readers.side_files import field_flags
 from dataconv.readers.splits import split_of
+from dataconv.readers.unpaired import field_flags
 from dataconv.storage.files import Files, stem_of
 
 

@@ -11,9 +11,11 @@ from dataconv.messages import Notes, some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import FieldPlan, Source
 from dataconv.readers.class_folders import class_names_of
+from dataconv.readers.json_rows import is_json
 from dataconv.readers.labels import FoundLabels, splits_from_lists
 from dataconv.readers.paired.column_fields import Tables, metadata_files
 from dataconv.readers.paired.field_values import FieldValues
+from dataconv.readers.paired.file_fields import nothing_named
 from dataconv.readers.per_file import label_plan, splits_and_labels
 from dataconv.readers.side_files import named_tables
 
@@ -40,7 +42,7 @@ def labels_and_columns(
         )
     is_open = not (options.label_file or options.label_from or options.label_regex)
     has_metadata = is_open and bool(metadata_files(source.others))
-    has_tables = bool(choices or has_metadata or is_json_name(options.label_file))
+    has_tables = bool(choices or has_metadata or is_json(options.label_file))
     if has_tables and options.label and not by_path:
         choices, target = [*choices, FieldChoice(LABEL, None, options.label)], LABEL
     is_elsewhere = not target and bool(
@@ -93,18 +95,3 @@ def _tables(source: Source, splits: Sequence[str | None], are_needed: bool) -> T
 def without_label_file(source: Source) -> Source:
     labels = replace(source.options.labels, label_file=None)
     return replace(source, options=replace(source.options, labels=labels))
-
-
-def is_json_name(path: str | None) -> bool:
-    return (path or "").lower().endswith((".json", ".jsonl", ".ndjson"))
-
-
-def nothing_named(source: Source, choice: FieldChoice) -> UsageError:
-    paths = [*source.files.paths, *source.others.paths]
-    by_folder = {path.rpartition("/")[0]: path for path in reversed(paths)}
-    kind = f" that can be read as {choice.kind}" if choice.kind else ""
-    return UsageError(
-        f"--field {choice}: expected {choice.what} to be a folder or a pattern of files{kind} "
-        f"within {source.name}, or a column of a table that names the files; found none. It has "
-        f"files such as {some(sorted(by_folder.values()), 5)}."
-    )
