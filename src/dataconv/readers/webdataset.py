@@ -33,6 +33,9 @@ from dataconv.storage.archives import Member, open_member, tar_members
 from dataconv.storage.files import Files, is_clutter, name_of
 
 _MEMBERS_SEEN = 20_000
+_TEXTS_SEEN = 32
+# VOC's XML, or a line of YOLO's: a class and at least four fractions, with a point.
+_BOXES = re.compile(rb"(?i)<annotation[\s>]|^\W*\d+(?=.*\d\.\d)([ \t]+-?[01](\.[\de-]+)?){4}(\s|$)")
 _WHOLE_NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _TEXTS = ("txt", "text", "transcript", "caption")
 _OBJECTS = ("npy", "npz", "pth", "pt", "pyd", "pickle", "pkl", "safetensors")
@@ -53,7 +56,7 @@ class WebDatasetReader(Reader[_TarLayout]):
     def claim(self, files: Files, options: ReadOptions) -> Files:
         tars = files.ending_in(self.suffixes)
         if tars and options.reader in (None, "webdataset"):
-            if options.reader or _has_grouped_members(tars, tars.paths[0]):
+            if options.reader or _is_webdataset(tars, options):
                 return tars
         return files.pick([])
 
@@ -155,32 +158,50 @@ def _require_tar(head: bytes) -> None:
         ) from None
 
 
-def _has_grouped_members(files: Files, path: str) -> bool:
-    """Whether a tar's names come with several extensions each, or it holds prose."""
+def _is_webdataset(tars: Files, options: ReadOptions) -> bool:
+    """Whether a tar's names come with several extensions each, or it holds prose.
+
+    Images with nothing but a file of boxes each are a packed folder, and so is what a * picks from.
+    """
+    if any("*" in choice.what for choice in options.selection.fields):
+        return False
     extensions: dict[str, set[str]] = {}
     first = b""
+    texts: dict[str, bytes] = {}
     with (
         suppress(BadSample, tarfile.TarError, OSError, ValueError),
-        files.tree.open(path) as file,
+        tars.tree.open(tars.paths[0]) as file,
         tarfile.open(fileobj=compression.unpacked(file), mode="r:") as tar,
     ):
         for count, info in enumerate(islice(tar, _MEMBERS_SEEN)):
             if info.isfile() and not is_clutter(name_of(info.name)):
                 key, extension = _split_name(info.name)
                 extensions.setdefault(key, set()).add(extension)
-                if not first and (content := tar.extractfile(info)):
-                    first = compression.unpacked(io.BytesIO(content.read(1 << 20))).read(1000)
+                is_text = extension in ("txt", "xml") and len(texts) < _TEXTS_SEEN
+                if (is_text or not first) and info.size and (content := tar.extractfile(info)):
+                    head = compression.unpacked(io.BytesIO(content.read(1 << 20))).read(1000)
+                    first = first or head
+                    texts |= {key: head} if is_text else {}
             if count == 64 and _are_grouped(extensions):
                 break
+    are_boxes = [
+        len(extensions[key]) == 2 and _BOXES.search(head) is not None
+        for key, head in texts.items()
+        if not extensions[key].isdisjoint(IMAGE_ENDINGS)
+    ]
+    if 2 * sum(are_boxes) > len(are_boxes) and not options.given & {"label", "features", "drop"}:
+        return False
     kinds = {compression.without_compression(e) for own in extensions.values() for e in own}
     is_prose = kinds == {"txt"} and len(extensions) > 1 and not re.search(rb"\d", first)
     return is_prose or _are_grouped(extensions)
 
 
 def _are_grouped(extensions: dict[str, set[str]]) -> bool:
-    # In cat.0.jpg and cat.1.jpg, what follows the first dot is no extension.
+    # In cat.0.jpg and Roboflow's cat_jpg.rf.9f.jpg, what follows the first dot is no extension.
     kinds = Counter(frozenset(own) for own in extensions.values())
     grouped = [
-        kind for kind in kinds if 1 < len(kind) <= 20 and not any(re.match(r"\d", e) for e in kind)
+        kind
+        for kind in kinds
+        if 1 < len(kind) <= 20 and not any(re.match(r"\d|rf\.", e) for e in kind)
     ]
     return 2 * sum(kinds[kind] for kind in grouped) > len(extensions)
