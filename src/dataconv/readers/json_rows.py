@@ -24,7 +24,9 @@ def is_json(path: str | None, text: str = "") -> bool:
 def json_values(text: str) -> list[tuple[int, Any]]:
     """Each value at the top of a text, with its line. Raises BadSample."""
     # Numbers stay as they are written, like the cells of any other table.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    decoder = json.JSONDecoder(
+        object_pairs_hook=without_rivals, parse_int=str, parse_float=str, parse_constant=str
+    )
     values, line, start, end = [], 1, 0, 0
     while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, start = line + text.count("\n", start, following), following
@@ -32,10 +34,21 @@ def json_values(text: str) -> list[tuple[int, Any]]:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise malformed(text, error.pos, error.msg) from None
+        except BadSample as bad:
+            raise BadSample(bad.problem, line) from None
         except RecursionError:
             raise BadSample("expected JSON of a few levels, found hundreds", line) from None
         values.append((line, value))
     return values
+
+
+def without_rivals(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A dict, unless a key has two values, of which parsers keep the last. Raises BadSample."""
+    whole = dict(pairs)
+    for key, value in pairs if len(whole) < len(pairs) else ():
+        if whole[key] != value:
+            raise BadSample(f"expected one value for {quoted(str(key))}, found two. Keep one")
+    return whole
 
 
 def malformed(text: str, place: int, cause: str) -> BadSample:
@@ -53,8 +66,8 @@ def json_rows(text: str) -> tuple[list[int], list[list[str]]]:
     values = json_values(text)
     if len(values) == 1:
         values = [(values[0][0], entry) for entry in _entries_of(values[0][1])]
-    if not values:
-        raise BadSample("expected labels, found none")
+    if not any(value for _, value in values):
+        raise BadSample("expected file names with their labels, found no entries, or empty ones")
     records = []
     for line, value in values:
         if not isinstance(value, dict | list):

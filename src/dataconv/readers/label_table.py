@@ -8,8 +8,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import zip_longest
+from dataclasses import dataclass, field, replace
+from itertools import combinations, zip_longest
 from typing import NamedTuple
 
 from dataconv.codecs.text import CODE_PAGE, decode_text
@@ -51,6 +51,7 @@ _ROWS_SEEN = 2000
 _FLAGS = {"0", "1", "0.0", "1.0"}
 # Not a title such as Roi.X1.
 _FILE_NAME = re.compile(r"\.(?![A-Za-z]\d$)[^.]+$")
+_CORNER = re.compile(r"x_?min|bbox", re.IGNORECASE)
 _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
 
 _Key = tuple[str, ...]
@@ -146,6 +147,7 @@ def read_named_rows(source: Source, tree: Tree, path: str) -> NamedRows:
     with naming_file(tree.show(path)):
         table = _parse(source, tree, path)
         columns, matches, first_row, header, names = _find_names(paths, table)
+        _refuse_second_files(paths, table, columns, names)
         key = _name_column(table, matches, header)
         _check_rows(paths, table, matches[key], columns[key], len(names))
     _account(source, table, matches[key], columns[key], first_row if header else 0)
@@ -293,6 +295,24 @@ def _ambiguity(paths: Sequence[str], cells: Sequence[str], tie: tuple[int, int, 
     )
 
 
+def _refuse_second_files(
+    paths: Sequence[str], table: _Table, columns: list[tuple[str, ...]], names: list[str]
+) -> None:
+    """Stop if one column names some of the samples, and another names others, such as masks."""
+    places = [n for n in range(len(names)) if any(map(_other_extension, spread(columns[n], 9)))]
+    if len(places) < 2:
+        return
+    named = {n: _best_matches(paths, [columns[n]]).get(0, _Match("")).rows.keys() for n in places}
+    for one, two in combinations(filter(named.get, places), 2):
+        if named[one].isdisjoint(named[two]):
+            raise UsageError(
+                f"{table.shown}: expected one column that names files, found "
+                f"{some(names[n] or n for n in (one, two))}. Files pair only by their names: name "
+                "each like its image, as in images/7.jpg and masks/7.png, and remove the column. "
+                "If each file is a sample of its own, give --label-from folder or none."
+            )
+
+
 def _check_rows(
     paths: Sequence[str], table: _Table, match: _Match, cells: Sequence[str], width: int
 ) -> None:
@@ -319,6 +339,12 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     match = matches[key]
     chosen = asked or _label_columns(columns, first_row, key, names)
     _check_rows(paths, table, match, columns[key], len(names))
+    corners = [name for n, name in enumerate(names) if n not in chosen and _CORNER.match(name)]
+    if corners:
+        source.notes.notice(
+            f"{table.shown} has boxes ({some(corners)}), but those in a table aren't read. To "
+            "train a detector, save them as COCO's JSON, VOC's XML or YOLO's text files."
+        )
     found: dict[int, list[str]] = {}
     for number, rows in match.rows.items():
         found[number] = [columns[place][rows[0]] for place in chosen]
@@ -338,7 +364,10 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     again = (
         (table.lines[row], columns[key][row]) for rows in match.rows.values() for row in rows[1:]
     )
-    source.notes.leave_out(repeated_rows(table.shown, again))
+    repeated = repeated_rows(table.shown, again)
+    source.notes.leave_out(
+        replace(repeated, noun="further row", advice="") if corners else repeated
+    )
     rest = [names[n] or str(n) for n in range(len(names)) if n != key and n not in chosen]
     advice = "--label chooses one." + " --field NAME=COLUMN keeps one." * (
         source.reader_name == "images"
@@ -468,7 +497,8 @@ def _number(cell: str) -> _Key:
 
 
 def _other_extension(cell: str) -> _Key:
-    return _stem(cell) if re.search(r"\.[A-Za-z]\w{1,3}$", cell) else ()
+    # Flickr8k counts an image's captions as 7.jpg#0.
+    return _stem(cell) if re.search(r"\.[A-Za-z]\w{1,3}(#\d+)?$", cell) else ()
 
 
 _WAYS: list[tuple[str, Callable[[str], _Key], Callable[[str], _Key]]] = [
