@@ -148,7 +148,8 @@ def test_a_file_without_its_partner_names_both(lost, left):
     files = photos() | each("masks/{}_m.png", mask)
     del files[lost]
     message = refusal(files).replace("\\", "/")
-    assert message.startswith(f"src/{left}") and f"src/{lost}" in message
+    assert message.startswith(f"src/{left}")
+    assert f"its {lost.partition('s/')[0]} in src/{lost}" in message
     assert convert(skip_bad=True).skipped == 1 and field("y") == MASKS[::2]
 
 
@@ -197,24 +198,66 @@ LOW = picture(noise(HEIGHT // 2, WIDTH // 2), "PNG")
 VOLUME = npy(np.ones((2, 3, 4), np.int16))
 
 
+LAST = classes_of(2).tolist()
+LARGE = noise(HEIGHT, WIDTH, seed=2).transpose(2, 0, 1).tolist()
+ONES = np.ones((2, 3, 4)).tolist()
+
+
 @pytest.mark.parametrize(
-    ("files", "count"),
+    ("files", "targets"),
     [
-        (photos("HR/{}.png") | each("LR/{}.png", LOW), 1),
-        (each("images/{}.npy", VOLUME) | each("labels/{}.npy", VOLUME), 2),
-        (photos() | each("roads/{}.png", mask) | each("roofs/{}.png", mask), 2),
-        (photos() | each("masks/{}.png", mask) | each("xml/{}.xml", voc_xml(objects_of(0))), 2),
-        (photos("{}.jpg") | each("{}_a.png", mask) | each("{}_b.png", mask), 2),
-        (photos("{}.jpg") | each("{}.txt", "cat\n"), 2),
+        (photos("HR/{}.png") | each("LR/{}.png", LOW), [LARGE]),
+        (photos("D_HR/{}.png") | each("D_LR_bicubic/X2/{}x2.png", LOW), [LARGE]),
+        (each("images/{}.npy", VOLUME) | each("labels/{}.npy", VOLUME), [ONES, ONES]),
+        (photos() | each("masks/{}.npy", lambda n: npy(classes_of(n))), [LAST, LAST]),
+        (photos() | each("roads/{}.png", mask) | each("roofs/{}.png", mask()), [LAST, MASKS[0]]),
+        (
+            photos() | each("masks/{}.png", mask) | each("xml/{}.xml", voc_xml(objects_of(1))),
+            [LAST, [[1, 2, 11, 12]]],
+        ),
+        (photos("{}.jpg") | each("{}_a.png", mask) | each("{}_b.png", mask()), [LAST, MASKS[0]]),
+        (
+            photos() | each("mask/{}.png", mask()) | each("1st/{}_manual1.png", mask),
+            [MASKS[0], LAST],
+        ),
+        (photos("{}.jpg") | each("{}.txt", "cat\n"), [0, "cat"]),
     ],
 )
-def test_what_is_not_plain_stops_with_commands_that_work(files, count):
-    commands = flags_in(refusal(files))
-    assert len(commands) == count
-    for number, command in enumerate(commands):
-        result = cli("convert", "src", *command, "-o", number, "--workers", 1)
-        assert result.exit_code == 0, result.output
-        assert [len(sample) for sample in dataconv.open(str(number))] == [2] * 3
+def test_what_is_not_plain_stops_with_flags_that_work(files, targets):
+    for flags, target in zip(flags_in(refusal(files)), targets, strict=True):
+        convert(field=flags[1::2])
+        assert len(field("key")) == 3
+        assert field("boxes" if "boxes" in flags[-1] else "y")[2] == target
+
+
+def test_a_picture_of_the_masks_is_offered_last_and_as_no_input():
+    colours = picture(np.dstack([classes_of(0)] * 3), "PNG")
+    files = each("gt/{}_ids.png", mask) | each("gt/{}_color.png", colours)
+    ways = flags_in(refusal(photos("left/{}_left.png") | files))
+    assert [way[1] for way in ways] == ["x=left/*_left.png"] * 2 and "_ids" in ways[0][3]
+
+
+def test_masks_of_another_split_are_no_inputs():
+    for split in ("train", "val"):
+        write(photos(f"{split}/{{}}.jpg") | each(f"{split}_labels/{{}}.png", mask))
+    (flags,) = flags_in(refusal(field="y:mask=train_labels"))
+    assert convert(field=flags[1]).count == 6 and field("y", "out/val") == MASKS
+
+
+def test_a_loose_pairing_is_shown_and_keeps_to_its_split():
+    fields = ["x=images", "y:mask=masks"]
+    report = convert(photos("images/day/{}.jpg") | each("masks/night/{}.png", mask), field=fields)
+    assert "images/day/0.jpg and masks/night/0.png" in said(report)
+    other = write(photos("images/test_{}.jpg") | each("masks/train_{}.png", mask), "other")
+    assert "expected files of the same names" in refusal(source=other, field=fields)
+
+
+def test_rows_of_numbers_keep_their_digits_and_their_axes():
+    texts = {"0.txt": "16777217 1", "1.txt": "0.5 inf\n3 4", "2.txt": "5 6"}
+    convert(photos("{}.jpg") | each("{}.txt", "16777217 1"), field="y:array=*.txt")
+    assert field("y") == [[16777217, 1]] * 3
+    convert(texts, field="z:array=*.txt")
+    assert field("z") == [[[16777217, 1]], [[0.5, np.inf], [3, 4]], [[5, 6]]]
 
 
 def test_arrays_and_images_pair_as_they_are():
@@ -362,6 +405,7 @@ def test_voc_gives_what_torchvision_does():
     assert len(flags_in(refusal(source=root))) == 2
     report = convert(source=root, field=["x=JPEGImages", "y=SegmentationClass"])
     assert "in none of the lists: JPEGImages/1.jpg, JPEGImages/4.jpg" in said(report)
+    assert "no field uses: Annotations/0.xml" in said(report)
     for split in ("train", "val"):
         theirs = datasets.VOCSegmentation(".", image_set=split)
         for (x, y), (image, target) in zip(dataconv.open(f"out/{split}"), theirs, strict=True):
@@ -416,6 +460,16 @@ XML = each("{}.xml", voc_xml(objects_of(0)))
         (YOLO | {"d.yaml": "names: " + "[" * 10**5}, r"d\.yaml: .*levels"),
         (YOLO | {"classes.txt": "a\n\nb\n"}, r"classes\.txt, line 2: .*empty line"),
         (YOLO | {"train.txt": "0\n1\n", "val.txt": "1\n2\n"}, r"val\.txt.*1\.jpg.*train\.txt"),
+        ({"a.json": with_box(category_id=10**5)}, r"a\.json.*category_id.*99999"),
+        (XML | {"1.xml": "<annotation><bndbox/></annotation>"}, r"1\.xml.*<bndbox>.*elsewhere"),
+        (YOLO | {"d.yaml": "names: {0: a, 1: b, 0: c}"}, r"d\.yaml: .*one value for '0'"),
+        (YOLO | {"d.yaml": 'names: "\\U99999999"'}, r"d\.yaml: expected YAML"),
+        (YOLO | {"d.yaml": f"%YAML 1.{'9' * 5000}\n---\nnames: [a]"}, r"d\.yaml: expected YAML"),
+        (
+            YOLO | {"d.yaml": "names: [a, b]", "val/classes.txt": "b\na"},
+            r"'a' in d\.yaml and 'b' in val/classes\.txt.*each split alone",
+        ),
+        (YOLO | {"train.txt": "0\n1", "train_list.txt": "0"}, r"train\.txt, train_list\.txt"),
         ({"metadata.jsonl": '{"file_name": "0.jpg"}\n{"file_name" 1}'}, r"jsonl, line 2: .*JSON"),
     ],
 )
@@ -496,6 +550,165 @@ def test_metadata_adds_no_field_to_a_dataset_that_is_appended_to():
     more = write(photos("a/{}.jpg") | {"a/metadata.csv": table}, "more")
     assert "age" in said(dataconv.convert(more, "out", append=True, workers=1))
     assert field("y") == [0, 1, 0] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[{},{}]", "empty ones"),
+        ("[[],[]]", "empty ones"),
+        ('{"0.jpg": "a", "1.jpg": "a", "2.jpg": "b", "0.jpg": "b"}', "one value for '0.jpg'"),
+    ],
+)
+def test_bad_labels_in_json(text, cause):
+    assert cause in refusal(photos() | {"l.json": text}, label_file="l.json")
+
+
+PETS = [f"{name}_{n}" for name in ("cat", "dog") for n in range(2)]
+BOX = voc_xml(objects_of(1))
+
+
+def listing(row, names=PETS):
+    return "".join(row.format(name, name[0]) + "\n" for name in names)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        each("xml/{}.xml", BOX, PETS),
+        {"a.json": json.dumps(coco(range(2), "cat_{}.jpg"))},
+        {"metadata.jsonl": listing('{{"file_name": "{}.jpg", "width": 32}}')},
+    ],
+)
+def test_labels_in_file_names_come_before_annotations(beside):
+    report = convert(each("{}.jpg", photo(), PETS) | beside)
+    assert field("y") == [0, 0, 1, 1] and dataconv.open("out").classes == ["cat", "dog"]
+    assert ("--field boxes=" in said(report)) != ("metadata.jsonl" in beside)
+
+
+@pytest.mark.parametrize(
+    "kinds", [("2007", "2008"), ("IMG", "DSC"), ("video1", "video2"), ("BloodImage",)]
+)
+def test_names_that_give_no_classes_leave_the_boxes(kinds):
+    names = [f"{kind}_000{n}" for kind in kinds for n in range(2)]
+    convert(each("{}.jpg", photo(), names) | each("{}.xml", BOX, names))
+    assert field("boxes") == [[[1, 2, 11, 12]]] * len(names)
+
+
+def test_a_table_with_boxes_gives_its_labels_unless_they_conflict():
+    table = "file,label,xmin\n0.jpg,a,1\n1.jpg,b,1\n2.jpg,a,1\n2.jpg,a,5\n"
+    told = said(convert(photos() | each("xml/{}.xml", BOX) | {"labels.csv": table}))
+    assert field("y") == [0, 1, 0] and "aren't read" in told and "repeated" not in told
+    convert({"labels.csv": table + "2.jpg,b,9\n"})
+    assert field("boxes") == [[[1, 2, 11, 12]]] * 3
+
+
+def test_descriptions_that_recur_are_classes():
+    table = "file_name,description\n" + listing("{}.jpg,a {} b")
+    convert(each("{}.jpg", photo(), PETS) | {"metadata.csv": table})
+    assert field("y") == [0, 0, 1, 1] and dataconv.open("out").classes == ["a c b", "a d b"]
+
+
+def test_label_names_a_column_of_the_label_table_beside_metadata():
+    files = {"metadata.csv": "file_name,w\n" + listing("{}.jpg,3", "abcdefghijklmnopqrst")}
+    files["labels.csv"] = "file,kind,by\n" + listing("{}.jpg,{},me", "abcdefghijklmnopqrst")
+    convert(each("{}.jpg", photo(), "abcdefghijklmnopqrst") | files, label="kind")
+    assert field("y") == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "labels"),
+    [
+        ("metadata.csv", "file_name,by,at\n" + listing("{}.jpg,me,1", "012"), []),
+        ("labels.csv", "file_name,label\n" + listing("{}.jpg,b", "012"), [[1, 1, 1]]),
+    ],
+)
+def test_training_keeps_its_labels_whatever_the_test_table_is(name, table, labels):
+    own = "file_name,label\n0.jpg,a\n1.jpg,b\n2.jpg,a\n"
+    tables = {"train/metadata.csv": own, f"test/{name}": table}
+    convert(photos("train/{}.jpg") | photos("test/{}.jpg") | tables)
+    assert field("y", "out/train") == [0, 1, 0] and read_all("out/test")[1:] == labels
+
+
+def test_a_column_of_mask_files_stops_the_run():
+    table = "file_name,mask_file_name\n" + listing("img/p{0}.jpg,gt/q{0}.png", "012")
+    files = photos("img/p{}.jpg") | each("gt/q{}.png", mask) | {"metadata.csv": table}
+    assert "found file_name, mask_file_name" in refusal(files)
+
+
+def test_captions_that_are_counted_after_the_name():
+    table = "".join(f"{n}.jpg#{k}\tA dog , {n}{k} .\n" for n in NUMBERS for k in range(2))
+    assert "--field y:text=1" in refusal(photos() | {"token.txt": table}, reader="images")
+    convert(field="y:text=1")
+    assert field("y")[2] == "A dog , 20 .\nA dog , 21 ."
+
+
+@pytest.mark.parametrize("classes", [("blank", "crack", "rust"), ("with_mask", "without")])
+def test_a_class_of_flat_pictures_is_no_masks(classes):
+    flat, *others = classes
+    other = LOW if len(others) == 1 else photo(0, "PNG")
+    convert(
+        each(f"{flat}/{{}}.png", mask) | {f"{c}/{n}.png": other for c in others for n in NUMBERS}
+    )
+    assert dataconv.open("out").classes == list(classes)
+
+
+def test_a_coco_file_keeps_to_its_split_and_to_the_ids_of_the_others():
+    document = json.dumps(coco())
+    assert "found none" in refusal(photos("val/{}.jpg") | {"json/train.json": document})
+    convert(photos("train/{}.jpg") | {"json/valid.json": document})
+    assert field("labels", "out/val") == [[3, 1], [3], []]
+    renumbered = document.replace('id": 3', 'id": 4')
+    assert "category 3 to be 'dog'" in refusal({"json/valid.json": renumbered})
+
+
+def test_voc_boxes_are_found_wherever_they_stand():
+    box = "<bndbox><xmin>3</xmin><ymin>4</ymin><xmax>5</xmax><ymax>6</ymax></bndbox>"
+    texts = [
+        BOX.replace("<object>", "<outputs><object>").replace("</object>", "</object></outputs>"),
+        BOX.replace("object>", "Object>").replace("<size>", "<source/><size>"),
+        BOX.replace("</object>", f"{box}</object>"),
+    ]
+    assert "part, pose, source" in said(convert(photos() | each("xml/{}.xml", texts.__getitem__)))
+    assert field("boxes") == [[[1, 2, 11, 12]]] * 2 + [[[1, 2, 11, 12], [3, 4, 5, 6]]]
+
+
+def test_a_polygon_along_the_border_has_no_keypoints():
+    lines = ["0 0.25 0.25 0.5 0.25 0.75 0.5 1 0.75 0.5 1", "0 0.25 0.25 1 0.25 0.5 1"]
+    convert(photos() | each("labels/{}.txt", lambda n: lines[n % 2]))
+    assert field("boxes") == [[[8, 6, 32, 24]]] * 3
+
+
+def test_yolo_keeps_names_with_numbers_and_samples_named_like_lists():
+    names = ["a1", "a2", "test"]
+    for images, labels in (("train", "train"), ("val", "valid")):
+        write(each(f"images/{images}/{{}}.jpg", photo(), names))
+        write(each(f"labels/{labels}/{{}}.txt", "1 0.5 0.5 0.5 0.5", names))
+    report = convert({"classes.txt": "1 euro\n2 euro\n5 euro"})
+    assert field("labels", "out/train") == field("labels", "out/val") == [[1]] * 3
+    assert report.manifests["val"].fields["labels"].classes == ["1 euro", "2 euro", "5 euro"]
+
+
+@pytest.mark.parametrize("name", ["{}", "a_jpg.rf.f{}"])
+@pytest.mark.parametrize(("ending", "content"), [(".xml", BOX), (".txt", "0 0.5 0.5 0.5 0.5\n")])
+def test_a_tar_of_images_and_boxes_is_read_like_its_folder(name, ending, content):
+    convert(photos(f"{name}.jpg") | each(name + ending, content))
+    expected = read_all("out", "boxes", "labels", "key")
+    convert(source=shutil.make_archive("packed", "gztar", "src"))
+    assert read_all("out", "boxes", "labels", "key") == expected
+
+
+def test_roboflows_masks_in_a_tar_have_their_names():
+    files = photos("a_jpg.rf.f{}.jpg") | each("a_jpg.rf.f{}_mask.png", mask)
+    write(files | {"_classes.csv": "Pixel Value, Class\n0, background\n1, dog\n2, cat"})
+    assert not convert(source=shutil.make_archive("packed", "tar", "src")).left_out
+    assert field("y") == MASKS and dataconv.open("out").classes == ["background", "dog", "cat"]
+
+
+def test_a_tar_of_images_and_captions_stays_a_webdataset():
+    write(photos("{}.jpg") | each("{}.txt", "2 cats, 0.5 m apart"))
+    assert "as webdataset" in said(convert(source=shutil.make_archive("packed", "tar", "src")))
+    assert field("txt") == ["2 cats, 0.5 m apart"] * 3
 
 
 def test_public_masks(corpus):

@@ -21,7 +21,7 @@ _CONTAINER = re.compile(r"im(age|g)s?|photos|jpe?g|png|data|files|all|unknown|un
 STORAGE = re.compile(
     r"(.*[\W_])?(im(age|g)s|data|files|part|chunk|shard|batch|fold|vol)[\W_]*\d+", re.I
 )
-_SUBJECT = re.compile(
+SUBJECT = re.compile(
     r"(s|p|u|id|sub|subj|subject|patient|participant|person|user|speaker|actor|writer|case|session"
     r"|trial|run|rep|take|day|cam|camera|batch|part|fold|clip|video|seq|set)[\W_]*\d+",
     re.I,
@@ -110,14 +110,14 @@ def _weigh_levels(source: Source, folders: _Levels, level: int) -> None:
     upper = sorted(_names_at(folders.values(), level), key=natural_key)
     parents = Counter(inner for _, inner in pairs if not _CONTAINER.fullmatch(inner))
     lower = sorted(parents, key=natural_key)
-    are_subjects = all(_SUBJECT.fullmatch(name) or STORAGE.fullmatch(name) for name in upper)
+    are_subjects = all(SUBJECT.fullmatch(name) or STORAGE.fullmatch(name) for name in upper)
     are_initials = len(lower) > len(upper) and all(
         len(outer) == 1 and inner[:2].isalpha() and inner[0].lower() == outer.lower()
         for outer, inner in pairs
     )
     are_crossed = 2 * sum(count > 1 for count in parents.values()) > len(lower) > 1
     # Under names of things, subjects or recordings that count from 1 are no rivals for the label.
-    is_numbering = "0" not in lower and all(n.isdigit() or _SUBJECT.fullmatch(n) for n in lower)
+    is_numbering = "0" not in lower and all(n.isdigit() or SUBJECT.fullmatch(n) for n in lower)
     is_plain = is_numbering and not are_subjects and not any(map(str.isdigit, upper))
     if not (are_initials or are_crossed):
         if are_subjects:

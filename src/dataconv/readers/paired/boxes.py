@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -63,7 +63,7 @@ def box_columns(samples: Sequence[Boxes], are_named: bool) -> Batch:
     }
 
 
-def yolo_boxes(text: str, class_count: int | None = None, has_keypoints: bool = False) -> Boxes:
+def yolo_boxes(text: str, class_count: int = 0, has_keypoints: bool = False) -> Boxes:
     """Lines of a class and a box's centre and size, as fractions; or of a class and a polygon."""
     labels: list[int] = []
     boxes = Boxes(labels=labels, frame=FRACTIONS)
@@ -80,12 +80,12 @@ def yolo_boxes(text: str, class_count: int | None = None, has_keypoints: bool = 
                 f"'0 0.5 0.5 0.2 0.1', found {quoted(line.strip(), 60)}",
                 number,
             )
-        if class_count is not None and label >= class_count:
+        if 0 < class_count <= label:
             names = counted(class_count, "name")
             raise BadSample(
                 f"expected a class below {class_count} ({names}), found {cells[0]}", number
             )
-        if not has_keypoints and _is_polygon(values):
+        if not has_keypoints and len(values) > 4 and len(values) % 2 == 0:
             used, xs, ys = values, values[::2], values[1::2]
             boxes.corners.append((min(xs), min(ys), max(xs), max(ys)))
             boxes.remarks.append(Tally(_POLYGONS))
@@ -104,32 +104,43 @@ def yolo_boxes(text: str, class_count: int | None = None, has_keypoints: bool = 
     return boxes
 
 
-def _is_polygon(values: list[float]) -> bool:
-    """Keypoints follow a box in threes, whose last number is 0, 1 or 2."""
-    are_keypoints = len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}
-    return len(values) > 4 and len(values) % 2 == 0 and not are_keypoints
+def are_keypoints(texts: Iterable[str]) -> bool:
+    """Whether keypoints follow a source's boxes: in threes, whose last number is 0, 1 or 2.
+
+    One line can't tell, since a polygon along the image's border has such numbers too.
+    """
+    rows = [row for text in texts for line in text.split("\n") if len(row := line.split()) > 6]
+    flags = {re.sub(r"[.,]0*$", "", cell) for row in rows for cell in row[7::3]}
+    are_alike = len(set(map(len, rows))) == 1 and len(rows[0]) % 3 == 2
+    return "2" in flags or (are_alike and flags <= {"0", "1"})
 
 
 def voc_boxes(text: str) -> Boxes:
     root = _parse_xml(text)
-    if root.tag.lower() != "annotation":
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    if root.tag != "annotation":
         raise BadSample(f"expected VOC's <annotation>, found <{root.tag[:40]}>")
     labels: list[str] = []
     height, width = (_side(root.findtext(f"size/{side}")) for side in ("height", "width"))
     boxes = Boxes(
         [], labels, (height, width) if min(height, width) > 1 else (0, 0), {DIFFICULT: []}
     )
-    unread: set[str] = set()
-    for number, thing in enumerate(root.findall("object"), 1):
+    unread = {member.tag for member in root if member.find(".//object") is None}
+    for number, thing in enumerate(root.iter("object"), 1):
         if not (name := (thing.findtext("name") or "").strip()):
             raise BadSample(f"expected a <name> in object {number}, found none")
-        labels.append(name)
-        boxes.corners.append([_corner(thing, corner, number) for corner in _CORNERS])
         is_difficult = (thing.findtext(DIFFICULT) or "").strip().lower() in ("1", "true")
-        boxes.further[DIFFICULT].append(int(is_difficult))
+        if not (own := thing.findall("bndbox")):
+            raise BadSample(f"expected a <bndbox> in object {number}, found none")
+        boxes.corners += [[_corner(box, corner, number) for corner in _CORNERS] for box in own]
+        labels += [name] * len(own)
+        boxes.further[DIFFICULT] += [int(is_difficult)] * len(own)
         unread.update(member.tag for member in thing)
-    unread -= {"name", "bndbox", DIFFICULT}
-    boxes.remarks.append(LeftOut("member", "of the objects in the XML", sorted(unread)))
+    if len(root.findall(".//bndbox")) > len(labels) + len(root.findall(".//part/bndbox")):
+        raise BadSample("expected each <bndbox> right within an <object>, found one elsewhere")
+    unread -= {"filename", "size", "object", "name", "bndbox", DIFFICULT}
+    boxes.remarks.append(LeftOut("tag", "of the XML", sorted(unread)))
     return boxes
 
 
@@ -171,8 +182,8 @@ def _side(text: str | None) -> int:
     return int(found[1]) if found else 0
 
 
-def _corner(thing: Element, corner: str, number: int) -> float:
-    text = thing.findtext(f"bndbox/{corner}")
+def _corner(box: Element, corner: str, number: int) -> float:
+    text = box.findtext(corner)
     try:
         value = float((text or "").replace(",", "."))
     except ValueError:

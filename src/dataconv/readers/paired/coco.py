@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -13,17 +13,18 @@ import numpy as np
 
 from dataconv.errors import BadSample, naming_file
 from dataconv.fields import BOXES
-from dataconv.messages import LeftOut, quoted, some
+from dataconv.messages import LeftOut, merged, quoted, some
 from dataconv.readers.base import Source
 from dataconv.readers.json_rows import malformed
 from dataconv.readers.label_table import match_names, read_text
-from dataconv.readers.paired.boxes import Boxes
-from dataconv.readers.paired.class_names import names_by_number
-from dataconv.readers.splits import split_in, split_of
+from dataconv.readers.paired.boxes import MOST_CLASSES, Boxes
+from dataconv.readers.paired.patterns import numbers_below
+from dataconv.readers.splits import plain_split, split_in, split_of
 from dataconv.storage.files import Files, Tree, name_of
 
 CROWD = "iscrowd"
 _HEAD = 1 << 20
+_Class = Annotated[int, msgspec.Meta(ge=0, lt=MOST_CLASSES)]
 _Side = Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None
 
 
@@ -36,7 +37,7 @@ class _Image(msgspec.Struct):
 
 class _Box(msgspec.Struct):
     image_id: int | str
-    category_id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    category_id: _Class
     bbox: tuple[float, float, float, float]
     iscrowd: bool | None = None
 
@@ -47,7 +48,7 @@ class _Caption(msgspec.Struct):
 
 
 class _Category(msgspec.Struct):
-    id: int
+    id: _Class
     name: str | int
 
 
@@ -78,17 +79,20 @@ class Annotations:
     files: list[str]
     splits: list[str | None]
     categories: dict[int, str] = field(default_factory=dict)
-    classes: list[str] | None = None
+    left_out: list[LeftOut] = field(default_factory=list)
 
 
 def read_coco(
     source: Source, splits: Sequence[str], tree: Tree, paths: Sequence[str], kind: str
 ) -> Annotations:
-    count = len(source.files)
+    count, inside = len(source.files), set(source.others.paths)
     found = Annotations([None] * count, [""] * count, [None] * count)
-    for path in paths:
+    named = {path: split_of(source, path) if path in inside else split_in(path) for path in paths}
+    for path, numbers in _images_for(source, splits, named):
         with naming_file(tree.show(path)):
-            _add(found, source, splits, tree, path, kind)
+            _add(found, source, tree, path, numbers, kind, named[path])
+    for entry in merged(found.left_out):
+        source.notes.leave_out(entry)
     if kind == BOXES and any(own and any(own.further[CROWD]) for own in found.values):
         source.notes.notice(
             f"Some boxes are around crowds. They are kept, and the field {CROWD} marks them."
@@ -96,17 +100,44 @@ def read_coco(
     return found
 
 
+def _images_for(
+    source: Source, splits: Sequence[str], named: dict[str, str | None]
+) -> Iterator[tuple[str, list[int]]]:
+    """Each file with the images that it can tell of, since names recur in other splits."""
+    paths, present = source.files.paths, set(splits)
+    below = numbers_below(paths)
+    # The folders may name a split even if it is the only one.
+    folders = {path.rpartition("/")[0] for path in paths}
+    of_folder = {folder: plain_split(split_of(source, folder)) for folder in folders}
+    allowed = {None, *map(plain_split, named.values())}
+    for path, split in named.items():
+        same = {split} & present or {
+            own for own in present if plain_split(own) == plain_split(split)
+        }
+        numbers = below.get(path.rpartition("/")[0], below[""])
+        if same:
+            own = [n for n in numbers if splits[n] in same]
+            numbers = own or [n for n in below[""] if splits[n] in same]
+        elif split:
+            numbers = [n for n in numbers if of_folder[paths[n].rpartition("/")[0]] in allowed]
+        yield path, numbers
+
+
 def _add(
-    found: Annotations, source: Source, splits: Sequence[str], tree: Tree, path: str, kind: str
+    found: Annotations,
+    source: Source,
+    tree: Tree,
+    path: str,
+    numbers: list[int],
+    kind: str,
+    split: str | None,
 ) -> None:
-    document, shown = _decode(read_text(source, tree, path)), tree.show(path)
-    split = split_of(source, path) if path in source.others.paths else split_in(path)
-    numbers = _images_for(source.files.paths, splits, path, split)
+    document = _decode(read_text(source, tree, path))
     names = [image.file_name for image in document.images]
     places = match_names([source.files.paths[number] for number in numbers], names)
     used = {place for own in places.values() for place in own}
     absent = [name for place, name in enumerate(names) if place not in used]
-    source.notes.leave_out(LeftOut("file", "missing from the source", absent, f"{shown} has them."))
+    found.left_out.append(LeftOut("file", "missing from the source", absent, "The JSON has them."))
     for own, (place, *again) in places.items():
         if again or found.files[number := numbers[own]]:
             other = "two" if again else f"another in {tree.show(found.files[number])}"
@@ -117,33 +148,22 @@ def _add(
     # That of a test split lists the images alone.
     if not document.annotations and (document.annotations is None or split == "test"):
         return
-    by_image = _annotations(document, _Box if kind == BOXES else _Caption, source, shown)
+    by_image = _annotations(document, _Box if kind == BOXES else _Caption, found.left_out, path)
     for own, (place,) in places.items():
         image = document.images[place]
         entries = by_image.get(str(image.id), [])
         found.values[numbers[own]] = (
             _boxes(image, entries) if kind == BOXES else [entry.caption for entry in entries]
         )
-    for category in document.categories:
-        if (name := found.categories.setdefault(category.id, str(category.name))) != str(
-            category.name
-        ):
+    # One file may have a name twice, as Roboflow's have for their supercategory.
+    earlier = {name: number for number, name in found.categories.items()}
+    for number, name in ((own.id, str(own.name)) for own in document.categories):
+        before = number if number in found.categories else earlier.get(name, number)
+        if before != number or found.categories.setdefault(number, name) != name:
             raise BadSample(
-                f"expected category {category.id} to be {quoted(name)} as before, found "
-                f"{quoted(str(category.name))}. Give each class one id in all files"
+                f"expected category {before} to be {quoted(found.categories[before])} as before, "
+                f"found {quoted(name)} as {number}. Give each class one id in all files"
             )
-    found.classes = names_by_number(found.categories) or None
-
-
-def _images_for(paths: list[str], splits: Sequence[str], path: str, split: str | None) -> list[int]:
-    """The numbers of the images that a file can tell of, since names recur in other splits."""
-    folder = path.removesuffix(name_of(path))
-    own = [number for number, its in enumerate(splits) if its == split]
-    return (
-        own
-        or [n for n, its in enumerate(paths) if its.startswith(folder)]
-        or list(range(len(splits)))
-    )
 
 
 def _decode(text: str) -> _Document:
@@ -170,7 +190,7 @@ def _unlike_coco(error: msgspec.ValidationError, place: str) -> BadSample:
 
 
 def _annotations(
-    document: _Document, kind: type[Any], source: Source, shown: str
+    document: _Document, kind: type[Any], left_out: list[LeftOut], path: str
 ) -> dict[str, list[Any]]:
     """Each image's annotations, by its id."""
     ids = [str(image.id) for image in document.images]
@@ -194,13 +214,13 @@ def _annotations(
         members.update(keys.decode(raw))
         by_image[str(entry.image_id)].append(entry)
         if str(entry.image_id) not in known:
-            strays.append(f"annotations[{number}]")
+            strays.append(f"annotations[{number}] of {path}")
     unread = [
         "segmentation (polygons)" if name == "segmentation" else name
         for name in sorted(members - {"id", *kind.__struct_fields__})
     ]
-    source.notes.leave_out(LeftOut("member", f"of the annotations in {shown}", unread))
-    source.notes.leave_out(LeftOut("annotation", f"of no image that {shown} lists", strays))
+    left_out.append(LeftOut("member", "of COCO's annotations", unread))
+    left_out.append(LeftOut("annotation", "of no image that the JSON lists", strays))
     return by_image
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dataconv.columns import NAME_END
-from dataconv.dtypes import Array
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
+from dataconv.manifest import split_order
 from dataconv.messages import LeftOut, counted, quoted, some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import FieldPlan, Source
@@ -28,12 +28,14 @@ from dataconv.readers.label_table import (
     repeated_rows,
 )
 from dataconv.readers.labels import are_tags, has_labels_for, table_for
+from dataconv.readers.paired.contents import exact_numbers
 from dataconv.readers.paired.field_values import FieldValues, completed, joined_texts
+from dataconv.readers.paired.patterns import numbers_below
 from dataconv.readers.selection import plain, select
 from dataconv.readers.side_files import tables_beside
 from dataconv.readers.splits import split_of
 from dataconv.readers.unpaired import field_flags
-from dataconv.storage.files import Files, Tree, name_of
+from dataconv.storage.files import Files, Tree
 
 _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl)$", re.IGNORECASE)
 _PROSE = re.compile(r"(text|caption|prompt|sentence|description|transcription)s?", re.IGNORECASE)
@@ -60,7 +62,10 @@ class Tables:
     @classmethod
     def find(cls, source: Source, splits: Sequence[str | None]) -> Tables:
         tables, files = [], []
-        for tree, path, numbers in _tables_and_their_files(source, [own or "" for own in splits]):
+        found = _tables_and_their_files(source, [own or "" for own in splits])
+        # The first table says what there is, and a test table may lack the label's column.
+        found.sort(key=lambda own: split_order(splits[own[2][0]] or ""))
+        for tree, path, numbers in found:
             table = read_named_rows(replace(source, files=source.files.pick(numbers)), tree, path)
             tables.append(table._replace(rows={numbers[n]: own for n, own in table.rows.items()}))
             files += [path] * (tree is source.others.tree)
@@ -75,10 +80,8 @@ class Tables:
     ) -> dict[str, FieldValues]:
         """The chosen fields; a label if one is plain; and with `takes_all`, every other column."""
         picked = {choice: self._places(choice) for choice in choices}
-        # A test table may lack the label's column, so the widest says what there is.
-        widest = max(range(len(self.tables)), key=lambda n: len(self.tables[n].names))
-        table = self.tables[widest]
-        used = {table.key, *(place for own in picked.values() for place in own[widest])}
+        table = self.tables[0]
+        used = {table.key, *(place for own in picked.values() for place in own[0])}
         rest = [place for place in range(len(table.names)) if place not in used]
         guessed = _guess_columns(
             table, rest, wants_label, takes_all, {*taken, *(own.name for own in choices)}
@@ -164,7 +167,7 @@ class Tables:
         syntax: Syntax,
         cells: list[list[list[str]] | None],
     ) -> tuple[FieldPlan, list[Any]]:
-        name, kind, options = choice.name, choice.kind, self.source.options
+        name, kind, notes = choice.name, choice.kind, self.source.notes
         if kind in ("image", "mask", BOXES):
             raise UsageError(
                 f"--field {choice}: expected a folder or a pattern of files, found a column."
@@ -172,57 +175,65 @@ class Tables:
         if kind == "text":
             texts = [None if own is None else _items(own) for own in cells]
             if name == LABEL and (blank := texts.count([])):
-                self.source.notes.notice(
-                    f"The text {name} is empty for {counted(blank, 'sample')}."
-                )
+                notes.notice(f"The text {name} is empty for {counted(blank, 'sample')}.")
             return FieldPlan(kind=kind), joined_texts(self.source, name, texts)
         rows = [own[0] for own in cells if own]
-        are_lists = any(NAME_END in cell for row in rows for cell in row)
-        items = _items(rows)
-        are_numbers = all(is_number(cell) or is_missing(cell) for cell in items)
-        syntax = detect_decimal(syntax, rows[:1000], options.text.decimal, False)
-        plan = FieldPlan(kind=kind, columns=titles if len(titles) > 1 else None)
-        parsed: Sequence[Any]
-        if len(titles) > 1 and not are_lists:
+        syntax = detect_decimal(syntax, rows[:1000], self.source.options.text.decimal, False)
+        if any(NAME_END in cell for row in rows for cell in row):
+            plan, parsed = _from_lists(kind, rows, syntax)
+        elif len(titles) > 1:
             parsed = parse_labels(rows, None, syntax)
-            if (
-                kind is None
-                and name == LABEL
-                and are_tags(parsed)
-                and not options.labels.label_dtype
-            ):
-                plan = replace(plan, kind="tags")
-        elif kind == "tags" or (are_lists and not are_numbers):
-            plan = FieldPlan(kind="tags")
-            parsed = [_as_list(row) if are_lists else row[0] for row in rows]
-        elif are_lists:
-            plan = FieldPlan(kind=kind)
-            lists = [_as_list(row).split(NAME_END)[:-1] for row in rows]
-            flat = _numbers([cell for own in lists for cell in own], syntax)
-            parsed = np.split(flat, np.cumsum([len(own) for own in lists])[:-1])
-        elif kind == "category":
-            parsed = [row[0] or None for row in rows]
-        elif name == LABEL:
-            parsed = parse_labels(rows, options.labels.label_dtype, syntax)
-            point_out_spellings([row[0] for row in rows], parsed, options.labels, self.source.notes)
-            parsed = [
-                None if isinstance(y, BadSample) and is_missing(r[0]) else y
-                for y, r in zip(parsed, rows, strict=True)
-            ]
-        elif are_numbers and not any(re.match(r"0[0-9]|[0-9]{16}", cell) for cell in items):
-            parsed = list(_numbers([row[0] for row in rows], syntax))
-        elif kind == "array":
-            word = next((cell for cell in items if not is_number(cell)), items[0])
-            raise UsageError(f"--field {choice}: expected numbers, found {quoted(word)}.")
+            is_open = name == LABEL and not (kind or self.source.options.labels.label_dtype)
+            plan = FieldPlan(kind="tags" if is_open and are_tags(parsed) else kind, columns=titles)
         else:
-            plan, parsed = FieldPlan(kind="text"), [row[0] for row in rows]
-            words = [cell for cell in items if not (is_number(cell) or is_missing(cell))]
-            if 0 < 2 * len(words) < len(items):
-                self.source.notes.notice(
-                    f"{name} is stored as text, as it has {quoted(words[0])} among its numbers."
-                )
+            plan, parsed = self._from_column(choice, [row[0] for row in rows], syntax)
         values = iter(parsed)
         return plan, [next(values) if own else None for own in cells]
+
+    def _from_column(
+        self, choice: FieldChoice, cells: list[str], syntax: Syntax
+    ) -> tuple[FieldPlan, Sequence[Any]]:
+        plan, options, notes = FieldPlan(kind=choice.kind), self.source.options, self.source.notes
+        if choice.kind == "tags":
+            return plan, cells
+        if choice.kind == "category":
+            return plan, [cell or None for cell in cells]
+        if choice.name == LABEL:
+            labels = parse_labels([[cell] for cell in cells], options.labels.label_dtype, syntax)
+            point_out_spellings(cells, labels, options.labels, notes)
+            pairs = zip(labels, cells, strict=True)
+            return plan, [
+                None if isinstance(y, BadSample) and is_missing(c) else y for y, c in pairs
+            ]
+        words = [cell for cell in cells if not (is_number(cell) or is_missing(cell))]
+        # As numbers, these would lose their first zero or their last digits.
+        codes = [cell for cell in cells if re.match(r"0[0-9]|[0-9]{16}", cell)]
+        if not (words or codes):
+            return plan, list(exact_numbers(cells, syntax.number))
+        if choice.kind == "array":
+            raise UsageError(
+                f"--field {choice}: expected numbers, found {quoted((words or codes)[0])}."
+            )
+        if 0 < 2 * len(words) < sum(map(bool, cells)):
+            notes.notice(
+                f"{choice.name} is stored as text, as it has {quoted(words[0])} among its numbers."
+            )
+        return FieldPlan(kind="text"), cells
+
+
+def _from_lists(
+    kind: str | None, rows: list[list[str]], syntax: Syntax
+) -> tuple[FieldPlan, Sequence[Any]]:
+    """JSON's lists are vectors if they hold numbers, and else tags."""
+    lists, items = [_items([row]) for row in rows], _items(rows)
+    if kind == "tags" or not all(is_number(cell) or is_missing(cell) for cell in items):
+        return FieldPlan(kind="tags"), ["".join(tag + NAME_END for tag in own) for own in lists]
+    # A null keeps its place.
+    lists = [
+        [n for c in row if c for n in c.removesuffix(NAME_END).split(NAME_END)] for row in rows
+    ]
+    flat = exact_numbers([cell for own in lists for cell in own], syntax.number)
+    return FieldPlan(kind=kind), np.split(flat, np.cumsum(list(map(len, lists)))[:-1])
 
 
 def _named(table: NamedRows, titles: list[str]) -> list[int]:
@@ -241,7 +252,7 @@ def _guess_columns(
         place
         for place in places
         if _PROSE.fullmatch(names[place])
-        and (2 * len(cells := set(columns[place])) > len(table.rows) or " " in "".join(cells))
+        and not 1 < len(set(columns[place])) <= len(table.rows) / 2
     ]
     guessed, label = [], []
     if wants_label:
@@ -260,31 +271,18 @@ def _items(rows: list[list[str]]) -> list[str]:
     return [item for row in rows for cell in row for item in cell.split(NAME_END) if item]
 
 
-def _as_list(row: list[str]) -> str:
-    return "".join(cell.removesuffix(NAME_END) + NAME_END for cell in row if cell)
-
-
-def _numbers(cells: list[str], syntax: Syntax) -> Array:
-    """Whole numbers if all are, else floats with NaN for gaps: float32 if that keeps all digits."""
-    if all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells):
-        return np.array(list(map(int, cells)), np.int64)
-    values = np.array([syntax.number(cell) for cell in cells], np.float64)
-    with np.errstate(over="ignore"):
-        short = values.astype(np.float32)
-    return short if np.array_equal(short.astype(str).astype(np.float64), values, True) else values
-
-
 def _tables_and_their_files(source: Source, splits: list[str]) -> list[tuple[Tree, str, list[int]]]:
     paths, others = source.files.paths, source.others
     given = source.options.labels.label_file
-    if not given and (metadata := metadata_files(others)):
-        folders = {path: path.removesuffix(name_of(path)) for path in metadata}
-        below = {
-            path: [number for number, own in enumerate(paths) if own.startswith(folder)]
-            for path, folder in folders.items()
-        }
-        return [(others.tree, path, numbers) for path, numbers in below.items() if numbers]
     own = {split: table_for(source, splits, split) for split in dict.fromkeys(splits) if split}
+    if not given and (metadata := metadata_files(others)):
+        below = numbers_below(paths)
+        tables = {path: below.get(path.rpartition("/")[0], []) for path in metadata}
+        # A split without metadata may have a table of another name.
+        covered = {splits[number] for numbers in tables.values() for number in numbers}
+        for name in (name for name in own if name not in covered):
+            tables[own[name] or ""] = [n for n, its in enumerate(splits) if its == name]
+        return [(others.tree, path, found) for path, found in tables.items() if path and found]
     tree, shared = others.tree, None
     if given:
         tree, shared = locate_label_file(source, given)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import logging
+import math
+import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +55,7 @@ class Family(Enum):
 
 
 _FAMILIES = {ending: family for family in Family for ending in family.value}
+NOUNS = {"image": "image", "mask": "mask", BOXES: "boxes", "text": "caption"}
 # The families that can hold each kind.
 HOLDERS: dict[str | None, tuple[Family, ...]] = {
     None: (Family.IMAGE, Family.ARRAY, Family.TEXT, Family.XML, Family.JSON),
@@ -66,14 +70,20 @@ HOLDERS: dict[str | None, tuple[Family, ...]] = {
 
 
 def family_of(path: str) -> Family | None:
-    return _FAMILIES.get(suffix_of(without_compression(path)))
+    return _FAMILIES.get(path[path.rfind(".") :]) or _FAMILIES.get(
+        suffix_of(without_compression(path))
+    )
+
+
+class Flatness(IntEnum):
+    PHOTO = 0
+    FEW_COLOURS = 1
+    CLASSES = 2  # One band of few values.
 
 
 class Picture(NamedTuple):
-    """`flatness` is 2 for one band of few values, 1 for a few colours, and 0 for a photo."""
-
     sides: list[int]
-    flatness: int
+    flatness: Flatness = Flatness.PHOTO
     is_blank: bool = False
 
 
@@ -88,45 +98,47 @@ def look_at(files: Files, path: str) -> Picture | None:
         # Sorted, since EXIF may turn one image of a pair.
         sides, pixels = sorted(image.size), image.width * image.height
         if image.format in ("JPEG", "MPO") or pixels > _MOST_PIXELS_SEEN:
-            return Picture(sides, 0)
+            return Picture(sides)
         # A small drawing has few values too, such as a digit's 30 shades of gray.
         most = min(_MOST_MASK_VALUES, max(8, pixels // 256))
         if len(image.getbands()) > 1:
             count = len(image.getcolors(most) or range(most + 1))
-            return Picture(sides, int(count <= most), count == 1)
+            return Picture(
+                sides, Flatness.FEW_COLOURS if count <= most else Flatness.PHOTO, count == 1
+            )
         values = np.unique(np.asarray(image))
         are_low = values[values != _IGNORED].max(initial=0) < _MOST_MASK_VALUES
         are_classes = (len(values) <= most or are_low) and not (values % 1.0).any()
-        return Picture(sides, 2 * are_classes, len(values) == 1)
+        return Picture(sides, Flatness.CLASSES if are_classes else Flatness.PHOTO, len(values) == 1)
     # Pillow can't open a TIFF of many bands.
-    return Picture([], 0) if image_format(files.head(path, 32)) == "TIFF" else None
+    return Picture([]) if image_format(files.head(path, 32)) == "TIFF" else None
 
 
 def look_like_masks(files: Files, paths: Sequence[str]) -> bool:
     seen = [picture for path in spread(paths, FILES_SEEN) if (picture := look_at(files, path))]
-    return 2 * sum(picture.flatness > 0 for picture in seen) > len(seen)
+    return 2 * sum(picture.flatness > Flatness.PHOTO for picture in seen) > len(seen)
+
+
+def some_texts(files: Files, paths: Sequence[str]) -> Iterator[str]:
+    """Those of some files that can be read and aren't empty, as many of YOLO's are."""
+    for path in spread(paths, FILES_SEEN**2):
+        with suppress(BadSample):
+            if (text := decode_text(load_file(files, path, _LARGEST_TEXT))[0]).strip():
+                yield text
 
 
 def kind_of_texts(files: Files, paths: Sequence[str]) -> str | None:
     """What most of some text files hold: "boxes", "array", "category", "text", or None if empty."""
-    kinds: Counter[str] = Counter()
-    # Many of YOLO's files may be empty.
-    for path in spread(paths, FILES_SEEN**2):
-        if kinds.total() > FILES_SEEN:
-            break
-        with suppress(BadSample):
-            text = decode_text(load_file(files, path, _LARGEST_TEXT))[0]
-            if words := text.split():
-                kinds[_kind_of_text(text, words)] += 1
+    kinds = Counter(map(_kind_of_text, islice(some_texts(files, paths), FILES_SEEN + 1)))
     # One damaged file among a few of YOLO's doesn't make them captions.
     return max(kinds, key=lambda kind: (kinds[kind], kind == BOXES, kind == "text"), default=None)
 
 
-def _kind_of_text(text: str, words: list[str]) -> str:
+def _kind_of_text(text: str) -> str:
     with suppress(BadSample):
-        if yolo_boxes(text).labels:
+        if yolo_boxes(text, has_keypoints=True).labels:
             return BOXES
-    if len(words) == 1 and words[0].isascii():
+    if len(words := text.split()) == 1 and words[0].isascii():
         return "category"
     cells = text.replace(",", " ").split()[:200]
     return "array" if 2 * sum(map(is_number, cells)) > len(cells) else "text"
@@ -141,8 +153,10 @@ class FileParser:
     encoding: str | None = None
     trust: bool = False
     # For YOLO's files.
-    class_count: int | None = None
+    class_count: int = 0
     has_keypoints: bool = False
+    # For rows of numbers: the axes that are 1 long in all files seen, and so are left out.
+    flat_axes: tuple[int, ...] = ()
 
     def read(self, files: Files, path: str, remarks: list[Any]) -> Any:
         """Image bytes, an array, a string or Boxes. Raises BadSample."""
@@ -159,7 +173,7 @@ class FileParser:
             return yolo_boxes(text, self.class_count, self.has_keypoints)
         if self.kind == "category" and not text.strip():
             raise BadSample("expected the name of a class, found an empty file")
-        return _numbers_in(text) if self.kind == "array" else text.strip()
+        return _numbers_in(text, self.flat_axes) if self.kind == "array" else text.strip()
 
 
 def _array_in(data: bytes, trust: bool) -> Array:
@@ -174,16 +188,38 @@ def _array_in(data: bytes, trust: bool) -> Array:
     return value
 
 
-def _numbers_in(text: str) -> Array:
-    """Rows of numbers between spaces, or between commas. One row is a vector."""
-    rows = [line.replace(", ", " ") for line in text.split("\n") if line.strip()]
-    rows = (
-        rows if any(len(row.split()) > 1 for row in rows) else [r.replace(",", " ") for r in rows]
-    )
+def flat_axes(texts: Iterable[str]) -> tuple[int, ...]:
+    shapes = [(len(rows), len(rows[0])) for rows in map(_rows_in, texts)]
+    return tuple(axis for axis in (0, 1) if all(shape[axis] == 1 for shape in shapes))
+
+
+def _rows_in(text: str) -> list[list[str]]:
+    """Numbers between spaces, or between commas."""
+    rows = [line.replace(", ", " ").split() for line in text.split("\n") if line.strip()]
+    return rows if any(len(row) != 1 for row in rows) else [row[0].split(",") for row in rows]
+
+
+def _numbers_in(text: str, flat: tuple[int, ...]) -> Array:
+    rows = _rows_in(text)
     try:
-        values = np.array([row.split() for row in rows], np.float64)
+        shape = np.array(rows, np.float64).shape if rows else (0, 0)
     except ValueError:
         raise BadSample(
             f"expected rows of equally many numbers, found {quoted(text.strip())}"
         ) from None
-    return values.astype(np.float32).squeeze()
+    cells = [cell for row in rows for cell in row]
+    kept = [length for axis, length in enumerate(shape) if axis not in flat]
+    if math.prod(kept) != len(cells):
+        wanted = ("one row", "one number in a row")[flat[0]] if kept else "one number"
+        raise BadSample(f"expected {wanted} as in the other files, found {quoted(text.strip())}")
+    return exact_numbers(cells, float).reshape(kept)
+
+
+def exact_numbers(cells: list[str], number: Callable[[str], float | None]) -> Array:
+    """Whole numbers if all are, else floats with NaN for gaps: float32 if that keeps all digits."""
+    if all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells):
+        return np.array(list(map(int, cells)), np.int64)
+    values = np.array([number(cell) for cell in cells], np.float64)
+    with np.errstate(over="ignore"):
+        short = values.astype(np.float32)
+    return short if np.array_equal(short.astype(str).astype(np.float64), values, True) else values

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 from dataconv.errors import BadSample, DataconvError, UsageError
@@ -17,16 +18,23 @@ from dataconv.options import ArrayOptions, FieldChoice
 from dataconv.readers.base import FieldPlan, Source
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.label_table import locate_label_file
-from dataconv.readers.paired.boxes import DIFFICULT
-from dataconv.readers.paired.class_names import NAME_LIST, ClassNames, find_class_names
+from dataconv.readers.paired.boxes import DIFFICULT, are_keypoints
+from dataconv.readers.paired.class_names import (
+    NAME_LIST,
+    ClassNames,
+    find_class_names,
+    names_by_number,
+)
 from dataconv.readers.paired.coco import CROWD, Annotations, coco_kind, read_coco
 from dataconv.readers.paired.contents import (
     HOLDERS,
     Family,
     FileParser,
     family_of,
+    flat_axes,
     kind_of_texts,
     look_like_masks,
+    some_texts,
 )
 from dataconv.readers.paired.field_values import (
     FieldValues,
@@ -36,10 +44,11 @@ from dataconv.readers.paired.field_values import (
 from dataconv.readers.paired.patterns import Keys, keys_of, plain_pattern
 from dataconv.readers.paired.split_lists import SPLIT_LIST
 from dataconv.readers.unpaired import ask_for_fields, field_flags
-from dataconv.storage.files import Files, Folder, Tree, spread
+from dataconv.storage.files import Files, Folder, Tree, name_of, spread, stem_of
 from dataconv.storage.locations import Url, locate
 
 ALL_OTHERS = FieldChoice(INPUT, None, "*")
+_LIST = re.compile(f"{NAME_LIST.pattern}|{SPLIT_LIST.pattern}", re.IGNORECASE)
 _PER_BOX = FieldPlan(per_box=True)
 
 
@@ -61,22 +70,27 @@ def groups_of(files: Files, choices: Sequence[FieldChoice]) -> dict[str, Group]:
         # Of *.png and *_sat.png, the narrower keeps the files that fit both.
         if named < keys.keys():
             keys = {path: key for path, key in keys.items() if path not in named}
-        keys = {p: k for p, k in keys.items() if not (NAME_LIST.search(p) or SPLIT_LIST.search(p))}
-        counts = Counter(map(family_of, keys))
-        family = max(HOLDERS[choice.kind], key=counts.__getitem__)
-        if counts[family] and family is not Family.JSON:
-            groups[choice.name] = group = _group(choice, family, keys)
-            inputs = {path: key for path, key in inputs.items() if path not in group.keys}
-    counts = Counter(map(family_of, inputs))
-    possible = [f for f in HOLDERS[own.kind] if f in (Family.IMAGE, Family.ARRAY) or own.kind]
-    family = max(possible, key=counts.__getitem__)
-    if counts[family] and family not in (Family.JSON, Family.XML):
-        return {INPUT: _group(own, family, inputs), **groups}
+        # test.txt is a list, unless there is a test.jpg.
+        if lists := [p for p in keys if p[-4:].lower() == ".txt" and _LIST.fullmatch(name_of(p))]:
+            stems = {stem_of(path) for path in inputs if family_of(path) is not Family.TEXT}
+            for path in (path for path in lists if stem_of(path) not in stems):
+                del keys[path]
+        group = _group(choice, keys, HOLDERS[choice.kind])
+        if group.keys and group.family is not Family.JSON:
+            groups[choice.name] = group
+            if not named.isdisjoint(group.keys):
+                inputs = {path: key for path, key in inputs.items() if path not in group.keys}
+    group = _group(own, inputs, HOLDERS[own.kind] if own.kind else HOLDERS["image"])
+    if group.keys and group.family not in (Family.JSON, Family.XML):
+        return {INPUT: group, **groups}
     return groups
 
 
-def _group(choice: FieldChoice, family: Family, keys: Keys) -> Group:
-    return Group(choice, family, {p: key for p, key in keys.items() if family_of(p) is family})
+def _group(choice: FieldChoice, keys: Keys, possible: Sequence[Family]) -> Group:
+    """The files of the commonest family."""
+    families = list(map(family_of, keys))
+    family = max(possible, key=families.count)
+    return Group(choice, family, dict(compress(keys.items(), (own is family for own in families))))
 
 
 def json_files(source: Source, choice: FieldChoice) -> tuple[Tree, list[str]] | None:
@@ -112,7 +126,7 @@ class FileFields:
         parser = FileParser(group.family, kind, options.text.encoding, options.trust)
         plan, companions = FieldPlan(kind=kind), {}
         if kind == "mask":
-            plan = replace(plan, classes=self._class_names(with_yaml=False).names)
+            plan = replace(plan, classes=list(self._class_names(are_boxes=False).names) or None)
         elif group.family is Family.IMAGE:
             arrays = options.arrays if group.choice.name == INPUT else ArrayOptions()
             store = choose_store(
@@ -123,10 +137,12 @@ class FileFields:
         elif group.family is Family.XML:
             companions = {BOX_LABELS: _PER_BOX, DIFFICULT: _PER_BOX}
         elif kind == BOXES:
-            names, _, has_keypoints = self._class_names(with_yaml=True)
-            count = len(names) if names else None
-            parser = replace(parser, class_count=count, has_keypoints=has_keypoints)
-            companions = {BOX_LABELS: replace(_PER_BOX, classes=names)}
+            names, _, has_keypoints = self._class_names(are_boxes=True)
+            has_keypoints = has_keypoints or are_keypoints(some_texts(self.files, paths))
+            parser = replace(parser, class_count=len(names), has_keypoints=has_keypoints)
+            companions = {BOX_LABELS: replace(_PER_BOX, classes=list(names) or None)}
+        elif group.family is Family.TEXT and kind == "array":
+            parser = replace(parser, flat_axes=flat_axes(some_texts(self.files, paths)))
         return FieldValues(plan, paths, parser, companions=companions)
 
     def _some(self, parser: FileParser, paths: list[str]) -> Iterator[bytes]:
@@ -134,8 +150,8 @@ class FileFields:
             with suppress(BadSample):
                 yield parser.read(self.files, path, [])
 
-    def _class_names(self, with_yaml: bool) -> ClassNames:
-        found = find_class_names(self.source, with_yaml)
+    def _class_names(self, are_boxes: bool) -> ClassNames:
+        found = find_class_names(self.source, are_boxes)
         self.side_files += found.files
         return found
 
@@ -177,7 +193,7 @@ class FileFields:
                 f"{some(self.source.files.paths, 1)}, found none. Check that the two belong "
                 "together, or give --label-from none in its place."
             )
-        self.side_files += tuple(path for path in paths if path in self.source.others.paths)
+        self.side_files += tuple(set(paths).intersection(self.source.others.paths))
         return FieldChoice(BOXES if kind == BOXES else choice.name, kind, choice.what), found
 
     def from_annotations(
@@ -187,13 +203,16 @@ class FileFields:
         if choice.kind != BOXES:
             texts = joined_texts(self.source, choice.name, found.values)
             return FieldValues(FieldPlan(kind="text"), completed(texts, splits, expected))
-        companions = {BOX_LABELS: replace(_PER_BOX, classes=found.classes), CROWD: _PER_BOX}
+        classes = names_by_number(found.categories) or None
+        companions = {BOX_LABELS: replace(_PER_BOX, classes=classes), CROWD: _PER_BOX}
         values = completed(found.values, splits, expected)
         return FieldValues(FieldPlan(kind=BOXES), values, None, found.files, companions)
 
 
 def ways_to_read(choice: FieldChoice, content: str, family: Family) -> list[FieldChoice]:
-    """The choices that suit text files of this content, the likeliest first."""
+    """The choices that suit files of this content, the likeliest first."""
+    if family is Family.ARRAY:
+        return [choice._replace(kind="mask"), choice._replace(kind=None)]
     likeliest = (
         FieldChoice(BOXES, None, choice.what) if content == BOXES else choice._replace(kind=content)
     )

@@ -9,23 +9,30 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 from dataconv.fields import BOXES, INPUT, LABEL
-from dataconv.messages import some
+from dataconv.messages import LeftOut, some
 from dataconv.options import FieldChoice
 from dataconv.readers.base import Source
 from dataconv.readers.class_folders import class_names_of
-from dataconv.readers.labels import has_labels_for
 from dataconv.readers.paired.coco import coco_kind
-from dataconv.readers.paired.contents import FILES_SEEN, Family, family_of, kind_of_texts, look_at
+from dataconv.readers.paired.contents import (
+    FILES_SEEN,
+    NOUNS,
+    Family,
+    Flatness,
+    family_of,
+    kind_of_texts,
+    look_at,
+)
 from dataconv.readers.paired.file_fields import ALL_OTHERS, groups_of, ways_to_read
-from dataconv.readers.paired.patterns import pair, shared_start
-from dataconv.readers.side_files import tables_beside
+from dataconv.readers.paired.patterns import keys_of, pair, shared_start
+from dataconv.readers.paired.target import try_labels
 from dataconv.readers.splits import any_split, split_of
 from dataconv.readers.unpaired import IMAGE_FOLDER, ask_for_fields, field_flags, mask_words
 from dataconv.storage.files import Files, name_of, spread, stem_of
@@ -39,7 +46,7 @@ _PATHS_SEEN = 200
 _MOST_JSON_FILES = 24
 # An image in this many may have a partner, since many have no boxes or no mask.
 _RAREST = 8
-_NOUNS = {"mask": "a mask", BOXES: "boxes", "text": "a caption"}
+_PARTNERS = (Family.TEXT, Family.XML, Family.ARRAY)
 
 
 class _Candidate(NamedTuple):
@@ -59,7 +66,11 @@ class _Candidate(NamedTuple):
             if self.kind == BOXES
             else FieldChoice(name, self.kind, self.what)
         )
-        ways = [target] if self.kind in _NOUNS else ways_to_read(target, self.kind, self.family)
+        ways = (
+            [target]
+            if self.kind in ("mask", BOXES, "text")
+            else ways_to_read(target, self.kind, self.family)
+        )
         return [[*inputs, way] for way in ways]
 
 
@@ -78,38 +89,40 @@ def guess_fields(source: Source) -> tuple[FieldChoice, ...]:
         for own in found
     )
     if are_optional and _has_labels(source, first):
-        flags = field_flags(first.choices()[0])
-        source.notes.notice(f"To take {first.what} in place of the labels, give {flags}")
+        advice = f"To take them in place of the labels, give {field_flags(first.choices()[0])}"
+        source.notes.leave_out(LeftOut("file", "of annotations", sorted(first.partners), advice))
         return ()
+    strangers = images.without(first.inputs).where(lambda path: path not in first.partners)
+    has_strangers = len(strangers) > max(2, len(first.inputs) // 10)
+    if has_strangers and len(found) == 1:
+        # Masks with numbers of their own in their names, as 21_manual1.gif, pair only by folder.
+        names = {name for path in strangers.spread(FILES_SEEN) for name in path.split("/")[-2:-1]}
+        tried = (_weigh(source, images, first.x, name, Family.IMAGE) for name in sorted(names))
+        found += [own for own in tried if own and own.partners.isdisjoint(first.partners)]
     has_classes = first.kind == "text" and class_names_of(replace(source, files=first.inputs))
     ways = [
         way
         for own in found
         for way in own.choices("caption" if has_classes and own is first else LABEL)
     ]
-    masks = first.partners if first.family is Family.IMAGE else ()
-    strangers = len(images) - len(first.inputs) - len(masks)
-    if len(ways) > 1 or strangers > max(2, len(first.inputs) // 10):
+    if len(ways) > 1 or has_strangers:
         listed = some(dict.fromkeys(own.what for own in found), 6)
         problem = f"the images go with the files of {listed}, but it isn't plain what to train on"
         raise ask_for_fields(source, problem, ways)
-    source.notes.guess(f"each image has {_NOUNS[first.kind]} in {first.what}", field_flags(ways[0]))
+    noun = BOXES if first.kind == BOXES else f"a {NOUNS[first.kind]}"
+    source.notes.guess(f"each image has {noun} in {first.what}", field_flags(ways[0]))
+    if first.kind == "mask" and not mask_words(first.what) and "*" not in first.x + first.what:
+        source.notes.notice(f"If {first.x} and {first.what} are classes, give --label-from folder.")
     return tuple(ways[0])
 
 
 def _has_labels(source: Source, found: _Candidate) -> bool:
-    others = source.files.without(found.inputs).where(lambda path: path not in found.partners)
+    # VOC has a list for each class.
+    others = source.files.without(found.inputs).where(
+        lambda path: path not in found.partners and "imagesets/" not in path.lower()
+    )
     source = replace(source, files=found.inputs, others=others)
-    # VOC has a list for each class, and some tools export the boxes as a table too.
-    tables = tables_beside(source).where(
-        lambda path: (
-            "imagesets/" not in path.lower()
-            and not re.search(rb"(?i)xmin|bbox", others.head(path, 200))
-        )
-    )
-    return bool(class_names_of(source)) or any(
-        has_labels_for(tables, p, found.inputs) for p in tables.paths
-    )
+    return bool(class_names_of(source) or try_labels(source))
 
 
 def _coco_files(source: Source, images: Files) -> Iterator[_Candidate]:
@@ -132,27 +145,8 @@ def _coco_files(source: Source, images: Files) -> Iterator[_Candidate]:
 
 
 def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
-    files = source.files
-    texts = [files.ending_in(family.value) for family in (Family.TEXT, Family.XML)]
-    if not any(texts) and {".jpg", ".jpeg"}.issuperset(map(str.lower, images.endings)):
-        return []
-    look, names = cache(partial(look_at, files)), "\n".join(["", *files.paths, ""])
-    patterns: Counter[tuple[str, str, Family]] = Counter()
-    for probe in (path for own in (images, *texts) for path in own.spread(FILES_SEEN)):
-        for other in (*_namesakes(source, names, probe), *_siblings(names, probe)):
-            image, partner = (probe, other) if family_of(probe) is Family.IMAGE else (other, probe)
-            if (family := family_of(partner)) is Family.IMAGE:
-                one, two = look(image), look(partner)
-                if not (one and two) or one.flatness == two.flatness:
-                    continue
-                if one.flatness > two.flatness:
-                    image, partner = partner, image
-            if family and family_of(image) is Family.IMAGE:
-                patterns[*_patterns(image, partner, all(texts)), family] += 1
     tried: list[_Candidate] = []
-    for x, what, family in sorted(
-        dict(patterns.most_common(_MOST_TRIED)), key=lambda own: len(own[1])
-    ):
+    for x, what, family in sorted(_likely_patterns(source, images), key=lambda own: len(own[1])):
         # Where frames pairs with masks, frames/a does with masks/b too if both count from 1.
         is_within = any(x.startswith(f"{k.x}/") and what.startswith(f"{k.what}/") for k in tried)
         if not is_within and (own := _weigh(source, images, x, what, family)):
@@ -162,14 +156,50 @@ def _paired_by_name(source: Source, images: Files) -> list[_Candidate]:
         inputs = set(own.inputs.paths)
         if not any(own.partners <= k.partners and inputs.issubset(k.inputs.paths) for k in found):
             found.append(own)
-    # A mask is an image with the name of the boxes too.
-    masks = {path for own in found if own.kind == "mask" for path in own.partners}
-    found = [own for own in found if not masks.issuperset(own.inputs.paths)]
-    # Among many classes, one may be drawn in a few colours.
-    rivals = Counter(own.what for own in found)
-    return [
-        own for own in found if own.kind != "mask" or mask_words(own.what) or rivals[own.what] < 3
-    ]
+
+    def is_coloured(own: _Candidate) -> bool:
+        seen = look_at(source.files, min(own.partners)) if own.kind == "mask" else None
+        return seen is not None and seen.flatness is Flatness.FEW_COLOURS
+
+    # Beside masks of class numbers, those of colours are only for the eye.
+    return sorted((own for own in found if not _is_chance(own, found)), key=is_coloured)
+
+
+def _is_chance(own: _Candidate, found: list[_Candidate]) -> bool:
+    """Whether the other candidates show that this one's files only share their names."""
+    masks = [other for other in found if other.kind == "mask"]
+    # A mask has the name of the boxes too, and so has a picture of it in colours.
+    if any(other.partners.issuperset(own.inputs.paths) for other in masks):
+        return True
+    rivals = [other for other in masks if other is not own and other.partners == own.partners]
+    if mask_words(own.what):
+        return bool(mask_words(own.inputs.paths[0])) and any(
+            not mask_words(other.inputs.paths[0]) for other in rivals
+        )
+    # Among several classes, one may be drawn in a few colours.
+    return any(set(other.inputs.paths).isdisjoint(own.inputs.paths) for other in rivals)
+
+
+def _likely_patterns(source: Source, images: Files) -> list[tuple[str, str, Family]]:
+    """The commonest patterns of an image and its partner, among some files and their namesakes."""
+    files = source.files
+    others = [own for family in _PARTNERS if (own := files.ending_in(family.value))]
+    if not others and {".jpg", ".jpeg"}.issuperset(map(str.lower, images.endings)):
+        return []
+    look, names = cache(partial(look_at, files)), "\n".join(["", *files.paths, ""])
+    patterns: Counter[tuple[str, str, Family]] = Counter()
+    for probe in (path for own in (images, *others) for path in own.spread(FILES_SEEN)):
+        for other in (*_namesakes(source, names, probe), *_siblings(names, probe)):
+            image, partner = (probe, other) if family_of(probe) is Family.IMAGE else (other, probe)
+            if (family := family_of(partner)) is Family.IMAGE:
+                one, two = look(image), look(partner)
+                if not (one and two) or one.flatness == two.flatness:
+                    continue
+                if one.flatness > two.flatness:
+                    image, partner = partner, image
+            if family and family_of(image) is Family.IMAGE:
+                patterns[*_patterns(image, partner, len(others) > 1), family] += 1
+    return [pattern for pattern, _ in patterns.most_common(_MOST_TRIED)]
 
 
 def _namesakes(source: Source, names: str, path: str) -> list[str]:
@@ -186,7 +216,7 @@ def _namesakes(source: Source, names: str, path: str) -> list[str]:
         other
         for other in islice(found, _MOST_HITS)
         if other != path
-        and family_of(other) in (Family.IMAGE, Family.TEXT, Family.XML)
+        and family_of(other) in (Family.IMAGE, *_PARTNERS)
         and _name_patterns(stem_of(path), stem_of(other))
         and (not split or split_of(source, other) in (None, split))
     ]
@@ -246,43 +276,44 @@ def _patterns(image: str, partner: str, needs_endings: bool) -> tuple[str, str]:
 
 
 def _weigh(source: Source, images: Files, x: str, what: str, family: Family) -> _Candidate | None:
-    files = source.files
-    target = FieldChoice(LABEL, "mask" if family is Family.IMAGE else BOXES, what)
-    groups = groups_of(files, [FieldChoice(INPUT, "image", x), target])
+    """The candidate, if the patterns pair most partners, and those hold something of a kind."""
+    target = FieldChoice(LABEL, BOXES if family in (Family.TEXT, Family.XML) else "mask", what)
+    groups = groups_of(source.files, [FieldChoice(INPUT, "image", x), target])
     if len(groups) < 2 or groups[LABEL].family is not family:
         return None
     inputs, partners = groups[INPUT].keys, groups[LABEL].keys
     found = pair(inputs, partners)
     if rest := [path for path in images.paths if path not in inputs and path not in partners]:
-        # They are inputs too if they are a split of their own, or only end differently.
-        every = groups_of(files, [ALL_OTHERS._replace(kind="image"), target])[INPUT].keys
+        # The other images are inputs too if they are a split of their own, or only end differently.
+        every = keys_of([*inputs, *rest], ALL_OTHERS.what)
         wider = pair(every, partners)
-        splits = {split_of(source, path) for path in spread(list(inputs), _PATHS_SEEN)}
-        is_apart = all(
-            split_of(source, p) not in (None, *splits) for p in spread(rest, _PATHS_SEEN)
-        )
+        is_apart = _splits_of(source, rest).keys().isdisjoint([None, *_splits_of(source, inputs)])
         fit_in = len(found) < len(wider) <= len(partners) or 2 * len(rest) < len(inputs)
         if is_apart or (fit_in and re.fullmatch(r"\*\.\w+", x)):
             x, inputs, found = ALL_OTHERS.what, every, wider
-    pairs = [(path, own[0]) for path, own in found.items()]
-    if len(pairs) == 1 and "." in what and "*" not in what:
-        return None  # One photo beside one drawing says nothing of the other folders.
-    # An unlabelled split doesn't count against the pairs.
-    labelled = {split_of(source, path) for path, _ in spread(pairs, _PATHS_SEEN)}
-    seen = spread(list(inputs), _PATHS_SEEN)
-    count = len(inputs) * sum(split_of(source, path) in labelled for path in seen) / len(seen)
-    is_named = bool(mask_words(what) and not mask_words(x))
-    if 2 * len(pairs) < len(partners) or not (kind := _kind_of(files, pairs, is_named, family)):
+    # One photo beside one drawing says nothing of the other folders.
+    if 2 * len(found) < len(partners) or (len(found) == 1 and "." in what and "*" not in what):
         return None
-    if len(pairs) * (_RAREST if kind in ("mask", BOXES) else 2) <= count:
+    is_named = bool(mask_words(what) and not mask_words(x))
+    kind = _kind_of(source.files, [(path, own[0]) for path, own in found.items()], is_named, family)
+    # An unlabelled split doesn't count against the pairs.
+    seen = _splits_of(source, inputs)
+    wanted = len(inputs) * sum(seen[split] for split in _splits_of(source, found)) / seen.total()
+    if not kind or len(found) * (_RAREST if kind in ("mask", BOXES) else 2) <= wanted:
         return None
     return _Candidate(x, what, kind, family, images.where(inputs.__contains__), frozenset(partners))
+
+
+def _splits_of(source: Source, paths: Iterable[str]) -> Counter[str | None]:
+    return Counter(split_of(source, path) for path in spread(list(paths), _PATHS_SEEN))
 
 
 def _kind_of(
     files: Files, pairs: list[tuple[str, str]], is_named: bool, family: Family
 ) -> str | None:
     """What the partners hold. `is_named` says that their pattern has a word such as mask."""
+    if family is Family.ARRAY:
+        return "array"
     if family is Family.TEXT:
         return kind_of_texts(files, [partner for _, partner in pairs])
     pairs = spread(pairs, FILES_SEEN)
@@ -295,6 +326,8 @@ def _kind_of(
         fitting = sum(mask.flatness > image.flatness for image, mask in seen)
         return "mask" if 2 * fitting > len(seen) else None
     # Without a telling name, nothing but the content says that these aren't two classes.
-    fitting = sum(m.flatness == 2 > x.flatness and x.sides in (m.sides, []) for x, m in seen)
+    fitting = sum(
+        x.flatness < m.flatness == Flatness.CLASSES and x.sides in (m.sides, []) for x, m in seen
+    )
     is_plain = 4 * fitting >= 3 * len(seen) and not all(mask.is_blank for _, mask in seen)
     return "mask" if is_plain and len(seen) > 1 else None

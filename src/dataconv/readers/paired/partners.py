@@ -12,7 +12,8 @@ from dataconv.messages import LeftOut, counted, some
 from dataconv.readers.base import Source
 from dataconv.readers.paired.boxes import FRACTIONS, Boxes
 from dataconv.readers.paired.field_values import labelled_splits
-from dataconv.readers.paired.patterns import Keys, pair, shared_start
+from dataconv.readers.paired.file_fields import ALL_OTHERS, Group
+from dataconv.readers.paired.patterns import pair, shared_start
 from dataconv.readers.splits import split_of
 from dataconv.readers.unpaired import field_flags
 from dataconv.storage.files import Files, stem_of
@@ -21,8 +22,10 @@ from dataconv.storage.files import Files, stem_of
 class Partners:
     """One field's files, paired with the inputs, which `source` has. `files` has both."""
 
-    def __init__(self, source: Source, files: Files, name: str, inputs: Keys, keys: Keys) -> None:
-        self.source, self.name, self.keys, self.show = source, name, keys, files.tree.show
+    def __init__(self, source: Source, files: Files, x: Group, group: Group) -> None:
+        name, inputs, keys = group.choice.name, x.keys, group.keys
+        self.source, self.keys, self.show = source, keys, files.tree.show
+        self.noun = x.family.name.lower()
         self.found = pair(inputs, keys)
         if not self.found:
             raise DataconvError(
@@ -36,8 +39,17 @@ class Partners:
                 self.owners[partner].append(path)
         # One pair shows where any other file's partner would be.
         self.input, (self.partner, *_) = next(iter(self.found.items()))
+        for path, (partner, *_) in self.found.items():
+            own, other = inputs[path].split("/"), keys[partner].split("/")
+            # Without a pattern for x, its own folder is in its keys.
+            if own != other and not (x.choice is ALL_OTHERS and set(other) < set(own)):
+                source.notes.guess(
+                    f"files pair as {path} and {partner} do, though their paths differ",
+                    "--field with * for what they share",
+                )
+                break
 
-    def values(self, splits: Sequence[str | None], is_yolo: bool) -> list[Any]:
+    def values(self, splits: Sequence[str | None], noun: str, is_yolo: bool) -> list[Any]:
         paths, notes = self.source.files.paths, self.source.notes
         labelled = labelled_splits([self.found.get(path) for path in paths], splits)
         values: list[Any] = []
@@ -53,7 +65,7 @@ class Partners:
                 bare.append(path)
                 values.append(Boxes(frame=FRACTIONS))
             else:
-                values.append(self._lacking(self.name, _like(self.partner, self.input, path)))
+                values.append(self._lacking(noun, _like(self.partner, self.input, path)))
         if bare:
             notes.notice(
                 f"Without a file of boxes, {counted(len(bare), 'image')} got none: {some(bare)}"
@@ -67,7 +79,7 @@ class Partners:
         found = []
         for path in (path for path in self.keys if path not in self.owners):
             split = split_of(self.source, path) or ""
-            bad = self._lacking("x", _like(self.input, self.partner, path)).within(path)
+            bad = self._lacking(self.noun, _like(self.input, self.partner, path)).within(path)
             found.append((split if split in known else next(iter(known)), bad))
         return found
 

@@ -6,11 +6,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 from dataconv.codecs.image import IMAGE_ENDINGS
-from dataconv.readers.splits import split_in
-from dataconv.storage.files import Files
+from dataconv.readers.splits import plain_split, split_in
+from dataconv.storage.files import Files, name_of, spread
 
 # For each path, what is left of it without the folder or pattern, and without its extension.
 Keys: TypeAlias = dict[str, str]
@@ -50,7 +51,9 @@ def keys_of(paths: Iterable[str], pattern: str) -> Keys:
     if "*" in name or "." in name:
         ending = "" if re.search(r"\.\w+$", name) else _EXTENSION
         ways.append(f"{above}(?:(.*)/)?{_glob(name.removesuffix('.*'))}{ending}")
-    paths = list(paths)
+    # A plain search rules out most other paths many times as fast as the pattern does.
+    word = max(re.findall(r"[a-z_]*", pattern.lower()), key=len)
+    paths = [path for path in paths if word in path.lower()]
     for way in ways:
         matches = map(re.compile(way, re.IGNORECASE | re.DOTALL).fullmatch, paths)
         keys = {
@@ -70,9 +73,23 @@ def _glob(name: str) -> str:
 def pair(inputs: Keys, partners: Keys) -> dict[str, list[str]]:
     """The partners that fit each input. If none does, what all of one side share is ignored."""
     for own, other in _spellings(inputs, partners):
-        if found := _pair(own, other):
+        found = _pair(own, other)
+        # What is ignored may be a split: test_0 is no train_0.
+        if found and (own is inputs or all(_agree(p, found[p][0]) for p in spread(list(found), 9))):
             return found
     return {}
+
+
+def _agree(one: str, two: str) -> bool:
+    """Whether the split that either file's name has is somewhere in the other's path."""
+    return all(
+        _plain(name_of(own)) in (None, *map(_plain, other.split("/")))
+        for own, other in ((one, two), (two, one))
+    )
+
+
+def _plain(name: str) -> str | None:
+    return plain_split(split_in(name))
 
 
 def _spellings(inputs: Keys, partners: Keys) -> Iterator[tuple[Keys, Keys]]:
@@ -131,5 +148,20 @@ def _pair(inputs: Keys, partners: Keys) -> dict[str, list[str]]:
 
 
 def _loosely(key: str) -> tuple[str, frozenset[str]]:
-    *folders, name = key.split("/")
-    return name.casefold(), frozenset(split_in(own) or own.casefold() for own in folders)
+    folder, _, name = key.rpartition("/")
+    return name.casefold(), _folders_in(folder)
+
+
+@lru_cache(maxsize=64)
+def _folders_in(folder: str) -> frozenset[str]:
+    return frozenset(_plain(own) or own.casefold() for own in folder.split("/") if own)
+
+
+def numbers_below(paths: Iterable[str]) -> dict[str, list[int]]:
+    """For each folder, with "" as the top, the numbers of the files at any depth in it."""
+    below = defaultdict(list)
+    for number, folder in enumerate(paths):
+        while folder:
+            folder = folder.rpartition("/")[0]
+            below[folder].append(number)
+    return dict(below)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -27,10 +28,11 @@ from dataconv.readers.base import (
     file_column,
 )
 from dataconv.readers.paired.boxes import Boxes, box_columns
-from dataconv.readers.paired.contents import Family, FileParser
+from dataconv.readers.paired.contents import NOUNS, Family, FileParser
 from dataconv.readers.paired.field_values import FieldValues
-from dataconv.readers.paired.file_fields import FileFields, Group, groups_of, json_files
+from dataconv.readers.paired.file_fields import ALL_OTHERS, FileFields, Group, groups_of, json_files
 from dataconv.readers.paired.partners import Partners
+from dataconv.readers.paired.patterns import keys_of, plain_pattern
 from dataconv.readers.paired.split_lists import splits_from_name_lists
 from dataconv.readers.paired.target import labels_and_columns, without_label_file
 from dataconv.readers.per_file import (
@@ -38,10 +40,12 @@ from dataconv.readers.per_file import (
     label_column,
     runs_of,
 )
-from dataconv.readers.splits import find_splits
+from dataconv.readers.splits import any_split, find_splits
+from dataconv.readers.unpaired import ask_for_fields
 from dataconv.storage.files import Files
 from dataconv.tasks import run_in_order
 
+_OF_VOC = re.compile(r"(^|/)(Annotations|ImageSets|Segmentation(Class|Object))/", re.IGNORECASE)
 # For each field, how its files are read; None if its values are known already.
 _Layout = dict[str, FileParser | None]
 
@@ -72,11 +76,13 @@ class PairedReader(Reader[_Layout]):
         documents = {own: found for own in named if (found := json_files(source, own))}
         in_tables = [choice for choice in named if choice not in documents]
 
+        partners = [group for name, group in groups.items() if name != INPUT]
+        for group in partners if groups[INPUT].choice is ALL_OTHERS else ():
+            _refuse_other_splits(source, group)
         by_folder = find_splits(source)
         annotated = dict(
             planner.annotations(own, *found, by_folder) for own, found in documents.items()
         )
-        partners = [group for name, group in groups.items() if name != INPUT]
         splits: Sequence[str | None] = by_folder
         if not any(splits) and (annotated or partners):
             named_by = next(iter(annotated.values())).splits if annotated else []
@@ -88,15 +94,19 @@ class PairedReader(Reader[_Layout]):
         strays = []
         for group in partners:
             name = group.choice.name
-            paired = Partners(source, files, name, groups[INPUT].keys, group.keys)
+            paired = Partners(source, files, groups[INPUT], group)
             is_yolo = name == BOXES and group.family is Family.TEXT
-            fields[name] = replace(planner.plan(group), values=paired.values(splits, is_yolo))
+            fields[name] = planner.plan(group)
+            noun = NOUNS.get(fields[name].plan.kind or "", "partner")
+            fields[name].values = paired.values(splits, noun, is_yolo)
             strays += paired.strays(splits)
         for choice, entries in annotated.items():
             fields[choice.name] = planner.from_annotations(choice, entries, splits)
         described, splits, labels = labels_and_columns(source, splits, in_tables, fields)
         fields |= described
 
+        side_files = (*planner.side_files, *labels.files)
+        _account_for_annotations(source, set(side_files))
         plans = {name: own.plan for name, own in fields.items()}
         for own_field in fields.values():
             if taken := own_field.companions.keys() & fields.keys():
@@ -108,7 +118,7 @@ class PairedReader(Reader[_Layout]):
             {name: own.parser for name, own in fields.items()},
             _parts(files, source.files, splits, fields, strays),
             plans,
-            side_files=(*planner.side_files, *labels.files),
+            side_files=side_files,
             label_name=",".join(labels.columns or ()) or None,
             has_file_per_sample=True,
         )
@@ -145,6 +155,21 @@ class PairedReader(Reader[_Layout]):
                     yield from _batches(files, loaded, plan.layout)
                     loaded, size = [], 0
         yield from _batches(files, loaded, plan.layout)
+
+
+def _refuse_other_splits(source: Source, group: Group) -> None:
+    """With y=train_masks and no pattern for x, the files of val_masks would be inputs."""
+    what = plain_pattern(source.files, group.choice.what)
+    if (wider := any_split(what)) not in (what, "*"):
+        if alike := keys_of(source.files.paths, wider):
+            problem = f"{some(alike, 1)} would be an input, though it is named like {what}"
+            raise ask_for_fields(source, problem, [[group.choice._replace(what=wider)]])
+
+
+def _account_for_annotations(source: Source, used: Collection[str]) -> None:
+    """VOC has files for several tasks, which belong to the samples though no field takes them."""
+    paths = [p for p in source.others.paths if p not in used and _OF_VOC.search(p)]
+    source.notes.leave_out(LeftOut("file", "of annotations or lists that no field uses", paths))
 
 
 def _listed_splits(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from dataconv.errors import BadSample, naming_file
+from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.manifest import split_order
 from dataconv.messages import LeftOut, quoted, shell_word, some
 from dataconv.readers.base import Source
@@ -32,6 +32,12 @@ def splits_from_name_lists(
     # A lone val.txt says nothing of the other files.
     if lists.keys().isdisjoint({"train", _BOTH}) and "imagesets" not in folder.lower():
         return None
+    if again := [path for path in by_folder[folder] if path not in lists.values()]:
+        rivals = again[0], lists[split_in(stem_of(again[0])) or _BOTH]
+        raise DataconvError(
+            f"{source.name}: expected one list for each split, found {some(rivals)}. Leave one "
+            f"out, as with --exclude {shell_word(rivals[1])}."
+        )
     paths, tree = source.files.paths, source.others.tree
     splits: list[str | None] = [None] * len(paths)
     absent: dict[str, None] = {}
