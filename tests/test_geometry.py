@@ -3,6 +3,7 @@
 import io
 import pickle
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -270,6 +271,15 @@ def test_a_border_in_a_mask_is_its_pad_value(how):
     _, y = dataconv.open(segmentation(), pad_value={"y": 255}, **how)[0]
     assert y.unique().tolist() == [0, 1, 2, 255] and (y[0] == 255).all()
     assert dataconv.open("out", **how)[0][1].unique().tolist() == [0, 1, 2]
+
+
+def test_a_dataset_lets_go_of_its_files_without_the_garbage_collector():
+    """On Windows a mapped file can't be replaced."""
+    data = dataconv.open(segmentation(), transforms=v2.RandomRotation(5))
+    assert data[0][1].shape == SIZES[0]
+    opened = weakref.ref(data._stored.opened)
+    del data
+    assert opened() is None
 
 
 def test_a_border_that_a_mask_cannot_hold_is_refused():

@@ -67,7 +67,7 @@ def refusal(files=None, **options):
 
 def flags_in(message):
     lines = (line.strip() for line in message.split("\n"))
-    return [shlex.split(line) for line in lines if line.startswith("--field ")]
+    return [shlex.split(line)[3:] for line in lines if line.startswith("dataconv convert ")]
 
 
 MASKS = [classes_of(n).tolist() for n in NUMBERS]

@@ -72,6 +72,14 @@ def save_batch(path: Location, batch: Batch) -> None:
 
 
 def load_batch(path: Location) -> Batch:
+    try:
+        return _load_batch(path)
+    except SystemError:
+        # In some versions of Python 3.11, parsing a header fails if another thread parses one too.
+        return _load_batch(path)
+
+
+def _load_batch(path: Location) -> Batch:
     batch: Batch = {}
     file = io.BytesIO(path.read_bytes()) if isinstance(path, Url) else path
     with np.load(file, allow_pickle=False) as arrays:

@@ -27,7 +27,7 @@ from dataconv.loading.known_steps import Cast, arguments_of, flattened
 from dataconv.loading.padding import Padder, value_for
 from dataconv.loading.partner import TARGET, Partners
 from dataconv.loading.recipe import Finish, Recipe
-from dataconv.loading.shared_geometry import SharedGeometry, as_read, warn_of_left_behind
+from dataconv.loading.shared_geometry import LeftBehindWarning, SharedGeometry, as_read
 from dataconv.loading.target_transform import relabelled
 from dataconv.loading.torch_random import TorchDraws
 from dataconv.loading.value_scale import Scale
@@ -63,7 +63,7 @@ class Reading:
     def __post_init__(self) -> None:
         self.stored_input = StoredInput(self.opened.folder, self.opened.manifest)
         self._latest: tuple[object, Decoder] | None = None
-        self._has_warned = False
+        self.warn_once = LeftBehindWarning(str(self.opened.folder), self.opened.manifest.input)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": None}
@@ -87,13 +87,6 @@ class Reading:
         if (latest := self._latest) is None or latest[0] != key:
             latest = self._latest = key, Decoder(self, steps, data, joint is not None)
         return latest[1]
-
-    def warn_once(self, cause: str, behind: list[str]) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warn_of_left_behind(
-                f"{self.opened.folder}: {cause}", self.opened.manifest.input, behind
-            )
 
 
 class Decoder:

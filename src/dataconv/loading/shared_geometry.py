@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -169,6 +169,20 @@ def is_per_pixel(shapes: ArrayLike, image_shapes: ArrayLike) -> bool:
     if min(own.shape[1], size.shape[1]) < 2:
         return False
     return bool((own[:, -2:] == size).all() or (own[:, :2] == size).all())
+
+
+@dataclass
+class LeftBehindWarning:
+    """Warns once for a dataset, whatever transforms it is given."""
+
+    dataset: str
+    image: str
+    is_given: bool = False
+
+    def __call__(self, cause: str, behind: list[str]) -> None:
+        if not self.is_given:
+            self.is_given = True
+            warn_of_left_behind(f"{self.dataset}: {cause}", self.image, behind)
 
 
 def warn_of_left_behind(cause: str, image: str, others: list[str]) -> None:

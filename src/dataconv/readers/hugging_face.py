@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from dataconv.errors import BadSample
 from dataconv.fields import KEY, LABEL
 from dataconv.messages import Notes
 from dataconv.readers.base import FieldPlan, Found
+from dataconv.readers.class_numbers import made_distinct
 from dataconv.readers.selection import field_flag
 
 _NO_LABEL = -1
@@ -38,10 +38,7 @@ def _names_in(feature: Any, member: str) -> Iterator[tuple[str, list[str]]]:
     elif feature["_type"] != "ClassLabel":
         yield from _names_in(feature.get("feature"), member)
     elif isinstance(names := feature.get("names"), list) and names:
-        names = list(map(str, names))
-        # ImageNet has two cranes, and a class is looked up by its name.
-        twice = {name for name, count in Counter(names).items() if count > 1}
-        yield member, [f"{name} ({n})" if name in twice else name for n, name in enumerate(names)]
+        yield member, made_distinct(dict(enumerate(map(str, names))))
 
 
 def class_column(

@@ -22,6 +22,7 @@ from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.fields import BOX_LABELS, LABEL
 from dataconv.messages import LeftOut, Notes
 from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
+from dataconv.readers.class_numbers import MOST_CLASSES, names_by_number
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.batches import batches_of
 from dataconv.readers.objects.detection import until_boxes
@@ -37,7 +38,6 @@ _TIMED = 4
 # A container with more items holds samples, rather than the arrays of a set.
 _MOST_ARRAYS, _MOST_COLUMNS = 256, 12
 _MOST_IN_A_PART = 256
-_MOST_CLASS_NUMBERS = 100_000
 # Workers take some seconds to import torch, and each holds a copy of the Dataset.
 _WORTH_WORKERS_SECONDS = 20
 _LARGEST_COPY = 200_000_000
@@ -242,11 +242,9 @@ def _classes_of_boxes(data: Any) -> dict[str, list[str]]:
     elif getattr(own, "__qualname__", "") == "CocoDetection.__getitem__":
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             names = {int(number): str(cat["name"]) for number, cat in data.coco.cats.items()}
-    if not names or not 0 <= min(names) <= max(names) < _MOST_CLASS_NUMBERS:
+    if not names or not 0 <= min(names) <= max(names) < MOST_CLASSES:
         return {}
-    # COCO skips some numbers.
-    listed = [names.get(number, str(number)) for number in range(max(names) + 1)]
-    return {f"1.{BOX_LABELS}": listed} if len(set(listed)) == len(listed) else {}
+    return {f"1.{BOX_LABELS}": names_by_number(names)}
 
 
 def _classes_of(data: Any) -> list[str] | None:

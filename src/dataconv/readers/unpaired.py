@@ -33,12 +33,17 @@ def field_flags(choices: Sequence[object]) -> str:
 
 
 def ask_for_fields(source: Source, found: str, ways: Iterable[Sequence[object]]) -> DataconvError:
-    """The question of how files pair up, with a line for each of these --field lists."""
-    lines = "".join(f"\n  {field_flags(way)}" for way in islice(ways, _MOST_CHOICES))
+    """The question of how files pair up, with a command for each of these --field lists."""
+    roots = (
+        f"{place.partition('/')[0]}={typed}" if source.files.named_splits else typed
+        for place, typed in source.named.items()
+    )
+    command = f"dataconv convert {' '.join(map(shell_word, roots))}"
+    lines = "".join(f"\n  {command} {field_flags(way)}" for way in islice(ways, _MOST_CHOICES))
     return DataconvError(
-        f"{source.name}: {found}. Keep your other flags, and add one of these lines, changed to "
-        f"suit:{lines}\n  To convert one kind alone, give --include. If each file is a sample of "
-        "its own, give --label-from folder, filename or none."
+        f"{source.name}: {found}. Choose a command, or change one to suit, and add any other "
+        f"flags that you gave:{lines}\n  To convert one kind alone, give --include. If each file "
+        "is a sample of its own, give --label-from folder, filename or none."
     )
 
 

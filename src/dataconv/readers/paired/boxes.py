@@ -17,11 +17,11 @@ from dataconv.errors import BadSample
 from dataconv.fields import BOX_LABELS, BOXES
 from dataconv.messages import LeftOut, counted, quoted
 from dataconv.readers.base import BOX_FRAME, Tally
+from dataconv.readers.class_numbers import MOST_CLASSES
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-MOST_CLASSES = 100_000
 DIFFICULT = "difficult"
 FRACTIONS = (1, 1)
 

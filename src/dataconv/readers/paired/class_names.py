@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.messages import quoted, shell_word, some
 from dataconv.readers.base import Source
+from dataconv.readers.class_numbers import names_by_number
 from dataconv.readers.json_rows import without_rivals
 from dataconv.readers.label_table import read_text
-from dataconv.readers.paired.boxes import MOST_CLASSES
 from dataconv.readers.splits import split_of
 
 NAME_LIST = re.compile(
@@ -66,20 +65,6 @@ def find_class_names(source: Source, are_boxes: bool) -> ClassNames:
                 )
     source.notes.guess(f"the classes' names are those in {best}", f"--exclude {shell_word(best)}")
     return found[best]._replace(files=tuple(found))
-
-
-def names_by_number(names: Mapping[int, str]) -> list[str]:
-    """A name for each number from 0, also for those that no class has. Each differs from all."""
-    if strays := [number for number in names if not 0 <= number < MOST_CLASSES]:
-        raise BadSample(
-            f"expected class numbers from 0 to {MOST_CLASSES - 1:,}, found {strays[0]}. "
-            "Number the classes anew"
-        )
-    counts = Counter(names.values())
-    unique = {n: f"{name} ({n})" if counts[name] > 1 else name for n, name in names.items()}
-    return [
-        unique.get(number) or f"unused {number}" for number in range(max(names, default=-1) + 1)
-    ]
 
 
 def _from_lines(text: str, are_boxes: bool) -> ClassNames:

@@ -15,9 +15,10 @@ from dataconv.errors import BadSample, naming_file
 from dataconv.fields import BOXES
 from dataconv.messages import LeftOut, merged, quoted, some
 from dataconv.readers.base import Source
+from dataconv.readers.class_numbers import MOST_CLASSES
 from dataconv.readers.json_rows import malformed
 from dataconv.readers.label_table import match_names, read_text
-from dataconv.readers.paired.boxes import MOST_CLASSES, Boxes
+from dataconv.readers.paired.boxes import Boxes
 from dataconv.readers.paired.patterns import numbers_below
 from dataconv.readers.splits import plain_split, split_in, split_of
 from dataconv.storage.files import Files, Tree, name_of

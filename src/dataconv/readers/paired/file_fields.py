@@ -16,6 +16,7 @@ from dataconv.fields import BOX_LABELS, BOXES, INPUT
 from dataconv.messages import some
 from dataconv.options import ArrayOptions, FieldChoice
 from dataconv.readers.base import FieldPlan, Source
+from dataconv.readers.class_numbers import names_by_number
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.label_table import locate_label_file
 from dataconv.readers.paired.boxes import DIFFICULT, are_keypoints
@@ -23,7 +24,6 @@ from dataconv.readers.paired.class_names import (
     NAME_LIST,
     ClassNames,
     find_class_names,
-    names_by_number,
 )
 from dataconv.readers.paired.coco import CROWD, Annotations, coco_kind, read_coco
 from dataconv.readers.paired.contents import (
