@@ -18,6 +18,8 @@ from helpers import (
     COMMAND,
     cli,
     converted,
+    noise,
+    picture,
     read_all,
     run,
     snapshot,
@@ -65,6 +67,17 @@ def url(proxy):
 
 def contents(proxy, url):
     return {p.removeprefix(url[5:] + "/"): proxy.files.cat_file(p) for p in proxy.files.find(url)}
+
+
+def test_masks_and_boxes_pair_in_a_bucket(proxy, url):
+    photo, mask = picture(noise(8, 12), "JPEG"), picture(np.ones((8, 12, 1), "u1"), "PNG")
+    for n in range(3):
+        write({f"images/{n}.jpg": photo, f"masks/{n}.png": mask, f"yolo/{n}.txt": f"{n} .5 .5 1 1"})
+    proxy.files.put("src/", f"{url}/src", recursive=True)
+    dataconv.convert(f"{url}/src", f"{url}/out", field=["x=images", "y:mask=masks", "boxes=yolo"])
+    masks, boxes, labels = read_all(f"{url}/out", "y", "boxes", "labels")
+    assert masks == [[[1] * 12] * 8] * 3
+    assert (boxes, labels) == ([[[0, 0, 12, 8]]] * 3, [[0], [1], [2]])
 
 
 def test_a_source_of_more_than_one_page_with_spoiled_requests(proxy, url):
