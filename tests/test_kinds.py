@@ -179,6 +179,8 @@ def test_appended_tags_keep_their_places():
         ("labels", ["rust", "scab", "rust scab"], 2),
         ("tags", ["clear primary", "clear primary water", "haze primary", "cloudy"], 5),
         ("label", ["Mass", "Edema", "Mass|Edema"], 2),
+        ("label", ["No Finding", "Mass", "Mass|Lung Edema", "Lung Edema"], 3),
+        ("label", ["0", "3", "0 3", "1 2"], 4),
         ("label", ["north", "east", "south", "north east", "south east"], 0),
         ("label", ["3", "3,5", "4", "4,5"], 0),
     ],
