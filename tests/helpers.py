@@ -14,6 +14,17 @@ from dataconv.cli import commands
 COMMAND = [sys.executable, "-m", "dataconv"]
 
 
+class Records:
+    def __init__(self, records):
+        self.records = records
+
+    def __len__(self):
+        return len(self.records)
+
+    def __getitem__(self, n):
+        return self.records[n]
+
+
 def write(files, folder="src"):
     for name, content in files.items():
         path = Path(folder, name)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import noise, picture, read_all, said, write
+from helpers import Records, noise, picture, read_all, said, write
 from PIL import Image
 from torchvision import datasets, tv_tensors
 
@@ -230,15 +230,8 @@ def test_a_pil_mask_keeps_its_axis_unless_it_is_called_a_mask():
 # Detection
 
 
-class Listed(torch.utils.data.Dataset):
-    def __init__(self, samples):
-        self.samples = samples
-
-    def __len__(self):
-        return len(self.samples)
-
-    def __getitem__(self, number):
-        return self.samples[number]
+class Listed(Records, torch.utils.data.Dataset):
+    pass
 
 
 @pytest.mark.parametrize("source", [list, iter, Listed])

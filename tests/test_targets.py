@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import read_all, said, write
+from helpers import Records, read_all, said, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -262,17 +262,6 @@ def columns(draw, count):
     bounds = {"min_value": -6e4, "max_value": 6e4} if dtype.kind == "f" else {}
     elements = draw(st.sampled_from([small, arrays.from_dtype(dtype, **bounds)]))
     return draw(arrays.arrays(dtype, (count, *draw(SHAPES)), elements=elements))
-
-
-class Records:
-    def __init__(self, records):
-        self.records = records
-
-    def __len__(self):
-        return len(self.records)
-
-    def __getitem__(self, n):
-        return self.records[n]
 
 
 def source_of(kind, members, gaps):

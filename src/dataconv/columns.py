@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -113,13 +113,21 @@ def from_strings(strings: Sequence[str]) -> Ragged:
     return Ragged(values, offsets_of([len(string) for string in encoded]), no_axes, UTF8)
 
 
+def join_names(names: Iterable[str]) -> str:
+    return "".join(name + NAME_END for name in names)
+
+
+def split_names(text: str) -> list[str]:
+    return text.split(NAME_END)[:-1]
+
+
 def from_name_lists(lists: Sequence[Sequence[str]]) -> Ragged:
     """Several names for each sample, such as its tags, as text until they are numbered."""
-    return from_strings(["".join(name + NAME_END for name in names) for names in lists])
+    return from_strings([join_names(names) for names in lists])
 
 
 def name_lists_of(column: Column) -> list[list[str]]:
-    return [text.split(NAME_END)[:-1] for text in strings_of(column)]
+    return [split_names(text) for text in strings_of(column)]
 
 
 def from_files(files: Sequence[bytes], shapes: Array | None = None) -> Ragged:

@@ -130,7 +130,7 @@ class Normalize(_Transform):
         is_true = torch.ones((), dtype=torch.bool, device=x.device)
         for axis in padding.varying_axes:
             later = [1] * (x.ndim - 2 - axis)
-            lengths = _on(x, padding.shapes[:, axis].copy()).view(-1, *[1] * (x.ndim - 1))
+            lengths = on_device_of(x, padding.shapes[:, axis].copy()).view(-1, *[1] * (x.ndim - 1))
             places = torch.arange(x.shape[1 + axis], device=x.device).view(-1, *later)
             is_true = is_true & (places < lengths)
         # An earlier step may have moved or changed the padding, which is then like any value.
@@ -152,7 +152,7 @@ class Normalize(_Transform):
             shape = (-1, *[1] * (x.ndim - 2))
             factors = 1 / np.array([factor * deviation or 1 for deviation in std])
             pair = -factors * factor * mean, factors
-            shift, scale = (_on(x, np.reshape(v, shape).astype(np.float32)) for v in pair)
+            shift, scale = (on_device_of(x, np.reshape(v, shape).astype(np.float32)) for v in pair)
             self._known[key] = shift, scale
         shift, scale = self._known[key]
         result = torch.addcmul(shift, x if x.is_floating_point() else x.float(), scale)
@@ -268,7 +268,7 @@ class RandomCrop(_Transform):
             context.random.integers(0, spare, (len(x), 2), endpoint=True), context.grid
         )
         _note_move(self, spare.any(), x, Move.cut, corners, size)
-        top, left = _on(x, corners.T.copy())
+        top, left = on_device_of(x, corners.T.copy())
         crops = x.unfold(-2, height, 1).unfold(-2, width, 1).movedim((-4, -3), (1, 2))
         return crops[torch.arange(len(x), device=x.device), top, left].contiguous()
 
@@ -304,7 +304,9 @@ def sampled(x: Tensor, move: Move) -> Tensor:
     theta = np.zeros((len(x), 2, 3), np.float32)
     theta[:, [1, 0], [1, 0]] = move.extents / move.before
     theta[:, ::-1, 2] = (2 * move.corners + move.extents) / move.before - 1
-    grid = functional.affine_grid(_on(x, theta), [*x.shape[:2], *move.sizes[0].tolist()], False)
+    grid = functional.affine_grid(
+        on_device_of(x, theta), [*x.shape[:2], *move.sizes[0].tolist()], False
+    )
     scaled = functional.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
     return (scaled if x.is_floating_point() else scaled.round_()).to(x.dtype)
 
@@ -318,7 +320,7 @@ class RandomHorizontalFlip(_Transform):
     def _of_batch(self, x: Tensor) -> Tensor:
         flipped = current_context().random.random(len(x)) < self.p
         _note_move(self, self.p > 0, x, Move.flip, 1, flipped)
-        return torch.where(_on(x, flipped).view(-1, *[1] * (x.ndim - 1)), x.flip(-1), x)
+        return torch.where(on_device_of(x, flipped).view(-1, *[1] * (x.ndim - 1)), x.flip(-1), x)
 
 
 def _note_move(
@@ -336,7 +338,7 @@ def _sizes(x: Tensor) -> Array:
     return np.tile(x.shape[-2:], (len(x), 1))
 
 
-def _on(x: Tensor, values: Array) -> Tensor:
+def on_device_of(x: Tensor, values: Array) -> Tensor:
     # CUDA has read unpinned memory when the call returns. MPS may read it after it is freed.
     return torch.from_numpy(values).to(x.device, non_blocking=x.is_cuda)
 

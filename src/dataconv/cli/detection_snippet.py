@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataconv.cli.image_snippet import filling_lines
 from dataconv.fields import BOX_LABELS, Field
 from dataconv.manifest import Manifest
 
@@ -24,8 +25,7 @@ def detection_lines(
     else:
         steps.insert(0, "T.Normalize()")
     batch += ["x = x.float()"] * (x.dtype == "float64")
-    if any((x.statistics or {}).get(name) for name in ("missing", "infinite")):
-        batch.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
+    batch += filling_lines("x", x)
     classes, numbering = _numbering(
         [own.fields[BOX_LABELS] for own in splits if BOX_LABELS in own.fields]
     )

@@ -44,6 +44,14 @@ class Task(NamedTuple):
     arguments: str = ""
 
 
+def filling_lines(name: str, field: Field) -> list[str]:
+    """The line, if one is needed, that makes the variable of this name finite."""
+    statistics = field.statistics or {}
+    if statistics.get("missing") or statistics.get("infinite"):
+        return [f"{name} = {name}.nan_to_num(0, 0, 0)  # it has missing or infinite values"]
+    return []
+
+
 def holds_zeros_and_ones(field: Field) -> bool:
     statistics = field.statistics or {}
     low, high, mean, std = (statistics.get(name) or 0 for name in ("min", "max", "mean", "std"))
@@ -102,10 +110,8 @@ def training_lines(
     objective, augment, prepare, layers, batch_size, arguments = task
     holds_out = val is None and manifest.count > 1
     held = max(1, round(_HELD_OUT * manifest.count))
-    statistics = x.statistics or {}
     batch = ["x = x.float()"] * (x.dtype == "float64") + objective.prepare
-    if statistics.get("missing") or statistics.get("infinite"):
-        batch.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
+    batch += filling_lines("x", x)
     output, void = objective.output, objective.void
     ignored, kept = ("", "") if void is None else (f", ignore_index={void}", f"[y != {void}]")
     error = "error", f"({output} - y).abs().mean()"

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataconv.cli.image_snippet import Objective, Task, holds_zeros_and_ones, transforms_for
+from dataconv.cli.image_snippet import (
+    Objective,
+    Task,
+    filling_lines,
+    holds_zeros_and_ones,
+    transforms_for,
+)
 from dataconv.cli.mask_classes import are_class_numbers, mask_classes
 from dataconv.dtypes import Array
 from dataconv.fields import Field
@@ -85,8 +91,7 @@ def _of_amounts(y: Field, planes: int) -> Objective:
         lines = ["y = y / 255"]
     elif (std := statistics.get("std") or 0) > 1:
         lines.append(f"y = (y - {statistics['mean']:.6g}) / {std:.6g}".replace("- -", "+ "))
-    if statistics.get("missing") or statistics.get("infinite"):
-        lines.append("y = y.nan_to_num(0, 0, 0)  # it has missing or infinite values")
+    lines += filling_lines("y", y)
     if len(y.shape) == 2:
         lines.append("y = y.unsqueeze(1)  # from (B, H, W) to (B, 1, H, W)")
     return Objective(planes, lines, "binary_cross_entropy_with_logits" if is_binary else "l1_loss")

@@ -9,7 +9,7 @@ import numpy as np
 
 from dataconv.cli import image_snippet
 from dataconv.cli.detection_snippet import detection_lines
-from dataconv.cli.image_snippet import Objective, holds_zeros_and_ones
+from dataconv.cli.image_snippet import Objective, filling_lines, holds_zeros_and_ones
 from dataconv.cli.pixel_snippet import has_pixel_labels, pixel_task
 from dataconv.dtypes import Array
 from dataconv.fields import BOXES, LABEL, Field, TagsKind, target_of
@@ -143,8 +143,7 @@ def _inputs(x: Field) -> tuple[int, list[str]]:
         lines.append("x = x / 255")
     elif (std := statistics.get("std")) and std > _WIDEST_SPREAD:
         lines.append(f"x = (x - {statistics['mean']:.6g}) / {std:.6g}".replace("- -", "+ "))
-    if statistics.get("missing") or statistics.get("infinite"):
-        lines.append("x = x.nan_to_num(0, 0, 0)  # it has missing or infinite values")
+    lines += filling_lines("x", x)
     if varying := tuple(axis + 1 for axis, length in enumerate(x.shape) if length is None):
         axes = varying[0] if len(varying) == 1 else varying
         lines.append(f"x = x.mean({axes})  # samples differ in length, and are padded with zeros")

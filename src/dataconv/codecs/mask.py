@@ -88,9 +88,8 @@ def colours_of(data: bytes, mask: Array) -> dict[int, bytes]:
     start = data.find(b"PLTE", 0, data.find(b"IDAT")) + 4
     if start < 4 or image_format(data) != "PNG":
         return {}
-    return {
-        n: data[start + 3 * n :][:3] for n in np.flatnonzero(np.bincount(mask.ravel())).tolist()
-    }
+    numbers = np.flatnonzero(np.bincount(mask.ravel())).tolist()
+    return {n: data[start + 3 * n : start + 3 * n + 3] for n in numbers}
 
 
 def pack_mask(mask: Array) -> bytes:

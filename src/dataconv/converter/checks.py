@@ -18,8 +18,9 @@ from dataconv.converter.schema import FieldSchema, Schema, fits
 from dataconv.converter.targets import announce_changes, point_out_fractions
 from dataconv.dtypes import is_whole
 from dataconv.fields import Field
-from dataconv.messages import Notes, counted, quoted, shell_word, show_shape, show_size, some
+from dataconv.messages import Notes, counted, quoted, show_shape, show_size, some
 from dataconv.options import ClassOptions
+from dataconv.readers.selection import field_flag
 
 _FEWEST_SAMPLES = 10
 _BATCH = 256
@@ -152,10 +153,10 @@ def _check_twins(classes: Collection[str], notes: Notes) -> None:
 
 def _check_tags(classes: list[str], rules: Rules, notes: Notes) -> None:
     if found := look_like_tags(classes, None):
-        flag = shell_word(f"{rules.label}:tags={rules.label_name or 'COLUMN'}")
+        flag = field_flag(str(rules.label), "tags", rules.label_name or "COLUMN")
         notes.notice(
             f"Labels such as {quoted(found.example)} look like lists of tags, and each different "
-            f"list is stored as one class. For several tags a sample, give --field {flag}."
+            f"list is stored as one class. For several tags a sample, give {flag}."
         )
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataconv import columns
-from dataconv.columns import NAME_END, UTF8, Column
+from dataconv.columns import NAME_END, UTF8, Column, split_names
 from dataconv.converter.chunks import MOST_CLASSES, ColumnSurvey
 from dataconv.converter.classes import Labelling, numbered, read_classes
 from dataconv.dtypes import computable
@@ -33,7 +33,7 @@ _PLURALS = ("tags", "labels", "genres", "classes", "categories", "attributes")
 def split_cell(text: str, separator: str) -> list[str]:
     """The tags in a cell, which may be written as a Python list. A space stands for any gap."""
     if separator == NAME_END:
-        return text.split(NAME_END)[:-1]
+        return split_names(text)
     if re.fullmatch(r"(?s)\[.*\]|\(.*\)|\{.*\}", text := text.strip()):
         text = text[1:-1]
     parts = text.split(None if separator == " " else separator)

@@ -125,8 +125,9 @@ class Decoder:
         self._partners: Partners | None = None
         if self.geometry.steps or steps:
             self._share_geometry(reading, stored[self.input], others, data.target_transform)
+        self._geometries = {name: self._geometry_of(name) for name in names}
         self.kinds = {
-            name: kind_of(stored[name], self._geometry_of(name), name == self.input)
+            name: kind_of(stored[name], self._geometries[name], name == self.input)
             for name in sorted(dict.fromkeys(names), key=self.input.__ne__)
         }
         self._has_mask = self.label in self.kinds and len(stored[self.label].shape) > 1
@@ -242,7 +243,7 @@ class Decoder:
         """Only the moves that a field follows. `crop` makes the first."""
         if not batch.moves or name in self._shared.transform:
             return batch
-        return replace(batch, moves=batch.moves[: len(self._geometry_of(name).steps)])
+        return replace(batch, moves=batch.moves[: len(self._geometries[name].steps)])
 
     def _draws(self, random: np.random.Generator | None, as_batch: bool) -> Random:
         return random or (torch_seeded() if as_batch or self._crop.is_random else TorchDraws())

@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dataconv.dtypes import Array
 from dataconv.fields import BOXES, Field
 from dataconv.loading.padding import pad, require_fit
 from dataconv.moves import BORDER, Move, has_area, in_proportion, moved_boxes, source_pixels
-from dataconv.transforms import as_tensor_or_pil, rescaled, sampled
+from dataconv.transforms import as_tensor_or_pil, on_device_of, rescaled, sampled
 
 
 @dataclass(frozen=True)
@@ -91,20 +90,18 @@ def is_chain(moves: Sequence[Move], before: Sequence[int], after: Sequence[int])
     return are_linked and outer == [tuple(before[-2:]), tuple(after[-2:])]
 
 
-def _on(like: Tensor, values: Array) -> Tensor:
-    return torch.from_numpy(values).to(like.device)
-
-
 def _picked(planes: Tensor, moves: Sequence[Move], fill: float) -> Tensor:
     """The nearest pixels, for planes of (batch, ..., height, width)."""
     rows, cells = (source_pixels(moves, axis) for axis in (0, 1))
     is_border = (rows == BORDER)[:, :, None] | (cells == BORDER)[:, None]
-    samples = _on(planes, np.arange(len(planes)))[:, None, None]
+    samples = on_device_of(planes, np.arange(len(planes)))[:, None, None]
     planes = planes.movedim((-2, -1), (1, 2))
-    result = planes[samples, _on(planes, rows)[:, :, None], _on(planes, cells)[:, None]]
+    result = planes[
+        samples, on_device_of(planes, rows)[:, :, None], on_device_of(planes, cells)[:, None]
+    ]
     if is_border.any():
         require_fit(fill, planes.dtype)
-        where = _on(planes, is_border).view(*is_border.shape, *[1] * (planes.ndim - 3))
+        where = on_device_of(planes, is_border).view(*is_border.shape, *[1] * (planes.ndim - 3))
         result = torch.where(where, result.new_tensor(fill), result)
     return result.movedim((1, 2), (-2, -1)).contiguous()
 

@@ -11,9 +11,9 @@ from dataconv.errors import DataconvError
 from dataconv.messages import Notes, shell_word, some
 from dataconv.natural_order import natural_key
 from dataconv.readers.base import Source
-from dataconv.readers.selection import words_in
+from dataconv.readers.selection import field_flags, words_in
 from dataconv.readers.splits import find_splits, split_in
-from dataconv.readers.unpaired import ask_for_fields, field_flags, mask_words
+from dataconv.readers.unpaired import ask_for_fields, mask_words
 from dataconv.storage.files import name_of, suffix_of
 
 # Folders that say what their files are, and not of which class.

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from dataconv.columns import NAME_END
+from dataconv.columns import join_names
 from dataconv.errors import BadSample
 from dataconv.messages import quoted
 
@@ -100,7 +100,7 @@ def _entries_of(whole: Any) -> list[Any]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
-        return "".join(_cell(item) + NAME_END for item in value)
+        return join_names(map(_cell, value))
     if isinstance(value, list | dict):
         return NESTED
     return "" if value is None else str(int(value) if isinstance(value, bool) else value)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import combinations, zip_longest
 from typing import NamedTuple
 
@@ -16,7 +14,7 @@ from dataconv.codecs.text import CODE_PAGE, decode_text
 from dataconv.columns import NAME_END
 from dataconv.errors import BadSample, DataconvError, UsageError, naming_file
 from dataconv.manifest import split_order
-from dataconv.messages import LeftOut, counted, quoted, shell_word, show_size, some
+from dataconv.messages import LeftOut, counted, quoted, show_size, some
 from dataconv.readers.base import Source
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.blocks import INNER_BREAK
@@ -38,8 +36,15 @@ from dataconv.readers.delimited.dialect import (
 from dataconv.readers.delimited.other_text import refuse_json
 from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.json_rows import NESTED, is_json, json_rows
+from dataconv.readers.name_matching import (
+    Match,
+    ambiguity,
+    best_match,
+    best_matches,
+    stem_if_file_name,
+)
 from dataconv.readers.objects.load import is_binary, load_labels
-from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, plain, select, words_in
+from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, field_flag, plain, select, words_in
 from dataconv.readers.splits import split_of
 from dataconv.storage.compression import unpacked_within
 from dataconv.storage.files import Bucket, Folder, Tree, spread, stem_of
@@ -53,8 +58,6 @@ _FLAGS = {"0", "1", "0.0", "1.0"}
 _FILE_NAME = re.compile(r"\.(?![A-Za-z]\d$)[^.]+$")
 _CORNER = re.compile(r"x_?min|bbox", re.IGNORECASE)
 _ROLE_WORD = re.compile(r"(?<![a-z])(x|y|data|features|inputs|labels?|targets?)(?![a-z])", re.I)
-
-_Key = tuple[str, ...]
 
 
 def locate_label_file(source: Source, given: str) -> tuple[Tree, str]:
@@ -73,15 +76,6 @@ def locate_label_file(source: Source, given: str) -> tuple[Tree, str]:
     if len(inside) > 1 and (None in splits.values() or len(set(splits.values())) < len(inside)):
         raise UsageError(f"--label-file: {given} could be any of {some(inside)}. Name one.")
     return source.others.tree, min(inside, key=lambda path: split_order(splits[path] or ""))
-
-
-@dataclass
-class _Match:
-    """`rows` has the rows that name each matched file. `tie` is (row, file, other file)."""
-
-    way: str
-    rows: dict[int, list[int]] = field(default_factory=dict)
-    tie: tuple[int, int, int] | None = None
 
 
 @dataclass
@@ -156,14 +150,6 @@ def read_named_rows(source: Source, tree: Tree, path: str) -> NamedRows:
         for number, own in matches[key].rows.items()
     }
     return NamedRows(table.shown, table.syntax, names, key, rows)
-
-
-def match_names(paths: Sequence[str], names: Sequence[str]) -> dict[int, list[int]]:
-    """For each file that is named, by its number, the places of its name. Raises BadSample."""
-    match = _best_matches(paths, [names]).get(0, _Match("")) if paths and names else _Match("")
-    if match.tie is not None:
-        raise BadSample(_ambiguity(paths, names, match.tie))
-    return match.rows
 
 
 def labels_in_order(source: Source, tree: Tree, path: str) -> list[Label]:
@@ -270,10 +256,10 @@ def _in_order(source: Source, shown: str, labels: list[Label]) -> list[Label]:
 
 def _find_names(
     paths: Sequence[str], table: _Table
-) -> tuple[list[tuple[str, ...]], dict[int, _Match], int, list[str] | None, list[str]]:
+) -> tuple[list[tuple[str, ...]], dict[int, Match], int, list[str] | None, list[str]]:
     """The columns; those that name the files; the first row that does; the header; the titles."""
     columns = list(zip_longest(*table.rows, fillvalue=""))
-    matches = _best_matches(paths, columns)
+    matches = best_matches(paths, columns)
     if not matches:
         raise BadSample(
             f"expected a column that names files such as {paths[0]}, "
@@ -287,22 +273,14 @@ def _find_names(
     return columns, matches, first_row, header, header or [""] * width
 
 
-def _ambiguity(paths: Sequence[str], cells: Sequence[str], tie: tuple[int, int, int]) -> str:
-    row, one, other = tie
-    return (
-        f"{cells[row]!r} fits both {paths[one]} and {paths[other]}. "
-        "Write paths in the table, or convert one folder at a time"
-    )
-
-
 def _refuse_second_files(
     paths: Sequence[str], table: _Table, columns: list[tuple[str, ...]], names: list[str]
 ) -> None:
     """Stop if one column names some of the samples, and another names others, such as masks."""
-    places = [n for n in range(len(names)) if any(map(_other_extension, spread(columns[n], 9)))]
+    places = [n for n in range(len(names)) if any(map(stem_if_file_name, spread(columns[n], 9)))]
     if len(places) < 2:
         return
-    named = {n: _best_matches(paths, [columns[n]]).get(0, _Match("")).rows.keys() for n in places}
+    named = {n: best_match(paths, columns[n]).rows.keys() for n in places}
     for one, two in combinations(filter(named.get, places), 2):
         if named[one].isdisjoint(named[two]):
             raise UsageError(
@@ -314,10 +292,10 @@ def _refuse_second_files(
 
 
 def _check_rows(
-    paths: Sequence[str], table: _Table, match: _Match, cells: Sequence[str], width: int
+    paths: Sequence[str], table: _Table, match: Match, cells: Sequence[str], width: int
 ) -> None:
     if match.tie is not None:
-        raise BadSample(_ambiguity(paths, cells, match.tie), table.lines[match.tie[0]])
+        raise BadSample(ambiguity(paths, cells, match.tie), table.lines[match.tie[0]])
     for row in (row for rows in match.rows.values() for row in rows):
         if (count := len(trimmed(table.rows[row]))) > width:
             raise BadSample(f"expected {width} cells, found {count}", table.lines[row])
@@ -356,8 +334,8 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
                 problem = f"{paths[number]} has another label in line {table.lines[rows[0]]}"
                 problem += ". Keep one of the two"
                 if source.reader_name == "images" and len(chosen) == 1:
-                    what = shell_word(f"y:text={names[chosen[0]] or chosen[0]}")
-                    problem += f", or if they are captions, give --field {what}"
+                    flag = field_flag("y", "text", names[chosen[0]] or str(chosen[0]))
+                    problem += f", or if they are captions, give {flag}"
                 raise BadSample(problem, table.lines[row])
 
     _account(source, table, match, columns[key], first_row if header else 0)
@@ -389,9 +367,7 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
     return TableLabels([labels.get(number) for number in range(len(paths))], titles)
 
 
-def _account(
-    source: Source, table: _Table, match: _Match, cells: Sequence[str], start: int
-) -> None:
+def _account(source: Source, table: _Table, match: Match, cells: Sequence[str], start: int) -> None:
     """Name the rows from `start` on that have no file. `cells` are their file names."""
     used = {row for rows in match.rows.values() for row in rows}
     absent = [cell for row, cell in enumerate(cells) if row >= start and row not in used]
@@ -437,7 +413,7 @@ def _header(table: _Table, first_row: int, width: int) -> list[str] | None:
     return None
 
 
-def _name_column(table: _Table, matches: dict[int, _Match], header: list[str] | None) -> int:
+def _name_column(table: _Table, matches: dict[int, Match], header: list[str] | None) -> int:
     # pandas' unnamed row counter matches numbered files by accident.
     places = [p for p in matches if not (header and p == 0 and not header[0])] or list(matches)
     if header and len(places) > 1:
@@ -475,81 +451,3 @@ def plain_label(names: list[str], places: list[int], columns: Sequence[Sequence[
             return candidates
     are_flags = all(names[place] and set(columns[place]) <= _FLAGS for place in places)
     return places if are_flags else []
-
-
-def _path(text: str) -> _Key:
-    plain = unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
-    return tuple(part for part in plain.split("/") if part not in ("", "."))
-
-
-def _stem(text: str) -> _Key:
-    return _path(os.path.splitext(text)[0])
-
-
-def _trailing_number(path: str) -> _Key:
-    found = re.search(r"([0-9]+)$", os.path.splitext(path)[0])
-    return (found[1].lstrip("0"),) if found else ()
-
-
-def _number(cell: str) -> _Key:
-    found = re.fullmatch(r"([0-9]+)(\.0+)?", cell)
-    return (found[1].lstrip("0"),) if found else ()
-
-
-def _other_extension(cell: str) -> _Key:
-    # Flickr8k counts an image's captions as 7.jpg#0.
-    return _stem(cell) if re.search(r"\.[A-Za-z]\w{1,3}(#\d+)?$", cell) else ()
-
-
-_WAYS: list[tuple[str, Callable[[str], _Key], Callable[[str], _Key]]] = [
-    ("name", _path, _path),
-    ("name without extension", _stem, _path),
-    ("name with another extension", _stem, _other_extension),
-    ("trailing number", _trailing_number, _number),
-]
-
-
-def _best_matches(paths: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[int, _Match]:
-    """Match by path, name, stem or trailing number: the most exact way that names many files.
-
-    It returns the columns that name the most.
-    """
-    best: dict[int, _Match] = {}
-    most = 0
-    for way, file_key, cell_key in _WAYS:
-        files = [file_key(path) for path in paths]
-        matches = [_match(way, files, [cell_key(cell) for cell in cells]) for cells in columns]
-        counts = [len(match.rows) for match in matches]
-        # A row counter matches numbered files too, so it must do far better than names do.
-        if max(counts) > 2 * most:
-            most = max(counts)
-            best = {place: m for place, m in enumerate(matches) if counts[place] == most}
-        if 2 * most >= min(len(paths), len(columns[0])):
-            break
-    return best
-
-
-def _match(way: str, files: list[_Key], cells: list[_Key]) -> _Match:
-    """Pair files and rows by the longest run of folders in which their paths end alike."""
-    match = _Match(way)
-    used: set[int] = set()
-    for depth in range(min(max(map(len, files)), max(map(len, cells))), 0, -1):
-        folders_matter = bool(used)
-        rows_by_end = defaultdict(list)
-        for row, cell in enumerate(cells):
-            if len(cell) >= depth and row not in used:
-                rows_by_end[cell[-depth:]].append(row)
-        owners: dict[int, int] = {}
-        for number, file in enumerate(files):
-            if number in match.rows or len(file) < depth:
-                continue
-            rows = rows_by_end.get(file[-depth:], [])
-            if folders_matter and len(file) > depth:
-                rows = [row for row in rows if len(cells[row]) == depth]
-            if rows:
-                match.rows[number] = rows
-                if owners.setdefault(rows[0], number) != number:
-                    match.tie = rows[0], owners[rows[0]], number
-                else:
-                    used.update(rows)
-    return match

@@ -45,9 +45,13 @@ def kind_given(selection: Selection, name: str) -> str | None:
     return next((choice.kind for choice in selection.fields if choice.name == name), None)
 
 
+def field_flags(choices: Sequence[object]) -> str:
+    """A --field for each choice, for a command that is advised."""
+    return " ".join(f"--field {shell_word(choice)}" for choice in choices)
+
+
 def field_flag(name: str, kind: str | None, what: str) -> str:
-    """A --field for a command that is advised."""
-    return f"--field {shell_word(FieldChoice(name, kind, what))}"
+    return field_flags([FieldChoice(name, kind, what)])
 
 
 def select(

@@ -10,7 +10,7 @@ from itertools import islice
 from dataconv.errors import DataconvError
 from dataconv.messages import shell_word
 from dataconv.readers.base import Source
-from dataconv.readers.selection import words_in
+from dataconv.readers.selection import field_flags, words_in
 from dataconv.readers.splits import any_split
 from dataconv.storage.files import name_of, stem_of, suffix_of
 
@@ -26,10 +26,6 @@ def mask_words(name: str) -> list[str]:
     words = words_in(name)
     is_class = not {"with", "without", "no"}.isdisjoint(words)
     return [] if is_class else [word for word in words if re.fullmatch(_MASK, word)]
-
-
-def field_flags(choices: Sequence[object]) -> str:
-    return " ".join(f"--field {shell_word(choice)}" for choice in choices)
 
 
 def ask_for_fields(source: Source, found: str, ways: Iterable[Sequence[object]]) -> DataconvError:

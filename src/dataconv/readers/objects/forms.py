@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dataconv.codecs.image import as_png, decode_image, pixels_of
-from dataconv.columns import NAME_END
+from dataconv.columns import NAME_END, join_names
 from dataconv.dtypes import DTYPES, Array, computable
 from dataconv.errors import BadSample
 from dataconv.readers.base import FieldPlan
@@ -57,7 +57,7 @@ def as_names(thing: Any) -> str:
     names = [str(name) for name in (sorted(thing) if isinstance(thing, set) else thing)]
     if odd := [name for name in names if NAME_END in name]:
         raise BadSample(f"expected names without control characters, found {odd[0]!r}")
-    return "".join(name + NAME_END for name in names)
+    return join_names(names)
 
 
 def as_numbers(thing: Any) -> Array:

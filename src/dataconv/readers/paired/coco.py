@@ -17,7 +17,8 @@ from dataconv.messages import LeftOut, merged, quoted, some
 from dataconv.readers.base import Source
 from dataconv.readers.class_numbers import MOST_CLASSES
 from dataconv.readers.json_rows import malformed
-from dataconv.readers.label_table import match_names, read_text
+from dataconv.readers.label_table import read_text
+from dataconv.readers.name_matching import match_names
 from dataconv.readers.paired.boxes import Boxes
 from dataconv.readers.paired.patterns import numbers_below
 from dataconv.readers.splits import plain_split, split_in, split_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dataconv.columns import NAME_END
+from dataconv.columns import NAME_END, join_names
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
 from dataconv.manifest import split_order
@@ -31,10 +31,9 @@ from dataconv.readers.labels import are_tags, has_labels_for, table_for
 from dataconv.readers.paired.contents import exact_numbers
 from dataconv.readers.paired.field_values import FieldValues, completed, joined_texts
 from dataconv.readers.paired.patterns import numbers_below
-from dataconv.readers.selection import plain, select
+from dataconv.readers.selection import field_flags, plain, select
 from dataconv.readers.side_files import tables_beside
 from dataconv.readers.splits import split_of
-from dataconv.readers.unpaired import field_flags
 from dataconv.storage.files import Files, Tree
 
 _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl)$", re.IGNORECASE)
@@ -227,7 +226,7 @@ def _from_lists(
     """JSON's lists are vectors if they hold numbers, and else tags."""
     lists, items = [_items([row]) for row in rows], _items(rows)
     if kind == "tags" or not all(is_number(cell) or is_missing(cell) for cell in items):
-        return FieldPlan(kind="tags"), ["".join(tag + NAME_END for tag in own) for own in lists]
+        return FieldPlan(kind="tags"), [join_names(own) for own in lists]
     # A null keeps its place.
     lists = [
         [n for c in row if c for n in c.removesuffix(NAME_END).split(NAME_END)] for row in rows

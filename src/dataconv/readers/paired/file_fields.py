@@ -43,7 +43,8 @@ from dataconv.readers.paired.field_values import (
 )
 from dataconv.readers.paired.patterns import Keys, keys_of, plain_pattern
 from dataconv.readers.paired.split_lists import SPLIT_LIST
-from dataconv.readers.unpaired import ask_for_fields, field_flags
+from dataconv.readers.selection import field_flags
+from dataconv.readers.unpaired import ask_for_fields
 from dataconv.storage.files import Files, Folder, Tree, name_of, spread, stem_of
 from dataconv.storage.locations import Url, locate
 

@@ -33,8 +33,9 @@ from dataconv.readers.paired.contents import (
 from dataconv.readers.paired.file_fields import ALL_OTHERS, groups_of, ways_to_read
 from dataconv.readers.paired.patterns import keys_of, pair, shared_start
 from dataconv.readers.paired.target import try_labels
+from dataconv.readers.selection import field_flags
 from dataconv.readers.splits import any_split, split_of
-from dataconv.readers.unpaired import IMAGE_FOLDER, ask_for_fields, field_flags, mask_words
+from dataconv.readers.unpaired import IMAGE_FOLDER, ask_for_fields, mask_words
 from dataconv.storage.files import Files, name_of, spread, stem_of
 
 # A digit at either end of a word tells samples apart. One within it, as in leftImg8bit, doesn't.

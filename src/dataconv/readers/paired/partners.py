@@ -14,8 +14,8 @@ from dataconv.readers.paired.boxes import FRACTIONS, Boxes
 from dataconv.readers.paired.field_values import labelled_splits
 from dataconv.readers.paired.file_fields import ALL_OTHERS, Group
 from dataconv.readers.paired.patterns import pair, shared_start
+from dataconv.readers.selection import field_flags
 from dataconv.readers.splits import split_of
-from dataconv.readers.unpaired import field_flags
 from dataconv.storage.files import Files, stem_of
 
 

@@ -9,7 +9,8 @@ from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.manifest import split_order
 from dataconv.messages import LeftOut, quoted, shell_word, some
 from dataconv.readers.base import Source
-from dataconv.readers.label_table import match_names, read_text
+from dataconv.readers.label_table import read_text
+from dataconv.readers.name_matching import match_names
 from dataconv.readers.splits import split_in
 from dataconv.storage.files import stem_of
 
