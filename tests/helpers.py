@@ -63,6 +63,19 @@ def picture(pixels, kind, **options):
     return file.getvalue()
 
 
+def sound(values, rate=8000, subtype="PCM_16", format="WAV"):
+    """A file of values of shape (T,) or (channels, T)."""
+    import soundfile
+
+    soundfile.write(file := io.BytesIO(), np.transpose(values), rate, subtype, format=format)
+    return file.getvalue()
+
+
+def opened(source, out="out", converting=None, **arguments):
+    report = dataconv.convert(source, out, overwrite=True, **(converting or {}))
+    return dataconv.open(report, **arguments)
+
+
 def read_all(path, *fields):
     """Each field's samples, as lists of plain values."""
     data = dataconv.open(path, fields=fields or None)

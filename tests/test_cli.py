@@ -37,7 +37,7 @@ def test_torch_is_not_imported(arguments):
 @pytest.mark.parametrize("ragged", [False, True])
 def test_the_summary_ends_with_python_that_trains(labels, options, ragged):
     rows = [
-        f"label {label}\n" + "9 2 3\n1 0 200\n" * (1 + n % 2 * ragged)
+        f"label {label}\n" + f"{n} 2 3\n1 0 200\n" * (1 + n % 2 * ragged)
         for n, label in enumerate(labels.split() * 3)
     ]
     write({f"{n}.txt": text for n, text in enumerate(rows)})
@@ -89,9 +89,16 @@ def test_debug_lets_the_error_out():
 @pytest.mark.parametrize(
     ("name", "content", "advice"),
     [
-        ("book.xlsx", b"PK\3\4\0", "Save the sheet as CSV"),
-        ("rows.jsonl", b'{"x": [1, 2]}\n', "give the arrays or the DataFrame"),
-        ("song.ogg", b"OggS\0", "write a small Dataset"),
+        ("book.xls", b"\xd0\xcf", "Save it as .xlsx"),
+        ("song.ogg", b"OggS\0", "--from audio"),
+        ("scan.dcm", b"\0DICM", "write a small Dataset"),
+        ("data.mat", b"MATLAB 5.0", "scipy.io.loadmat"),
+        ("brain.nii.gz", b"\x1f\x8b", "NIfTI"),
+        ("clip.MP4", b"\0\0\0 ftyp", "a video"),
+        ("iris.arff", "@relation iris\n@data\n" + "1,2,3\n" * 30, "loadarff"),
+        ("iris.txt", "% flowers\n@RELATION iris\n@data\n" + "1,2,3\n" * 30, "loadarff"),
+        ("a9a.txt", "-1 3:1 11:0.5\n+1 5:1 7:1\n" * 9, "load_svmlight_file"),
+        ("a9a", "-1 3:1 11:0.5\n+1 5:1 7:1\n" * 9, "load_svmlight_file"),
     ],
 )
 def test_an_unknown_kind_of_file_gets_a_way_forward(name, content, advice):
@@ -105,6 +112,7 @@ def test_help_lists_each_option_once_by_topic_with_the_common_ones_first():
     keywords = set(inspect.signature(dataconv.convert).parameters) - {
         "source",
         "progress",
+        "transform",
         "unknown",
     }
     flags = {"--from" if name == "reader" else "--" + name.replace("_", "-") for name in keywords}

@@ -43,6 +43,9 @@ ANSWERS = [
     ("hymenoptera", {"resize": 64, "crop": 64}, "train", 14, (3, 64, 64), None, {0: 10, 1: 4}),
     ("mnist-tiny", {}, "valid", 699, (1, 28, 28), 19621324, {0: 346, 1: 353}),
     ("csv-images-stat453", {}, "", 256, (1, 28, 28), 7033599, [5, 8, 8, 0, 9, 2]),
+    ("spoken-digits", {}, "", 20, (1, 2384), -31722, dict.fromkeys(range(10), 2)),
+    ("parquet-audio", {}, "", 300, (1, 2384), -33204621, dict.fromkeys(range(10), 30)),
+    ("h5", {}, "", 50, (64, 64, 3), 65969547, {0: 17, 1: 33}),
 ]
 
 
@@ -65,7 +68,6 @@ def test_right_answers(corpus, to, answer):
         ("ucr/GunPoint", "saved twice"),
         ("tables/abalone.csv", "--label"),
         ("house-prices", "--label SalePrice"),
-        ("imdb", "prose"),
         ("pickle-multidump", "--features"),
         ("pickle-pandas/iris.pkl", "DataFrame.*--trust"),
         ("pt-dataloader", "DataLoader"),
@@ -101,6 +103,27 @@ def test_tables_as_they_are_downloaded(corpus):
     assert counts(corpus / "air-quality-semicolons", label_from="none") == {"": 9357}
     (x,) = dataconv.open("out")[0]
     assert (len(x), x[0]) == (13, np.float32(2.6))
+
+
+def test_texts(corpus):
+    report = dataconv.convert(corpus / "imdb")
+    assert Counter(dataconv.open(report.splits["train"]).targets) == {0: 10, 1: 5}
+    assert len(dataconv.open(report.splits["test"])) == 11
+    lines = (corpus / "jsonl/test.jsonl").read_text("utf-8").splitlines()
+    pairs = [[json.loads(line)[name] for line in lines] for name in ("question", "answer")]
+    assert converted(corpus / "jsonl") == pairs
+
+
+def test_a_workbook(corpus):
+    x, y = converted(corpus / "xlsx", label="Y1,Y2")
+    assert np.shape(x) == (768, 8) and np.sum(x) == pytest.approx(905758.88)
+    assert y[0] == pytest.approx([15.55, 21.33])
+
+
+def test_windows_of_a_table(corpus):
+    data = dataconv.open(dataconv.convert(corpus / "ett", label="OT"))
+    windows = dataconv.SlidingWindows(data, 96, 24)
+    assert (len(windows), [part.shape for part in windows[0]]) == (17301, [(96, 6), (24,)])
 
 
 def test_gzipped_texts_in_a_tar(corpus):

@@ -425,6 +425,9 @@ def test_the_protocol_is_all_that_the_loader_needs(memory):
         def sizes(self, rows):
             return {"n": 8}
 
+        def lengths(self, rows):
+            return np.ones(len(rows))
+
         def read(self, names, rows, spare_bytes, stop):
             return Buffer(dict.fromkeys(names, rows**2))
 

@@ -515,16 +515,14 @@ def tar_of(members):
 MP3_FRAME = b"\xff\xfb\x90\x00" + bytes(413)
 
 
-@pytest.mark.parametrize(
-    "head", [b"RIFF\0\0\0\0WAVEfmt ", b"fLaC\0", b"OggS\0", b"ID3\4\0", MP3_FRAME * 2]
-)
-def test_audio_files_are_refused(head):
+@pytest.mark.parametrize("head", [b"RIFF\0\0\0\0WAVEfmt ", b"fLaC\0", b"OggS\0", b"ID3\4\0"])
+def test_broken_audio_is_never_stored_as_bytes(head):
     clip = head + bytes(20)
     cells = [{"bytes": clip, "path": "a"}] * 2
     pd.DataFrame({"audio": cells, "label": [0, 1]}).to_parquet("t.parquet")
     tar = tar_of({"a.wav": clip, "a.txt": "yes", "b.wav": clip, "b.txt": "no"})
     for source in ("t.parquet", tar, [(clip, 0)] * 4, [(bytes(25), 0)] * 9 + [(clip, 0)]):
-        with pytest.raises(DataconvError, match="audio is not decoded"):
+        with pytest.raises(DataconvError, match=r"whole WAV or FLAC|found an audio file"):
             converted(source, ragged=True)
 
 

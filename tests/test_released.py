@@ -12,7 +12,10 @@ from released_cases import GROUPS, conversions, records, stored
 record = cache(records.read)
 
 # What the release refused, and now works.
-LIFTED = {("loading", "refusals"): ["num_workers", "ConcatDataset"]}
+LIFTED = {
+    ("loading", "refusals"): ["num_workers", "ConcatDataset"],
+    ("datasets", "refusals"): ["crop"],
+}
 
 
 def check(recorded, case):

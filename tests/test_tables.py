@@ -492,10 +492,10 @@ def test_one_large_file_makes_no_table_of_samples(monkeypatch):
     assert len(converted("years", workers=1)[1]) == 1000
 
 
-def test_dotted_dates_and_times_are_left_out_or_kept_with_a_notice():
+def test_dotted_dates_and_times_are_left_out_or_kept_as_seconds():
     path = csv_of("day;time;v;label", lambda n: f"{n + 1:02}.01.2024;{n % 24}.00.00;{n},5;{n % 2}")
     assert "with dates such as '01.01.2024': day, time" in notices(path)
-    assert "don't rise with time" in notices(path, features="day,v")
+    assert converted(path, features="day,time")[0][1] == [1704153600, 3600]
 
 
 @pytest.mark.parametrize(
@@ -541,7 +541,6 @@ def test_a_test_table_without_the_label_leads_to_the_flag(head):
         ("", "[{n}.5, 2, {k}]", "found JSON"),
         ("a,b,label", '{n}.5,"2,20{k}",{k}', "separates thousands, give --decimal ."),
         ("a,b,label", "{n}.5,{n}.25,{k},7", "3 names and the rows have 4 cells"),
-        ("label,pixels,use", "{k},{n} 2 3 4 5 6 7 8,train", "Many numbers in one cell"),
     ],
 )
 def test_a_message_names_the_cause(head, row, cause):

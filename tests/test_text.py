@@ -295,8 +295,6 @@ def test_label_spellings_that_merge_get_a_notice(odd, is_merged):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("The film was long, I think. It was number 3 today.", "prose"),
-        ("From: me\nSubject: the film\n\nIt was long, and loud, too.\nSee it if you can.", "prose"),
         ('{\n "a": [1, 2, 3],\n "b": [4, 5, 6]\n}', "JSON"),
         ("[[1, 2, 3], [4, 5, 6]]", "JSON"),
     ],

@@ -101,6 +101,13 @@ def offsets_of(sizes: Array | Sequence[int]) -> Array:
     return offsets
 
 
+def positions_within(counts: Array) -> Array:
+    """0, 1, ... for each count: [2, 3] gives [0, 1, 0, 1, 2]."""
+    offsets = offsets_of(counts)
+    positions: Array = np.arange(offsets[-1]) - offsets[:-1].repeat(counts)
+    return positions
+
+
 def from_shapes(values: Array, shapes: Array) -> Ragged:
     return Ragged(values, offsets_of(shapes.prod(axis=1)), shapes)
 

@@ -80,7 +80,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise missing_extra(module.partition(".")[0], extra, purpose) from error
+        raise missing_extra(module.partition(".")[0].replace("_", "-"), extra, purpose) from error
 
 
 def missing_extra(package: str, extra: str, purpose: str) -> UsageError:

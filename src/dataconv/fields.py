@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dataconv import columns
+from dataconv.codecs.audio import rescaled
 from dataconv.codecs.image_batch import ImageBatcher
 from dataconv.codecs.mask import unpack_mask
 from dataconv.columns import IMAGE_FILE, RAW, UTF8, Column, Ragged, Rows
@@ -23,7 +24,7 @@ from dataconv.dtypes import DTYPES, Array, DType, cast, computable, is_whole
 from dataconv.geometry import Geometry, Layout, Random
 from dataconv.messages import counted, quoted, show_shape, some
 from dataconv.moves import Move, in_proportion, moved_boxes, picked, proportions, source_pixels
-from dataconv.statistics import FieldStatistics, Moments, pixel_counts
+from dataconv.statistics import ColumnMoments, FieldStatistics, Moments, pixel_counts
 
 # The names that readers give to a sample's input, its label and its place in the source.
 INPUT, LABEL, KEY = "x", "y", "key"
@@ -34,6 +35,10 @@ FIELD_NAME = r"[a-z][a-z0-9_]{0,59}"
 _MOST_LINES = 8
 # By chance, a table or a list of boxes could have the size of a smaller image.
 _LEAST_SIDE = 5
+# A longer axis without names is a signal's, not a table's.
+_MOST_COLUMNS, _MOST_NAMED_COLUMNS = 4096, 100_000
+_LEAST_PICTURE_SIDE = 24
+_LEAST_SIGNAL = 32
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Field:
     class_counts: dict[str, int] | None = None
     per_box: bool = False
     in_target: bool = False
+    sample_rate: int | None = None
+    never_label: bool = False
 
     @property
     def dense(self) -> bool:
@@ -67,6 +74,41 @@ class Field:
     @property
     def is_mask(self) -> bool:
         return self.kind == MaskKind.name
+
+    @property
+    def is_audio(self) -> bool:
+        return self.kind == AudioKind.name
+
+    @property
+    def column_axis(self) -> int | None:
+        """The axis, from the end, whose entries each have a scale of their own, as columns do."""
+        shape = self.shape
+        if self.kind != Kind.name or len(shape) not in (1, 2) or 0 in shape:
+            return None
+        if self.columns:
+            return -1 if (shape[-1] or math.inf) <= _MOST_NAMED_COLUMNS else None
+        first, last = shape[0] or math.inf, shape[-1] or math.inf
+        is_picture = (
+            len(shape) == 2 and _LEAST_PICTURE_SIDE <= min(first, last) > max(first, last) / 2
+        )
+        if is_picture or self.dtype in ("uint8", "bool"):
+            return None
+        axis = -2 if len(shape) == 2 and last >= max(_LEAST_SIGNAL, 4 * first) else -1
+        return axis if (shape[axis] or math.inf) <= _MOST_COLUMNS else None
+
+    @property
+    def time_axis(self) -> int:
+        """The first, but the second in audio and in (channels, T)."""
+        if len(self.shape) != 2 or self.columns or self.shape[0] is None:
+            return 0
+        has_few_rows = self.shape[0] <= 2 and self.column_axis == -2
+        return int(self.is_audio or self.shape[1] is None or has_few_rows)
+
+    @property
+    def category_places(self) -> list[int]:
+        """The columns that hold the numbers of names."""
+        names = self.columns or []
+        return [names.index(n) if n in names else int(n) for n in self.categories or ()]
 
     @property
     def is_spatial(self) -> bool:
@@ -102,6 +144,8 @@ class Decoding:
     moves: Sequence[Move] = ()
     # By a mask's name, the value of any border that it gets.
     border: Callable[[str], float] = lambda name: 0
+    # Where sequences are cropped: the step at which each crop starts, and how many it finds.
+    steps: tuple[Array, Array] | None = None
 
 
 class DoesNotFit(Exception):
@@ -157,7 +201,16 @@ class Kind:
 
     def measure(self, column: Column, sums: Array | None) -> FieldStatistics:
         """Measure a stored column. Files come with their `channel_sums` or `pixel_counts`."""
-        return FieldStatistics(Moments.of(columns.values_of(column)))
+        values, axis = columns.values_of(column), self.field.column_axis
+        if axis is None:
+            return FieldStatistics(Moments.of(values))
+        if axis == -1:
+            rows = values.reshape(-1, self.field.fixed_shape[-1])
+        elif isinstance(column, Ragged):
+            rows = np.concatenate(column.arrays(), axis=1).T
+        else:
+            rows = column.swapaxes(0, 1).reshape(column.shape[1], -1).T
+        return FieldStatistics(Moments.of(values), columns=ColumnMoments.of(rows))
 
     def draw(self, axes: Any, sample: Any) -> None:
         """Draw one decoded sample on matplotlib's axes."""
@@ -228,6 +281,28 @@ class TagsKind(Kind):
     def caption(self, sample: Any) -> str:
         assert self.field.classes is not None
         return some((self.field.classes[place] for place in np.flatnonzero(sample)), 8) or "no tags"
+
+
+class AudioKind(Kind):
+    """Sound of shape (channels, T), at the field's `sample_rate`."""
+
+    name = "audio"
+
+    @property
+    def is_valid(self) -> bool:
+        shape, rate = self.field.shape, self.field.sample_rate or 0
+        return super().is_valid and len(shape) == 2 and bool(shape[0]) and rate > 0
+
+    def store(self, column: Column) -> Column:
+        channels = self.field.fixed_shape[0]
+        if (columns.shapes_of(column)[:, 0] != channels).any():
+            clips = columns.to_ragged(column).arrays()
+            column = columns.from_arrays([np.resize(c, (channels, c.shape[1])) for c in clips])
+        values = rescaled(columns.values_of(column), self.field.stored_dtype)
+        return super().store(columns.with_values(column, values))
+
+    def caption(self, sample: Any) -> str:
+        return f"{sample.shape[1] / (self.field.sample_rate or 1):.2f} s of audio"
 
 
 class _Pixels(Kind):
@@ -390,7 +465,7 @@ class BoxesKind(Kind):
 
 KINDS = {
     kind.name: kind
-    for kind in (Kind, CategoryKind, TextKind, TagsKind, ImageKind, MaskKind, BoxesKind)
+    for kind in (Kind, CategoryKind, TextKind, TagsKind, ImageKind, MaskKind, BoxesKind, AudioKind)
 }
 
 
@@ -445,6 +520,7 @@ def label_of(fields: Mapping[str, Field]) -> str | None:
         return LABEL
     if target := target_of(fields):
         return BOX_LABELS if BOX_LABELS in target else target[0]
+    fields = {name: field for name, field in fields.items() if not field.never_label}
     labels = [name for name, field in fields.items() if field.classes or field.class_counts]
     masks = [name for name, field in fields.items() if field.is_mask and name != INPUT]
     return next(iter(labels + masks), None)

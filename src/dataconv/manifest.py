@@ -110,7 +110,8 @@ class Manifest:
         others = [field for field in self.fields.values() if field is not main]
         is_new = any(f.is_spatial or f.in_target or f.kind == TagsKind.name for f in others)
         has_bands = main.is_image and main.shape[0] not in (1, 3)
-        return 2 if is_new or has_bands or main.is_mask else 1
+        has_audio = any(field.is_audio for field in self.fields.values())
+        return 2 if is_new or has_bands or has_audio or main.is_mask else 1
 
     @property
     def size(self) -> int:
@@ -131,7 +132,14 @@ class Manifest:
             del entries["provenance"]["training_statistics"]
         label = {name: entries["fields"].get(LABEL, {}).pop(name, None) for name in _LABEL_ENTRIES}
         for entry in entries["fields"].values():
-            for name in ("kind", *_LABEL_ENTRIES, "per_box", "in_target"):
+            for name in (
+                "kind",
+                *_LABEL_ENTRIES,
+                "per_box",
+                "in_target",
+                "sample_rate",
+                "never_label",
+            ):
                 if not entry.get(name):
                     entry.pop(name, None)
         # The checksum of a reformatted copy depends on this order.
@@ -155,6 +163,17 @@ class _Labels(msgspec.Struct):
     class_counts: dict[str, int] | None
 
 
+class _Columns(msgspec.Struct):
+    count: list[_Count]
+    mean: list[_Figure]
+    std: list[_Figure]
+    m2: list[_Figure]
+
+    def __post_init__(self) -> None:
+        lengths = {len(self.count), len(self.mean), len(self.std), len(self.m2)}
+        _require(len(lengths) == 1, "its columns' statistics differ in length")
+
+
 class _Statistics(msgspec.Struct):
     count: _Count
     missing: _Count
@@ -165,6 +184,7 @@ class _Statistics(msgspec.Struct):
     std: _Figure
     m2: _Figure
     channels: list[_Statistics] = []
+    columns: _Columns | None = None
     pixels: dict[Annotated[str, msgspec.Meta(pattern=r"^-?\d+\Z")], _Count] = {}
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from dataconv.dtypes import parse_dtype
 from dataconv.errors import UsageError
-from dataconv.fields import BOXES, FIELD_NAME, INPUT, KINDS, LABEL, TagsKind
+from dataconv.fields import BOXES, FIELD_NAME, INPUT, KEY, KINDS, LABEL, TagsKind
 from dataconv.manifest import FORMAT_NAMES
 from dataconv.messages import parse_size
 
@@ -86,6 +86,12 @@ class Selection:
     unlabelled: bool
     labels_are_names: bool
     fields: tuple[FieldChoice, ...] = ()
+    # The columns whose values are the key, by which rows are later joined to sequences.
+    group_by: str | None = None
+    # How dates and lists in a table's cells are read.
+    date_order: str | None = None
+    decimal: str | None = None
+    dtype: str | None = None
 
     def without_label(self) -> Selection:
         """For samples whose labels come from somewhere else."""
@@ -151,13 +157,15 @@ class ImageOptions:
 class ReadOptions:
     """What finding a source's files, and its reader, can depend on."""
 
-    reader: str | None
+    # A name, or a FileReader.
+    reader: Any
     include: tuple[str, ...]
     exclude: tuple[str, ...]
     trust: bool
     append: bool
     workers: int | None
     scheduler: str | None
+    sheet: str | None
     text: TextOptions
     selection: Selection
     labels: LabelOptions
@@ -185,7 +193,7 @@ class Options:
     """
 
     to: str = "shards"
-    reader: str | None = None
+    reader: Any = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
@@ -231,6 +239,11 @@ class Options:
     dry_run: bool = False
     max_side: int | None = None
     field: tuple[str, ...] = ()
+    group_by: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
+    # Whether `convert` was given one.
+    transform: bool = False
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> Options:
@@ -291,6 +304,8 @@ class Options:
                 f"Expected one source for the field {twice[0]}, found two. Give it once, counting "
                 "--features as x and --label as y."
             )
+        if self.group_by and KEY in names:
+            raise UsageError("--group-by makes each group's value its key. Leave --field key out.")
         if self.label_file and (self.label_from or self.label_regex):
             raise UsageError("--label-file excludes --label-from and --label-regex. Give one.")
         if self.label_regex and self.label_from == "none":
@@ -349,6 +364,14 @@ def _selection(value: Any, flag: str) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
 
 
+def _reader(value: Any, flag: str) -> Any:
+    if not (isinstance(value, str) or hasattr(value, "samples")):
+        raise UsageError(
+            f"reader: expected a name, or a subclass of dataconv.FileReader; found {value!r:.60}."
+        )
+    return value
+
+
 def _regex(value: Any, flag: str) -> str:
     try:
         return str(re.compile(value).pattern)
@@ -394,6 +417,10 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "features": _selection,
     "drop": _selection,
     "field": _field_choices,
+    "group_by": _selection,
+    "date_order": _choice("dmy", "mdy", "ymd"),
+    "sheet": _selection,
+    "reader": _reader,
     "each": _choice("sample", "batch"),
     "label": _selection,
     "label_from": _choice(*LABEL_PLACES),

@@ -93,9 +93,58 @@ class Moments:
         }
 
 
+@dataclass(frozen=True, eq=False)
+class ColumnMoments:
+    """The count, mean and M2 of each column's finite values. A table may have thousands."""
+
+    count: Array
+    mean: Array
+    m2: Array
+
+    @classmethod
+    def of(cls, rows: Array) -> ColumnMoments:
+        total, step = cls(*np.zeros((3, rows.shape[1]))), max(64, _STEP // rows.shape[1])
+        for start in range(0, len(rows), step):
+            total += cls._of_slice(computable(rows[start : start + step]))
+        return total
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def _of_slice(cls, rows: Array) -> ColumnMoments:
+        wide = rows.T.astype(np.float64, order="C")
+        count, sums, unusable = np.full(len(wide), len(rows)), wide.sum(axis=1), None
+        if not np.isfinite(sums).all():
+            wide[unusable := ~np.isfinite(wide)] = 0
+            count, sums = count - unusable.sum(axis=1), wide.sum(axis=1)
+        mean = sums / np.maximum(1, count)
+        wide -= mean[:, None]
+        if unusable is not None:
+            wide[unusable] = 0
+        return cls(count, mean, np.square(wide, out=wide).sum(axis=1))
+
+    @classmethod
+    def from_json(cls, entries: dict[str, Any]) -> ColumnMoments:
+        return cls(*(np.array(entries[own.name], np.float64) for own in fields(cls)))
+
+    @np.errstate(all="ignore")
+    def __add__(self, other: ColumnMoments) -> ColumnMoments:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / np.maximum(1, count)
+        m2 = self.m2 + other.m2 + gap * share * gap * self.count
+        return ColumnMoments(count, self.mean + gap * share, m2)
+
+    def to_json(self) -> dict[str, Any]:
+        std = np.sqrt(self.m2 / np.maximum(1, self.count))
+        figures = {"mean": self.mean, "std": std, "m2": self.m2}
+        return {"count": self.count.astype(np.int64).tolist()} | {
+            name: [value if math.isfinite(value) else None for value in own.tolist()]
+            for name, own in figures.items()
+        }
+
+
 @dataclass(frozen=True)
 class FieldStatistics:
-    """What is measured of a field: all its values, each channel of images, and a label's counts.
+    """What is measured of a field: all its values, each channel or column, and a label's counts.
 
     `pixels` are how many a mask has of each value.
     """
@@ -104,6 +153,7 @@ class FieldStatistics:
     channels: tuple[Moments, ...] = ()
     counts: Counter[int] = field(default_factory=Counter)
     pixels: Counter[int] = field(default_factory=Counter)
+    columns: ColumnMoments | None = None
 
     @classmethod
     def of_pixels(cls, counted: Array) -> FieldStatistics:
@@ -123,13 +173,17 @@ class FieldStatistics:
     def from_json(
         cls, entries: dict[str, Any] | None, counts: dict[str, int] | None
     ) -> FieldStatistics:
+        entries = entries or {}
+        labels, pixels = (
+            Counter({int(number): count for number, count in (own or {}).items()})
+            for own in (counts, entries.get("pixels"))
+        )
         return cls(
             Moments.from_json(entries) if entries else None,
-            tuple(map(Moments.from_json, (entries or {}).get("channels", ()))),
-            *(
-                Counter({int(number): count for number, count in (own or {}).items()})
-                for own in (counts, (entries or {}).get("pixels"))
-            ),
+            tuple(map(Moments.from_json, entries.get("channels", ()))),
+            labels,
+            pixels,
+            ColumnMoments.from_json(entries["columns"]) if entries.get("columns") else None,
         )
 
     def __add__(self, other: FieldStatistics) -> FieldStatistics:
@@ -139,6 +193,7 @@ class FieldStatistics:
             tuple(mine + theirs for mine, theirs in channels),
             self.counts + other.counts if len(self.counts) <= MOST_COUNTED else self.counts,
             self.pixels + other.pixels if len(self.pixels) <= _MOST_MASK_VALUES else self.pixels,
+            self.columns + other.columns if self.columns and other.columns else other.columns,
         )
 
     def to_json(self) -> dict[str, Any] | None:
@@ -149,6 +204,9 @@ class FieldStatistics:
             entries["channels"] = [own.to_json() for own in self.channels]
         if 0 < len(self.pixels) <= _MOST_MASK_VALUES and self.pixels.total() == self.moments.count:
             entries["pixels"] = {str(value): self.pixels[value] for value in sorted(self.pixels)}
+        # Samples that were appended to may have no figures by column.
+        if self.columns and self.columns.count.sum() == self.moments.count:
+            entries["columns"] = self.columns.to_json()
         return entries
 
     def class_counts(self, samples: int) -> dict[str, int] | None:

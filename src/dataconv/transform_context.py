@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dataconv.column_scaler import ColumnScaler
 from dataconv.dtypes import Array
 from dataconv.manifest import Manifest
 from dataconv.moves import Move
@@ -30,23 +31,36 @@ class StoredInput:
     def training_statistics(self) -> dict[str, Any] | None:
         return training_statistics(self._folder, self._manifest)
 
+    @cached_property
+    def columns(self) -> ColumnScaler | None:
+        figures = (self.training_statistics or {}).get("columns")
+        return ColumnScaler(self.field, figures) if figures else None
+
 
 @dataclass(frozen=True)
 class Padding:
-    """The true `shapes` of the samples in a padded batch, and what fills the rest."""
+    """The true `shapes` of the samples in a padded batch, and what fills the rest.
+
+    They are filled up to the largest, or else to the shape `full`.
+    """
 
     shapes: Array
     value: float
+    full: tuple[int, ...] | None = None
+
+    @property
+    def padded_shape(self) -> Array:
+        return np.asarray(self.shapes.max(axis=0) if self.full is None else self.full)
 
     @property
     def varying_axes(self) -> list[int]:
         """As a sample counts them."""
-        return list(map(int, np.flatnonzero(np.ptp(self.shapes, axis=0))))
+        return list(map(int, np.flatnonzero(self.shapes.min(axis=0) < self.padded_shape)))
 
     def describes(self, shape: Sequence[int]) -> bool:
         """Whether a batch still has the padding. A user's function may have changed it."""
         count, ndim = self.shapes.shape
-        axes, largest = self.varying_axes, self.shapes.max(axis=0)
+        axes, largest = self.varying_axes, self.padded_shape
         if not axes or len(shape) != 1 + ndim or shape[0] != count:
             return False
         return all(shape[1 + axis] == largest[axis] for axis in axes)

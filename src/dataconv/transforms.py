@@ -114,8 +114,11 @@ def as_tensor_or_pil(change: Callable[[Tensor], Tensor], image: Any) -> Any:
 class Normalize(_Transform):
     """Floats with mean 0 and deviation 1, by default by the training split's statistics.
 
-    `mean` and `std` are a number, or one for each channel. As with torchvision's ToTensor and
-    Normalize, they are on a scale of 0 to 1 for 8-bit images. Padding stays as it is.
+    `mean` and `std` are a number, or one for each channel or column. As with torchvision's ToTensor
+    and Normalize, they are on a scale of 0 to 1 for 8-bit images. Padding stays as it is.
+
+    Without them, each column of a table or a sequence has its own figures. A missing value then
+    becomes 0, its column's mean. Category numbers stay as they are, and a missing one becomes -1.
     """
 
     mean: float | Sequence[float] | None = None
@@ -123,8 +126,7 @@ class Normalize(_Transform):
     _known: dict[Any, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     def _of_sample(self, x: Tensor) -> Tensor:
-        # The figures are for an image's first axis, and for a row's or a sequence's last.
-        return super()._of_sample(x) if x.ndim > 2 else self._of_batch(x)
+        return super()._of_sample(x) if x.ndim else self._of_batch(x)
 
     def _of_padded(self, x: Tensor, padding: Padding) -> Tensor:
         is_true = torch.ones((), dtype=torch.bool, device=x.device)
@@ -139,6 +141,9 @@ class Normalize(_Transform):
 
     def _of_batch(self, x: Tensor) -> Tensor:
         context = current_context()
+        if self.mean is None and self.std is None and context.stored:
+            if (columns := context.stored.columns) and (axis := columns.axis_in(x)):
+                return columns.normalized(x, axis)
         mean, std = self._figures(context.stored)
         is_scaled = context.is_scaled.get(id(self)) if x.is_floating_point() else None
         factor = 1.0
@@ -147,9 +152,9 @@ class Normalize(_Transform):
         elif max(map(abs, mean)) <= 1:
             are_bytes_cast = is_scaled is False and max(std) <= 1 < _stored_mean(context.stored)
             factor = _WHITE if x.dtype == torch.uint8 or are_bytes_cast else 1
-        is_new = (key := (mean, std, factor, x.device, x.ndim)) not in self._known
+        shape = _shape_of_figures(max(len(mean), len(std)), x, context.stored)
+        is_new = (key := (mean, std, factor, x.device, shape)) not in self._known
         if is_new:
-            shape = (-1, *[1] * (x.ndim - 2))
             factors = 1 / np.array([factor * deviation or 1 for deviation in std])
             pair = -factors * factor * mean, factors
             shift, scale = (on_device_of(x, np.reshape(v, shape).astype(np.float32)) for v in pair)
@@ -189,6 +194,22 @@ class Normalize(_Transform):
             "Normalize needs both mean and std, or neither as a dataset's transform or a Loader's "
             'batch_transform. The stored ones are in data.statistics["x"].'
         )
+
+
+def _shape_of_figures(count: int, x: Tensor, stored: StoredInput | None) -> tuple[int, ...]:
+    """The shape in which so many means lie along the channels or the columns of a batch."""
+    if x.ndim == 3 and count == x.shape[2] > 1:
+        field = stored.field if stored else None
+        has_columns_last = field and len(field.shape) < 3 and not field.time_axis
+        if has_columns_last or count != x.shape[1]:
+            return (-1,)
+    # A gray image takes three figures, and gets three channels.
+    if x.ndim > 1 and count != 1 and x.shape[1] not in (count, 1):
+        raise UsageError(
+            f"Normalize: expected a mean and a std for each channel or column of samples of shape "
+            f"{tuple(x.shape[1:])}, found {count}. Give those, or one number for all."
+        )
+    return (-1, *[1] * (x.ndim - 2))
 
 
 def _stored_mean(stored: StoredInput | None) -> float:
@@ -236,6 +257,7 @@ class CenterCrop(_Transform):
     size: int | Sequence[int]
 
     def _of_batch(self, x: Tensor) -> Tensor:
+        _require_planes(self, x)
         (height, width), (rows, cells) = _size(self.size), x.shape[-2:]
         top, left = on_grid(
             centre_corner((rows, cells), (height, width)), current_context().grid
@@ -256,6 +278,7 @@ class RandomCrop(_Transform):
     padding: int | Sequence[int] = 0
 
     def _of_batch(self, x: Tensor) -> Tensor:
+        _require_planes(self, x)
         x = Pad(self.padding)._of_batch(x) if np.any(self.padding) else x
         height, width = size = _size(self.size)
         if (spare := np.subtract(x.shape[-2:], size)).min() < 0:
@@ -321,6 +344,16 @@ class RandomHorizontalFlip(_Transform):
         flipped = current_context().random.random(len(x)) < self.p
         _note_move(self, self.p > 0, x, Move.flip, 1, flipped)
         return torch.where(on_device_of(x, flipped).view(-1, *[1] * (x.ndim - 1)), x.flip(-1), x)
+
+
+def _require_planes(transform: object, x: Tensor) -> None:
+    stored = current_context().stored
+    if x.ndim < (3 if stored else 2) or (x.ndim < 3 and isinstance(transform, RandomCrop)):
+        raise UsageError(
+            f"{type(transform).__name__}: expected samples with a height and a width, found the "
+            f"shape {tuple(x.shape[1:])}. To cut sequences along time, open the dataset with "
+            "crop=STEPS, and random_crop=True for a random place."
+        )
 
 
 def _note_move(

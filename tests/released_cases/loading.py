@@ -8,6 +8,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import dataconv
 from dataconv import Loader, transforms
+from dataconv.manifest import read_manifest
 from released_cases import sources as s
 from released_cases.datasets import opened
 from released_cases.describing import batches, digest, refusal, roughly
@@ -85,6 +86,16 @@ def transformed(transform, within=None, source=s.images, **arguments):
     return roughly(xs, within) if within else digest(xs)
 
 
+def normalized_by_pooled_figures():
+    """The release measured no columns, and its datasets keep their one mean and deviation."""
+    path = dataconv.convert(s.walks(), "out").path
+    manifest = read_manifest(path)
+    manifest.fields["x"].statistics.pop("columns", None)
+    (path / "manifest.json").write_bytes(manifest.to_bytes())
+    loader = Loader(dataconv.open(path), 3, batch_transform=transforms.Normalize())
+    return roughly([x for _ in range(2) for x, _ in loader], 1e-3)
+
+
 def outside_a_loader():
     x, _ = next(iter(Loader(opened(s.images), 4)))
     torch.manual_seed(2)
@@ -133,7 +144,7 @@ CASES = {
     "random crops, seeded, a rank": partial(random_crops, rank=1, world_size=2),
     "a function as batch_transform": partial(transformed, torch.neg, source=s.walks),
     "Normalize, by channel": lambda: transformed(transforms.Normalize(), 1e-3),
-    "Normalize, numbers": lambda: transformed(transforms.Normalize(), 1e-3, s.walks),
+    "Normalize, numbers": normalized_by_pooled_figures,
     "Normalize, given": lambda: transformed(transforms.Normalize([0.5, 0.4, 0.3], 0.25), 1e-3),
     "Pad": lambda: transformed(transforms.Pad((1, 2, 3, 4), fill=7)),
     "CenterCrop": lambda: transformed(transforms.CenterCrop((15, 7))),

@@ -18,14 +18,18 @@ from torch.utils.data import DataLoader, Subset
 
 from dataconv.bench.disk import read_cold
 from dataconv.bench.report import BLOCK_SIZES, Epoch, Result
+from dataconv.codecs.audio import decode_audio
 from dataconv.codecs.image import IMAGE_FORMATS
 from dataconv.converter.changes import SourceWatch
 from dataconv.converter.chunks import Chunk
+from dataconv.converter.groups import grouped
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import Schema
 from dataconv.converter.stage import Staging
+from dataconv.converter.stored_options import as_flags
 from dataconv.converter.write import Destination, Written, output_size, plan_shards, write_shard
 from dataconv.errors import DataconvError
+from dataconv.fields import AudioKind
 from dataconv.formats import FORMATS
 from dataconv.loading.dataset import ConvertedDataset, open
 from dataconv.loading.loader import Loader
@@ -33,7 +37,7 @@ from dataconv.manifest import MANIFEST, read_manifest
 from dataconv.messages import shell_word, show_size
 from dataconv.options import Options
 from dataconv.readers.arrays import PickleReader
-from dataconv.readers.base import Plan, Reader, Source
+from dataconv.readers.base import FieldPlan, Plan, Reader, Source
 from dataconv.readers.images import ImageReader
 from dataconv.readers.plugin import RecordLayout
 from dataconv.storage import system
@@ -155,7 +159,7 @@ def measure_source(
             count / rate,
         )
         result.epochs.append(Epoch(f"as {format}", count / sum(parts), sum(parts), *parts))
-    _advise(result, now, result.epochs[1], options.resize)
+    _advise(result, now, result.epochs[1], options)
 
 
 def _parsing_seconds(parse: Callable[[bytes], object], paths: list[str], seconds: float) -> float:
@@ -175,6 +179,8 @@ def _plain_parser(
     reader: Reader[Any], plan: Plan[Any], options: Options
 ) -> Callable[[bytes], object]:
     """How a user's own Dataset would parse one of these files."""
+    if plan.fields.get(plan.input, FieldPlan()).kind == AudioKind.name:
+        return decode_audio
     if isinstance(plan.layout, RecordLayout):
         return lambda data: list(plan.layout.parser.records(data))
     return partial(_open_image, options.resize) if isinstance(reader, ImageReader) else _split_text
@@ -199,7 +205,7 @@ def _staged(
     reader: Reader[Any], source: Source, plan: Plan[Any], options: Options, seconds: float
 ) -> tuple[list[Chunk], Schema, float]:
     """Stage as much as there is time for. The number is its share of the source."""
-    rules = Rules.of(plan, options, {})
+    rules = Rules.of(plan, replace(options, ragged=True), {})
     staging = Staging(reader, source, plan, rules, skip_bad=True, watch=SourceWatch(source))
     end = time.perf_counter() + seconds
     with closing(staging.run(source.scratch)) as steps:
@@ -207,8 +213,12 @@ def _staged(
             size = sum(sum(chunk.sizes.values()) for chunk in staging.chunks)
             if size and (size > _TRIAL_BYTES or time.perf_counter() > end):
                 break
-    schema = staging.conclude(is_whole=False)
-    return staging.chunks, schema, min(1, staging.share) or 1
+    schema, share = staging.conclude(is_whole=False), min(1, staging.share) or 1
+    if options.group_by:
+        staging = grouped(staging, schema, None)
+        list(staging.run(source.scratch))
+        schema = staging.conclude(is_whole=False)
+    return staging.chunks, schema, share
 
 
 def _trial(
@@ -230,7 +240,7 @@ def _trial(
     return manifest.size / manifest.count, rate
 
 
-def _advise(result: Result, now: Epoch, shards: Epoch, resize: tuple[int, ...] | None) -> None:
+def _advise(result: Result, now: Epoch, shards: Epoch, options: Options) -> None:
     cause = "the disk" if (now.disk_seconds or 0) > (now.parsing_seconds or 0) else "parsing"
     gain = now.seconds / shards.seconds
     result.advice = (
@@ -241,5 +251,5 @@ def _advise(result: Result, now: Epoch, shards: Epoch, resize: tuple[int, ...] |
         result.advice = "Converting won't make this data load much faster."
     elif now.seconds < 1:
         result.advice = "This data loads in under a second already, so converting will gain little."
-    flags = f" --resize {resize[0]}" if resize else ""
-    result.command = f"dataconv convert {shell_word(result.path)} --to shards{flags}"
+    flags = as_flags(options.given)
+    result.command = f"dataconv convert {shell_word(result.path)} --to shards {flags}".rstrip()

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +21,32 @@ from dataconv.messages import Notes, counted
 from dataconv.natural_order import natural_order
 from dataconv.options import Options
 from dataconv.readers.base import Reader, Source
+from dataconv.readers.discover import list_files, parse_roots
 from dataconv.readers.image_store import holds_photos
-from dataconv.readers.registry import choose_reader
+from dataconv.readers.registry import reader_for
 from dataconv.storage.files import Files, Folder, Walk, is_clutter
 
 _USUAL_RESIZE = (256,)
 
 
 def measure_paths(
-    paths: list[Path], seconds: float, starting: Callable[[str], None]
+    paths: list[Path], seconds: float, flags: dict[str, Any], starting: Callable[[str], None]
 ) -> list[Result]:
-    """`starting` is told what is measured next."""
+    """`flags` are those of `convert` for a source. `starting` is told what is measured next."""
+    options = Options.parse(flags)
     for path in paths:
         if not path.exists():
             raise UsageError(f"{path} does not exist (the current folder is {Path.cwd()}).")
     end = time.perf_counter() + 0.9 * seconds
     return [
-        _measure(path, (end - time.perf_counter()) / (len(paths) - number), starting)
+        _measure(path, (end - time.perf_counter()) / (len(paths) - number), options, starting)
         for number, path in enumerate(paths)
     ]
 
 
-def _measure(path: Path, seconds: float, starting: Callable[[str], None]) -> Result:
+def _measure(
+    path: Path, seconds: float, options: Options, starting: Callable[[str], None]
+) -> Result:
     result, end = Result(str(path)), time.perf_counter() + seconds
 
     def left() -> float:
@@ -51,7 +56,7 @@ def _measure(path: Path, seconds: float, starting: Callable[[str], None]) -> Res
     files = _listed(result, path, seconds / 6)
     folder = next(iter(dataset_folders(path).values()), None)
     with tempfile.TemporaryDirectory(prefix="dataconv-", ignore_cleanup_errors=True) as work:
-        found = _as_source(result, files, Path(work)) if files and folder is None else None
+        found = _as_source(result, files, Path(work), options) if files and folder is None else None
         if folder or found:
             # Only these need torch, whose import must count against the time.
             from dataconv.bench.epochs import measure_dataset, measure_source
@@ -84,20 +89,21 @@ def _listed(result: Result, path: Path, seconds: float) -> Files:
 
 
 def _as_source(
-    result: Result, files: Files, work: Path
+    result: Result, files: Files, work: Path, options: Options
 ) -> tuple[Reader[Any], Source, Options] | None:
-    """The files as `dataconv convert` would read them, with the flags that we would advise."""
-    options, notes = Options(ragged=True), Notes(quiet=True)
+    """The files as `dataconv convert` would read them, with any flags that we would advise."""
+    notes = Notes(quiet=True)
     with _noted(result):
-        _, reader, claimed = choose_reader(result.path, files, options.for_reading(), notes)
-        if holds_photos(claimed.head(path, 1 << 26) for path in claimed.spread(3)):
-            options = Options(ragged=True, resize=_USUAL_RESIZE)
-        others = files.without(claimed)
-        return (
-            reader,
-            Source(result.path, claimed, others, options.for_reading(), notes, work),
-            options,
-        )
+        reading = options.for_reading()
+        if options.include or options.exclude:
+            files, _ = list_files(parse_roots(result.path), reading, work, notes)
+        whole = Source(result.path, files, files.pick([]), reading, notes, work)
+        _, reader, claimed = reader_for(whole)
+        has_photos = holds_photos(claimed.head(path, 1 << 26) for path in claimed.spread(3))
+        if has_photos and not reading.images.are_given:
+            options = replace(options, resize=_USUAL_RESIZE)
+        others, reading = files.without(claimed), options.for_reading()
+        return reader, replace(whole, files=claimed, others=others, options=reading), options
     return None
 
 
@@ -107,7 +113,8 @@ def _noted(result: Result) -> Iterator[None]:
         yield
     except DataconvError as error:
         cause = str(error).removeprefix(f"{result.path}: ").partition("\n")[0].partition(". ")[0]
-        result.notes.append(f"Its files weren't measured as samples: {cause.rstrip('.')}.")
+        advice = " Give bench the flags that dataconv convert asks for." * ("--" in str(error))
+        result.notes.append(f"Its files weren't measured as samples: {cause.rstrip('.')}.{advice}")
 
 
 @contextmanager

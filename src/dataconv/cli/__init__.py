@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -113,6 +114,7 @@ _CONVERT_OPTIONS = {
         _flag("--include GLOB", "Read only these files.", multiple=True),
         _flag("--exclude GLOB", "Leave these files out.", multiple=True),
         _flag("--each WHAT", "What one pickle or array is: a sample, or a batch."),
+        _flag("--sheet NAME", "The sheet of a workbook, by its name or number."),
         _flag("--trust", "Let pickles run their code. Only for files you trust."),
     ],
     "Columns and values": [
@@ -123,6 +125,8 @@ _CONVERT_OPTIONS = {
             multiple=True,
         ),
         _flag("--drop WHAT", "Columns, keys or positions to leave out."),
+        _flag("--group-by WHAT", "The columns whose value the rows of one sequence share."),
+        _flag("--date-order ORDER", "dmy, mdy or ymd, where the dates leave it open."),
         _flag("--dtype T", "Cast x, as to float16 or uint8. Nothing is ever clipped."),
         _flag("--shape 3,32,32", "Reshape x. One length may be -1."),
         _flag("--ragged", "Allow samples of different lengths."),
@@ -173,6 +177,16 @@ class _CommandWithTopics(click.Command):
         for topic, options in (_CONVERT_OPTIONS | {"Other": rest}).items():
             with formatter.section(topic):
                 formatter.write_dl([row for own in options if (row := own.get_help_record(ctx))])
+
+
+def _flags_of_a_source() -> list[click.Parameter]:
+    """Those that say what the samples are. Only convert's help lists them."""
+    of_output = {"to", "out", "dry_run", "overwrite"}
+    topics = (own for topic, own in _CONVERT_OPTIONS.items() if topic != "Large datasets")
+    flags = [copy(own) for own in chain(*topics) if own.name not in of_output]
+    for own in flags:
+        own.hidden = True
+    return [*flags]
 
 
 @click.command(cls=_CommandWithTopics, no_args_is_help=True)
@@ -291,7 +305,7 @@ def verify(dataset: str) -> None:
             sys.exit(1)
 
 
-@click.command(no_args_is_help=True)
+@click.command(no_args_is_help=True, params=_flags_of_a_source())
 @click.argument(
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
@@ -299,14 +313,18 @@ def verify(dataset: str) -> None:
 @click.option("--plot", metavar="FILE", type=click.Path(path_type=Path), help="Draw a chart.")
 @click.option("--seconds", type=click.FloatRange(1), default=30, help="For all paths. Default: 30")
 @_debug_option
-def bench(paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: float) -> None:
+def bench(
+    paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: float, **options: Any
+) -> None:
     """Measure a folder's disk, and how fast the source or dataset in it loads.
 
-    It writes up to 540 MB of scratch files into the folder, and removes them.
+    It writes up to 540 MB of scratch files into the folder, and removes them. A source that needs
+    flags to convert, such as --label or --field, takes the same here.
 
     \b
     Examples:
       dataconv bench txt-folder
+      dataconv bench houses.csv --label price
       dataconv bench D:\\data C:\\data --plot disks.png
     """
     if threading.current_thread() is threading.main_thread():
@@ -320,7 +338,9 @@ def bench(paths: tuple[Path, ...], as_json: bool, plot: Path | None, seconds: fl
         figures = plot and import_extra("matplotlib.figure", "plot", "--plot")
         if plot and not plot.parent.is_dir():
             raise UsageError(f"--plot: the folder {plot.parent} does not exist.")
-        results = measure_paths(list(paths), seconds, lambda step: _echo(f"{step} ...", err=True))
+        results = measure_paths(
+            list(paths), seconds, options, lambda step: _echo(f"{step} ...", err=True)
+        )
         as_list = [asdict(result) for result in results]
         click.echo(json.dumps(as_list, indent=2) if as_json else results_table(results))
         if plot:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from dataconv.cli import image_snippet
 from dataconv.cli.detection_snippet import detection_lines
 from dataconv.cli.image_snippet import Objective, filling_lines, holds_zeros_and_ones
 from dataconv.cli.pixel_snippet import has_pixel_labels, pixel_task
-from dataconv.dtypes import Array
+from dataconv.codecs.audio import full_scale
+from dataconv.dtypes import Array, is_whole
 from dataconv.fields import BOXES, LABEL, Field, TagsKind, target_of
 from dataconv.formats import FORMATS
 from dataconv.formats.open_dataset import OpenDataset
@@ -58,7 +60,21 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
     ):
         objective = _objective(y, manifest)
     arguments = _literal(folder) + ", dtype=torch.float32" * (x.dtype not in ("float32", "str"))
-    imported = dataset_class
+    imported, loading = dataset_class, ""
+    statistics = x.statistics or {}
+    if x.is_audio:
+        usual = math.ceil(statistics["count"] / x.fixed_shape[0] / manifest.count)
+        steps = min(usual, x.sample_rate or usual)
+        x = replace(x, shape=(x.shape[0], steps))
+        arguments += f", crop={steps}, random_crop=True"
+    elif None in x.shape and not x.is_image:
+        loading = ", bucket_by_length=True"
+    is_tokens = is_whole(x.stored_dtype) and len(x.shape) == 1 and not x.columns and not objective
+    if "columns" in statistics and not is_tokens:
+        # Times need their digits until they are normalised.
+        arguments = _literal(folder) if x.dtype == "float64" else arguments
+        imported += ", transforms as T"
+        loading += ", batch_transform=T.Normalize()"
     # A plain array with a height and a width may be a mask, which a crop would leave behind.
     if x.is_image and (y is None or len(y.shape) < 2 or (y.is_spatial and not objective)):
         side = image_snippet.usual_short_side(folder, manifest)
@@ -75,8 +91,8 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
         f"from dataconv import Loader, {imported}",
         "",
         f"data = {dataset_class}({arguments})",
-        f"loader = Loader(data, batch_size={64 if x.is_image else 256}, shuffle=True)  "
-        "# or your DataLoader",
+        f"loader = Loader(data, batch_size={64 if x.is_image else 256}, shuffle=True{loading})"
+        + "  # or your DataLoader" * (not loading),
     ]
     if objective is None:
         names = "(x,)" if y is None else "x, y"
@@ -139,7 +155,13 @@ def _is_too_wide(x: Field, y: Field) -> bool:
 def _inputs(x: Field) -> tuple[int, list[str]]:
     statistics = x.statistics or {}
     lines = []
-    if x.dtype == "uint8" and statistics.get("max", 0) > 1:
+    if "columns" in statistics:
+        lines += ["x = x.float()"] * (x.dtype == "float64")
+        x = replace(x, statistics=statistics | {"missing": 0})
+    elif x.is_audio:
+        scale = full_scale(x.stored_dtype)
+        lines += [f"x = x / {scale:.0f}  # from -1 to 1"] * (scale > 1)
+    elif x.dtype == "uint8" and statistics.get("max", 0) > 1:
         lines.append("x = x / 255")
     elif (std := statistics.get("std")) and std > _WIDEST_SPREAD:
         lines.append(f"x = (x - {statistics['mean']:.6g}) / {std:.6g}".replace("- -", "+ "))

@@ -112,6 +112,10 @@ def _contents(field: Field, samples: int) -> str:
     if field.kind == TagsKind.name:
         each = (statistics.get("mean") or 0) * len(names)
         return f"{counted(len(names), 'tag')}, {each:.1f} a sample: {some(names, 8)}"
+    if field.is_audio and field.sample_rate:
+        seconds = statistics.get("count", 0) / field.fixed_shape[0] / field.sample_rate / samples
+        figures = _figures(field, ("min", "max"))
+        return f"audio at {field.sample_rate} Hz, {seconds:.3g} s a clip on average, {figures}"
     if field.is_mask and field.per_box:
         return "a mask for each box"
     if field.is_mask and (classes := mask_classes(field)):

@@ -31,7 +31,7 @@ from dataconv.converter.schema import (
 )
 from dataconv.dtypes import dtype_name, holds_exactly
 from dataconv.errors import DataconvError, UsageError
-from dataconv.fields import KEY, Field, TagsKind, label_of
+from dataconv.fields import KEY, AudioKind, Field, TagsKind, label_of
 from dataconv.formats import FORMATS
 from dataconv.formats.base import bytes_of
 from dataconv.formats.open_dataset import OpenDataset
@@ -135,6 +135,9 @@ class Existing:
                 raise self._misfit("gray images", "colour", "Give --mode gray")
             if bands[0] != bands[1] and bands != (3, 1):
                 raise self._misfit(counted(bands[0], "band"), str(bands[1]))
+        elif old.is_audio:
+            if channels := {shape[0] for shape in survey[name].shapes} - {1, old.shape[0]}:
+                raise self._misfit(counted(old.fixed_shape[0], "channel"), some(channels))
         elif old.is_mask:
             if odd := renumbered(plan.classes, old.classes):
                 raise self._misfit(
@@ -172,6 +175,8 @@ class Existing:
         ) or rules.is_list(name)
         if rules.is_label(name) and field.encoding == RAW and (UTF8 in column.encodings or is_cast):
             return
+        if field.is_audio != (rules.plan_for(name).kind == AudioKind.name):
+            raise self._misfit(f"{name} as {field.kind}", "another kind")
         if column.encodings != {field.encoding}:
             raise self._misfit(f"{name} as {field.encoding}", some(column.encodings))
         for dtype in column.dtypes:

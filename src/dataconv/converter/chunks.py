@@ -20,13 +20,15 @@ from dataconv.columns import NAME_END, RAW, UTF8, Batch, Column, Ragged
 from dataconv.dtypes import Array, DType, computable, is_whole
 from dataconv.errors import BadSample
 from dataconv.fields import KEY
-from dataconv.readers.base import LINE, NAMES, file_column
+from dataconv.readers.base import LINE, NAMES, file_column, rate_column
 from dataconv.storage.locations import Location, Url, write_whole
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 MOST_CLASSES = 1_000_000
 _EXAMPLES = 1000
+# Labels of more are sentences, and would fill the memory.
+_MOST_CHARACTERS = 100_000_000
 
 Shape = tuple[int, ...]
 
@@ -104,11 +106,15 @@ class ColumnSurvey:
     counts: Counter[str] = field(default_factory=Counter)
     # What each chunk's shapes beside its input's say of the field's kind.
     guessed_kinds: set[str | None] = field(default_factory=set)
+    # For audio, each sample rate and the key of its first clip.
+    rates: dict[int, str] = field(default_factory=dict)
     # The size, key and shape of the sample that has the most values.
     largest: tuple[int, str, Shape] = (0, "", ())
     # The names or whole numbers, while they are few and each label is one value.
     distinct: set[Any] | None = field(default_factory=set)
     by_split: dict[str, set[Any]] = field(default_factory=dict)
+    # The length of all those names.
+    characters: int = 0
     # The first names, which stay when there are too many for `distinct`.
     examples: list[str] = field(default_factory=list)
     # Whether each label is one whole number.
@@ -135,6 +141,9 @@ class ColumnSurvey:
         if isinstance(column, Ragged) and shape:
             row = int((column.shapes == shape).all(axis=1).argmax())
         survey.largest = math.prod(shape), _text(batch[KEY], row), shape
+        if rate_column(name) in batch:
+            rates, rows = np.unique(columns.values_of(batch[rate_column(name)]), return_index=True)
+            survey.rates = {int(rates[n]): _text(batch[KEY], rows[n]) for n in rows.argsort()}
         if is_label and UTF8 in survey.encodings:
             names = columns.strings_of(column)
             survey.distinct, survey.examples = set(names), names[:_EXAMPLES]
@@ -186,6 +195,7 @@ class ColumnSurvey:
         self.shapes += other.shapes
         self.counts += other.counts
         self.guessed_kinds |= other.guessed_kinds
+        self.rates |= {rate: key for rate, key in other.rates.items() if rate not in self.rates}
         self.largest = max(self.largest, other.largest, key=lambda own: own[0])
         self.examples += other.examples[: _EXAMPLES - len(self.examples)]
         self.whole &= other.whole
@@ -194,10 +204,13 @@ class ColumnSurvey:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.rounding = max(self.rounding, other.rounding)
         if self.distinct is not None and other.distinct is not None:
+            if other.examples:
+                self.characters += sum(map(len, other.distinct - self.distinct))
             self.distinct |= other.distinct
             for split, own in other.by_split.items():
                 self.by_split.setdefault(split, set()).update(own)
-        if other.distinct is None or len(self.distinct or ()) > MOST_CLASSES:
+        is_too_many = len(self.distinct or ()) > MOST_CLASSES or self.characters > _MOST_CHARACTERS
+        if other.distinct is None or is_too_many:
             self.distinct, self.by_split = None, {}
 
     @property

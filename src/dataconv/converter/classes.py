@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,10 +20,9 @@ from dataconv.messages import LeftOut, Notes, counted, quoted, some
 from dataconv.natural_order import natural_key
 from dataconv.options import ClassOptions
 from dataconv.readers.base import FieldPlan
+from dataconv.readers.sampled_column import are_sentences
 from dataconv.storage.locations import locate
 
-# Three words, or a run of a script that is written without spaces.
-_SENTENCE = re.compile(r"\S\s+\S+\s+\S|[\u0e00-\u0e7f\u3000-\u9fff]{8}")
 _FEWEST_SENTENCES = 4
 _FEW_CLASSES = 20
 _LARGEST_CLASS_NUMBER = 1000
@@ -125,9 +123,8 @@ def are_amounts(survey: ColumnSurvey) -> bool:
 def _are_sentences(survey: ColumnSurvey) -> bool:
     count, examples = survey.counts.total(), survey.examples
     different = count if survey.distinct is None else len(survey.distinct)
-    wordy = sum(_SENTENCE.search(text) is not None for text in examples)
     is_varied = different >= 0.8 * count and len(set(examples)) >= _FEWEST_SENTENCES
-    return is_varied and 2 * wordy > len(examples)
+    return is_varied and are_sentences(examples)
 
 
 def merged_names(survey: ColumnSurvey, listed: Sequence[str], notes: Notes) -> dict[Any, str]:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from dataconv import columns
+from dataconv.codecs.audio import full_scale, rescaled
 from dataconv.columns import IMAGE_FILE, RAW, Batch, Column, Ragged
 from dataconv.converter.annotations import store_annotations
 from dataconv.converter.chunks import bad_samples, is_hidden
@@ -18,7 +19,15 @@ from dataconv.converter.images import store_images
 from dataconv.converter.rules import Treatment
 from dataconv.dtypes import DTYPES, Array, cast, computable
 from dataconv.errors import DataconvError, UsageError
-from dataconv.fields import BOXES, KEY, ImageKind, MaskKind, guessed_kind, has_bands_first
+from dataconv.fields import (
+    BOXES,
+    KEY,
+    AudioKind,
+    ImageKind,
+    MaskKind,
+    guessed_kind,
+    has_bands_first,
+)
 from dataconv.messages import show_shape
 from dataconv.options import ArrayOptions, ImageOptions
 from dataconv.readers.base import BOX_FRAME, Found, Tally, file_column
@@ -46,6 +55,11 @@ def _treated(
 ) -> Iterable[Found]:
     if treatment.kind == MaskKind.name:
         return _applied(partial(store_annotations, {name: treatment}, ImageOptions()), found)
+    if treatment.kind == AudioKind.name and treatment.images.are_given:
+        raise UsageError(
+            f"{name} is audio, which the flags for images don't apply to. To cut clips, open the "
+            "dataset with crop=STEPS."
+        )
     as_images = partial(store_images, name, treatment, notes_frames=notes_frames)
     # Image files are decoded and then cast; arrays get their shape, and only then are images.
     if are_files := columns.encoding_of(column) == IMAGE_FILE:
@@ -134,10 +148,16 @@ def _cast_and_reshape(name: str, treatment: Treatment, batch: Batch) -> Iterator
     column, options = batch[name], treatment.arrays
     if columns.encoding_of(column) != RAW:
         raise UsageError(f"--dtype and --shape apply to arrays of numbers, and {name} holds none.")
+    if treatment.kind == AudioKind.name and options.shape is not None:
+        raise UsageError("--shape: audio is stored as (channels, T). Reshape it in a transform.")
     problems: dict[int, str] = {}
     sizes = columns.sizes_of(column)
     if options.dtype is not None:
         before = columns.values_of(column)
+        if treatment.kind == AudioKind.name and before.dtype != DTYPES[options.dtype]:
+            before = rescaled(before, DTYPES[options.dtype])
+            scale = full_scale(DTYPES[options.dtype])
+            yield Tally(f"the audio is scaled to run from -{scale:.0f} to {scale:.0f}")
         values, damaged = cast(before, DTYPES[options.dtype])
         if damaged is not None:
             places = np.flatnonzero(damaged)

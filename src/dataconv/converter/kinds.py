@@ -8,12 +8,13 @@ from dataconv.converter.lists import look_like_tags
 from dataconv.converter.rules import Rules
 from dataconv.dtypes import DTYPES
 from dataconv.errors import DataconvError
-from dataconv.fields import CategoryKind, ImageKind, Kind, MaskKind, TagsKind, TextKind
+from dataconv.fields import AudioKind, CategoryKind, ImageKind, Kind, MaskKind, TagsKind, TextKind
 from dataconv.messages import Notes
 from dataconv.options import ClassOptions
 
 _ENCODINGS = {
     Kind.name: {RAW},
+    AudioKind.name: {RAW},
     TextKind.name: {UTF8},
     CategoryKind.name: {RAW, UTF8},
     TagsKind.name: {RAW, UTF8},

@@ -78,6 +78,8 @@ def recipe_of(given: dict[str, Any], files: Files, stamp: Stamp, splits: Iterabl
         for name, value in given.items()
         if name not in _LEAVE_NO_TRACE
     }
+    if not isinstance(reader := shaping.get("reader", ""), str):
+        shaping["reader"] = getattr(reader, "__name__", type(reader).__name__)
     digest = hashlib.blake2b(ascii((shaping, stamp.size, sorted(splits))).encode(), digest_size=16)
     digest.update("\0".join(files.paths).encode(errors="surrogatepass"))
     return digest.hexdigest()
@@ -107,6 +109,9 @@ def hold_the_same(one: dict[str, Manifest], other: dict[str, Manifest]) -> bool:
     """Whether two outputs have the same bytes. In a bucket their shards' numbers may differ."""
 
     def content(manifest: Manifest) -> object:
-        return replace(manifest, files=[]), [(file.size, file.checksum) for file in manifest.files]
+        # The statistics follow from the bytes, and an earlier release measured less.
+        fields = {name: replace(own, statistics=None) for name, own in manifest.fields.items()}
+        files = [(file.size, file.checksum) for file in manifest.files]
+        return replace(manifest, fields=fields, files=[]), files
 
     return one.keys() == other.keys() and all(content(one[s]) == content(other[s]) for s in one)

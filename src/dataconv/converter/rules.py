@@ -13,6 +13,7 @@ from dataconv.columns import RAW
 from dataconv.fields import (
     BOX_LABELS,
     BOXES,
+    AudioKind,
     CategoryKind,
     Field,
     ImageKind,
@@ -107,7 +108,7 @@ class Rules:
 
     def is_label(self, name: str) -> bool:
         plan = self.plan_for(name)
-        if plan.kind in (TextKind.name, ImageKind.name, MaskKind.name):
+        if plan.kind in (TextKind.name, ImageKind.name, MaskKind.name, AudioKind.name):
             return False
         return name == self.planned_label or plan.is_label or self.is_list(name)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from dataconv.converter.account import refuse_unread_sources
 from dataconv.converter.append import Existing
 from dataconv.converter.changes import SourceChanged, SourceWatch
 from dataconv.converter.classes import read_classes
+from dataconv.converter.groups import grouped
 from dataconv.converter.output import (
     choose_output,
     hold_the_same,
@@ -26,17 +27,19 @@ from dataconv.converter.output import (
 )
 from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.rules import Rules
+from dataconv.converter.schema import Schema
 from dataconv.converter.stage import Staging, Stamp
 from dataconv.converter.workers import Cluster, WorkerPool
 from dataconv.converter.workspace import Workspace, holding_parent, workspace_for
 from dataconv.converter.write import Writer, Written, output_size, report_missing
-from dataconv.errors import DataconvError
+from dataconv.errors import DataconvError, UsageError
 from dataconv.fields import input_of, label_of
 from dataconv.manifest import MANIFEST, Manifest, Provenance, dataset_folders
 from dataconv.messages import LeftOut, Notes, merged, show_size, some
 from dataconv.options import Options, WriteOptions
 from dataconv.readers.base import Reader, Source
 from dataconv.readers.discover import PathLike
+from dataconv.readers.plugin import FileReader, LargeFileReader
 from dataconv.readers.registry import Origin
 from dataconv.readers.splits import split_in
 from dataconv.storage import system
@@ -44,6 +47,7 @@ from dataconv.storage.files import Files
 from dataconv.storage.locations import Location
 
 _Columns: TypeAlias = str | int | Sequence[str | int]
+_Plugin: TypeAlias = FileReader | LargeFileReader
 _Lengths: TypeAlias = str | int | Sequence[int]
 
 
@@ -106,13 +110,17 @@ def convert(
     append: bool = False,
     shuffle: bool = False,
     seed: int = 0,
-    reader: str | None = None,
+    reader: str | type[_Plugin] | _Plugin | None = None,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     label: _Columns | None = None,
     features: _Columns | None = None,
     drop: _Columns | None = None,
     field: str | Sequence[str] = (),
+    group_by: _Columns | None = None,
+    date_order: str | None = None,
+    sheet: str | int | None = None,
+    transform: Callable[[Any], Any] | None = None,
     each: str | None = None,
     trust: bool = False,
     label_from: str | None = None,
@@ -161,11 +169,16 @@ def convert(
         overwrite: replace the output once the new one is whole.
         append: add the new samples to existing shards or tars.
         shuffle: mix the samples once, by `seed`.
-        reader: the reader's name, instead of detecting it (--from).
+        reader: the reader's name, or your own FileReader, instead of detecting it (--from).
         include, exclude: globs of the files to read, or to leave out.
         label, features, drop: the columns, keys or positions that make y, make x, or are left out.
         field: each "NAME=WHAT" or "NAME:KIND=WHAT" makes a field of a folder, a pattern of files,
             columns or a key, as in ["x=images", "y:mask=masks"].
+        group_by: the columns whose value the rows of one sequence share.
+        date_order: "dmy", "mdy" or "ymd", where a table's dates leave it open.
+        sheet: the name or number of a workbook's sheet.
+        transform: a function of one sample's x, as the dataset would give it. It is computed once,
+            in the workers if it is slow, and its result is stored as x.
         each: what one pickle or array is: "sample" or "batch".
         trust: let pickles run their code.
         label_from: "folder", "filename", "header" or "none".
@@ -189,7 +202,9 @@ def convert(
     Raises:
         DataconvError: with what is wrong and what to do about it.
     """
-    arguments = dict(locals())
+    arguments = dict(locals()) | {"transform": transform is not None}
+    if transform is not None and not callable(transform):
+        raise UsageError(f"transform: expected a function of x, found {transform!r:.60}.")
     options = Options.parse({own.name: arguments[own.name] for own in fields(Options)} | unknown)
     # A fault in it should stop the run before the long steps.
     class_order = read_classes(options.classes) if options.classes else None
@@ -197,7 +212,7 @@ def convert(
         origin = Origin.of(source)
     given = {*options.given, *["skip_rows"] * (skip_rows is not None)}
     path = choose_output(origin, out, options.to)
-    conversion = _Conversion(origin, path, options, given, class_order, progress)
+    conversion = _Conversion(origin, path, options, given, class_order, progress, transform)
     with _explained(conversion.out):
         return conversion.dry_run() if options.dry_run else conversion.run()
 
@@ -230,7 +245,10 @@ class _Conversion:
     given: set[str]
     class_order: list[str] | None
     progress: bool
+    transform: Callable[[Any], Any] | None
     notes: Notes = field(default_factory=Notes)
+    # The dataset that is appended to.
+    existing: Existing | None = None
 
     def run(self) -> Report:
         has_files = bool(self.origin.roots)
@@ -270,9 +288,9 @@ class _Conversion:
         return WorkerPool(self.options.workers or system.usable_cpus())
 
     def _inspect(self, scratch: Path) -> Staging:
-        existing = None
         if self.options.append:
-            existing = Existing.of(self.out, self.options.to, self.class_order)
+            self.existing = Existing.of(self.out, self.options.to, self.class_order)
+        existing = self.existing
         with clock("Looking at the source", self.progress):
             if existing and existing.provenance:
                 return self._inspect_as_before(scratch, existing, existing.provenance)
@@ -305,8 +323,10 @@ class _Conversion:
             self.notes.guess(
                 f"using {flags}, as for the samples in {self.out}", "any of these flags"
             )
-        rules = Rules.of(plan, options, existing.fields if existing else {})
-        return Staging(reader, source, plan, rules, options.skip_bad, watch, existing)
+        # Samples that are reworked have to fit the dataset only after that.
+        fitted = None if options.group_by or options.transform else existing
+        rules = Rules.of(plan, options, fitted.fields if fitted else {})
+        return Staging(reader, source, plan, rules, options.skip_bad, watch, fitted)
 
     def _inspect_as_before(self, scratch: Path, existing: Existing, old: Provenance) -> Staging:
         """Inspect a source that is appended, with the options that made the dataset."""
@@ -345,7 +365,7 @@ class _Conversion:
         prefetched = 0 if self.options.scheduler else prefetch.files_at_a_time(files)
         # The output of what seems to be the same command, run before.
         earlier = None
-        if staging.existing is None:
+        if self.existing is None:
             workspace.refuse_foreign_files()
             if workspace.is_taken():
                 family.refuse_strangers(self.out, self._may_be_a_split)
@@ -353,7 +373,7 @@ class _Conversion:
                 with clock(f"Comparing with {workspace.out.name}", self.progress):
                     stamp = Stamp.of(files, prefetch.in_disk_order(files, bool(prefetched)))
                     earlier = self._earlier_output(workspace, files, stamp)
-                if files and workspace.is_marked(stamp.digest + side):
+                if files and not self.transform and workspace.is_marked(stamp.digest + side):
                     workspace.discard_staged()
                     return earlier, 0
                 name = workspace.out.name
@@ -366,7 +386,7 @@ class _Conversion:
             raise
         staging.watch.check()
         splits = {chunk.split for chunk in staging.chunks}
-        if staging.existing is None and workspace.is_taken():
+        if self.existing is None and workspace.is_taken():
             family.refuse_strangers(self.out, splits.__contains__)
             if self.options.overwrite and (
                 gone := dataset_folders(self.out).keys() - {"", *splits}
@@ -375,19 +395,20 @@ class _Conversion:
                 self.notes.notice(f"--overwrite replaces all of {self.out}, so {names} will go.")
         with clock("Checking the shapes and labels", self.progress):
             schema = staging.conclude()
-        if staging.existing is None and splits == {""} and (others := family.siblings(self.out)):
+        last, schema = self._reworked(staging, schema, workspace.staged, pool)
+        if self.existing is None and splits == {""} and (others := family.siblings(self.out)):
             if not self.class_order:
                 schema = family.numbered_like(schema, others, self.notes)
             family.point_out_differences(schema, others[0], self.notes)
         options = self.options.group(WriteOptions)
-        writer = Writer(staging, schema, options, workspace, pool, self.progress, keep=not earlier)
+        writer = Writer(last, schema, options, workspace, pool, self.progress, keep=not earlier)
         recipe = recipe_of(self.options.given, files, staging.stamp, splits)
         kin = family.own_family(self.out) if splits == {""} else recipe
         made = stored_options.provenance_of(self.options, staging.source, staging.plan, kin)
         manifests, skipped = writer.run(recipe, made)
 
         digest = staging.stamp.digest + side
-        if staging.existing is not None:
+        if self.existing is not None:
             workspace.extend(manifests, skipped)
         elif earlier is None:
             workspace.publish(manifests, skipped, digest)
@@ -398,6 +419,37 @@ class _Conversion:
             workspace.mark(digest)
             return earlier, 0
         return manifests, writer.added
+
+    def _reworked(
+        self,
+        staging: Staging,
+        schema: Schema,
+        folder: Location,
+        pool: WorkerPool | Cluster | None,
+        is_whole: bool = True,
+    ) -> tuple[Staging, Schema]:
+        """Join rows to sequences, and then apply the transform, if either is asked for."""
+        groups = staging.source.options.selection.group_by
+        if self.existing and (groups or self.transform):
+            schema = family.numbered_like(schema, [*self.existing.manifests.values()], self.notes)
+        executor = pool if pool and pool.size > 1 else None
+
+        def run(title: str, after: Staging) -> tuple[Staging, Schema]:
+            steps = after.run(folder, executor, pool.size if pool else 1)
+            with progress_bar(title, self.progress) as advance, closing(steps):
+                for share, count in steps:
+                    advance(share, count)
+            return after, after.conclude(is_whole)
+
+        if groups:
+            fitted = None if self.transform else self.existing
+            staging, schema = run("Grouping", grouped(staging, schema, fitted))
+        if self.transform:
+            from dataconv.converter.features import with_features  # It imports torch.
+
+            how = self.transform, folder, executor is not None, self.existing
+            staging, schema = run("Transforming", with_features(staging, schema, *how))
+        return staging, schema
 
     def _may_be_a_split(self, name: str) -> bool:
         """Whether the source could turn out to have a split of this name."""
@@ -446,7 +498,8 @@ class _Conversion:
                         is_whole = False
                         break
             schema = staging.conclude(is_whole)
-            chunks, written = staging.chunks, Written()
+            last, schema = self._reworked(staging, schema, Path(folder), None, is_whole)
+            chunks, written = last.chunks, Written()
             for chunk in chunks:
                 written.add(schema.measure(schema.load(chunk)))
             first = schema.load(chunks[0], 0, _SAMPLES_SHOWN)

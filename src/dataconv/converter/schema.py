@@ -12,6 +12,7 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.columns import RAW, UTF8, Batch, Column, Ragged
+from dataconv.converter.audio import audio_field
 from dataconv.converter.chunks import (
     MOST_CLASSES,
     Chunk,
@@ -31,6 +32,7 @@ from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import (
     BOXES,
     KEY,
+    AudioKind,
     DoesNotFit,
     Field,
     ImageKind,
@@ -159,6 +161,8 @@ def _decide_field(
     dtype, labelling = "str" if encoding == UTF8 else None, Labelling(None)
     options = rules.class_options(name)
     kind = decide_kind(name, survey, rules, notes)
+    if kind == AudioKind.name:
+        return FieldSchema(audio_field(name, column, shape[-1], plan, notes), "--dtype")
     if kind == TagsKind.name or treatment.is_list:
         labelling = decide_lists(name, column, replace(plan, kind=kind), options, notes)
         dtype, encoding, shape = labelling.dtype, RAW, (None,)
@@ -187,6 +191,7 @@ def _decide_field(
         classes=labelling.classes,
         per_box=plan.per_box,
         in_target=plan.in_target,
+        never_label=bool(plan.stored and plan.stored.never_label),
     )
     is_photo = name == rules.input and dtype == "uint8" and shape[:1] in ((1,), (3,)) and not kind
     is_image = len(shape) == 3 and (treatment.makes_images or is_photo or kind == ImageKind.name)
@@ -315,13 +320,14 @@ def shape_for(name: str, shapes: Counter[Shape], rules: Rules) -> ShapePattern:
     if old := rules.existing.get(name):
         if rules.is_label(name) and {old.shape, *shapes} <= {(), (1,)}:
             return next(iter(shapes))
-        return (None, *old.shape[1:]) if old.is_image else old.shape
+        return (None, *old.shape[1:]) if old.is_image or old.is_audio else old.shape
     treatment, ragged = rules.treatment(name), rules.may_be_ragged(name)
     if treatment.makes_images:
         is_scaled = bool(treatment.images.resize or treatment.images.max_side)
         return _usual_image_size(shapes, ragged or is_scaled)
-    pattern = _usual_shape(shapes, ragged)
-    return (None, *pattern[1:]) if treatment.per_box else pattern
+    is_audio = treatment.kind == AudioKind.name
+    pattern = _usual_shape(shapes, ragged or is_audio)
+    return (None, *pattern[1:]) if treatment.per_box or is_audio else pattern
 
 
 def _usual_shape(shapes: Counter[Shape], ragged: bool) -> ShapePattern:

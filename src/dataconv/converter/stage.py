@@ -24,6 +24,7 @@ from dataconv.columns import Batch, count_axes, length_of, shapes_of
 from dataconv.converter import prefetch
 from dataconv.converter.account import unread_files
 from dataconv.converter.append import Existing
+from dataconv.converter.audio import require_one_rate
 from dataconv.converter.changes import SourceWatch
 from dataconv.converter.checks import check_result
 from dataconv.converter.chunks import (
@@ -48,7 +49,15 @@ from dataconv.storage.files import Files
 from dataconv.storage.locations import Location, write_whole
 from dataconv.tasks import has_several, run_in_order
 
-_LIBRARIES = ("numpy", "pyarrow", "pillow", "pillow-simd", "simplejpeg", "cykooz.resizer")
+_LIBRARIES = (
+    "numpy",
+    "pyarrow",
+    "pillow",
+    "pillow-simd",
+    "simplejpeg",
+    "cykooz.resizer",
+    "soundfile",
+)
 
 
 @dataclass(frozen=True)
@@ -234,6 +243,8 @@ class Staging:
         self.share, self.parts = 0.0, 0
         self.reused = self._redone = 0
         self.used_workers = False
+        # That of its first part, where an earlier staging has the same folder.
+        self.first_number = 0
         self._tallies: Counter[str] = Counter()
         self._left_out: list[LeftOut] = []
         # The paths of the parts so far, and once all are done, those that any part had.
@@ -272,7 +283,7 @@ class Staging:
 
     def _tasks(self, folder: Location) -> Iterator[StageTask]:
         plan, versions = replace(self.plan, parts=()), _versions()
-        for number, part in enumerate(self.plan.parts):
+        for number, part in enumerate(self.plan.parts, self.first_number):
             if part.fields is not None:
                 self.rules = replace(self.rules, planned=part.fields)
             if len(part.files) == 1:  # It may be read in several parts.
@@ -321,6 +332,7 @@ class Staging:
 
         `is_whole` says that all of the source was staged.
         """
+        require_one_rate(self.survey, self.rules)
         stored = {name: own.shapes for name, own in self.survey.items() if not is_hidden(name)}
         shapes = {name: shape_for(name, found, self.rules) for name, found in stored.items()}
         broken = {n: own for n, own in shapes.items() if not all(fits(s, own) for s in stored[n])}
@@ -349,7 +361,7 @@ class Staging:
             notes.leave_out(entry)
         if self.reused:
             notes.notice(f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} were reused.")
-        if self._redone:
+        if self._redone and not self.first_number:
             notes.notice(
                 f"Redone: {counted(self._redone, 'part')} of the earlier run, as the files, the "
                 "options or the libraries have changed."

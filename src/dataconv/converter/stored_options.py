@@ -21,9 +21,9 @@ _SHAPING = (
     *("resize", "crop", "mode", "store", "quality", "max_side"),
 )
 # What is taken from a source.
-_CHOOSING = ("features", "drop", "field", "label", "label_from", "label_regex")
+_CHOOSING = ("features", "drop", "field", "label", "label_from", "label_regex", "group_by")
 # How a source is written. The next may be written differently, so these never conflict.
-_DESCRIBING = ("reader", "each", *(option.name for option in fields(TextOptions)))
+_DESCRIBING = ("reader", "each", "date_order", *(option.name for option in fields(TextOptions)))
 _STORED = (*_SHAPING, *_CHOOSING, *_DESCRIBING)
 _LABEL_RULE = ("label_from", "label_regex")
 # For an option that is given, the stored ones whose place it takes besides its own.
@@ -41,7 +41,11 @@ _DISPLACES = {
 
 
 def provenance_of(options: Options, source: Source, plan: Plan[Any], family: str) -> Provenance:
-    stored = {name: value for name, value in options.given.items() if name in _STORED}
+    stored = {
+        name: value for name, value in options.given.items() if name in (*_STORED, "transform")
+    }
+    if not isinstance(stored.get("reader", ""), str):
+        del stored["reader"]
     return Provenance(family, source.reader_name, plan.label_name, stored)
 
 
@@ -69,8 +73,8 @@ def as_flags(options: dict[str, Any]) -> str:
     for name, value in options.items():
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
-        elif name == "field":
-            words += [f"--field {shell_word(own)}" for own in value]
+        elif name in ("field", "include", "exclude"):
+            words += [f"{flag(name)} {shell_word(own)}" for own in value]
         else:
             text = ",".join(map(str, value)) if isinstance(value, tuple) else value
             words += [
@@ -84,6 +88,12 @@ def refuse_conflicts(
     out: Location, old: Provenance, new: Provenance, stored_fields: dict[str, Field]
 ) -> None:
     """Refuse new samples that are made differently from a dataset's old ones."""
+    if new.reader != "dataconv" and ("transform" in old.options) != ("transform" in new.options):
+        how = "with a transform" if "transform" in old.options else "without a transform"
+        raise UsageError(
+            f"{out}: expected the new samples to be made {how} like the old. Append them with "
+            "dataconv.convert, as the old ones were converted."
+        )
     compared = set(_SHAPING)
     if new.reader == old.reader:
         compared |= set(_CHOOSING)

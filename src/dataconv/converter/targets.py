@@ -23,6 +23,8 @@ _FEW_CLASSES = 20
 
 def labels_are_parsed(reader: Reader[Any], source: Source, plan: Plan[Any]) -> bool:
     """Whether the labels were written as text, so that they had no dtype of their own."""
+    if not source.files:
+        return False
     label_files = [
         path.lower() for path in (source.options.labels.label_file or "", *plan.side_files)
     ]
@@ -30,7 +32,7 @@ def labels_are_parsed(reader: Reader[Any], source: Source, plan: Plan[Any]) -> b
         return False
     if any(path.endswith(_TEXT_FILES) for path in label_files):
         return True
-    is_text = "delimiter" in reader.understands
+    is_text = "delimiter" in reader.understands or "sheet" in reader.understands
     return is_text and source.files.head(source.files.paths[0], 4) != b"PAR1"
 
 

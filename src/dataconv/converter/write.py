@@ -29,7 +29,7 @@ from dataconv.converter.stage import Staging
 from dataconv.converter.workers import Cluster, WorkerPool
 from dataconv.converter.workspace import UNDER_WAY, Workspace
 from dataconv.errors import DataconvError
-from dataconv.fields import KEY, Field
+from dataconv.fields import KEY, LABEL, Field, label_of
 from dataconv.formats import FORMATS
 from dataconv.formats.base import Shard
 from dataconv.formats.open_dataset import OpenDataset
@@ -142,6 +142,10 @@ class Writer:
         manifests, skipped = {}, {}
         for split in splits:
             fields = {name: self.schema.fields[name] for name in names[split]}
+            if LABEL in self.schema.fields and LABEL not in fields:
+                # A town's number must not stand in for the price that a test split lacks.
+                while (label := label_of(fields)) and not fields[label].in_target:
+                    fields[label] = replace(fields[label], never_label=True)
             manifest = written[split].manifest(self.format, fields)
             skipped[split] = self._skipped(split)
             manifest = replace(manifest, recipe=recipe, provenance=provenance)
@@ -319,9 +323,10 @@ def report_missing(manifest: Manifest, split: str, notes: Notes) -> None:
     for name, stored in manifest.fields.items():
         where = f"{name} of {split}" if split else name
         if stored.statistics and (count := stored.statistics["missing"]):
+            fills = "Normalize() or " * (name == manifest.input and "columns" in stored.statistics)
             notes.notice(
                 f"{where} has {counted(count, 'missing value')}, stored as NaN. They make a loss "
-                "NaN unless you fill them, as with torch.nan_to_num."
+                f"NaN unless you fill them, as {fills}torch.nan_to_num does."
             )
         if stored.statistics and (count := stored.statistics["infinite"]):
             notes.notice(f"{where} has {counted(count, 'infinite value')}.")

@@ -12,7 +12,7 @@ from dataconv.messages import show_seconds
 
 # Less than this share of the time is not worth anybody's effort.
 _WORTH_IT = 0.2
-_STORE = 'dataconv.convert(data, "features") stores a Dataset with its transform applied.'
+_STORE = 'dataconv.convert(source, "features", transform=f) stores f(x) in place of each x.'
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,11 @@ def _advice(verdict: str, t: Timings, waiting: float) -> str:
         else "Loading will be the limit after that, so diagnose again."
     )
     if verdict == "step-overhead":
-        once = f"do it once, before training: make it your Dataset's transform. Then {_STORE}"
+        once = f"do it once, before training: {_STORE}"
         remedy = {
             "recording": f"Run it less often, such as once an epoch. {then}",
             "preparing": f"It runs before the model. If it prepares the batch, {once} "
-            "If it is random, leave it in the transform, and give the loader num_workers.",
+            "If it is random, make it your Dataset's transform, and give the loader num_workers.",
             "unknown": "If it only logs or saves, run it less often. "
             f"If each batch needs it, make it faster, or {once}",
         }

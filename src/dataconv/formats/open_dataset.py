@@ -21,6 +21,7 @@ from dataconv.fields import Field
 from dataconv.formats import FORMATS
 from dataconv.formats.access import Access, MappedFiles, access_to, size_problem
 from dataconv.formats.base import LayoutError, Placement, ReadRange
+from dataconv.formats.scattered import read_runs
 from dataconv.manifest import (
     MANIFEST,
     RESTORE,
@@ -84,6 +85,20 @@ class OpenDataset:
             return self._field(name).views(rows)
         except IndexError:
             raise self._outside(rows) from None
+
+    def gather_within(self, name: str, rows: Array, starts: Array, size: int) -> Array:
+        """A fresh copy of `size` bytes from `starts` within each of some samples."""
+        return self._access.gather(self._field(name).addresses(rows) + starts, size).view(np.uint8)
+
+    def read_within(
+        self, name: str, rows: Array, starts: Array, sizes: Array, spare_bytes: int, gate: Gate
+    ) -> Array:
+        """Runs of bytes within samples, one after the other, in large reads."""
+        addresses = self._field(name).addresses(rows) + starts
+        largest = min(_LARGEST_READ, spare_bytes // (self._access.readers + 2))
+        return read_runs(
+            self._access, addresses, sizes, largest, min(_GAP_BYTES, largest // 8), gate
+        )
 
     def _outside(self, rows: Array) -> IndexError:
         outside = rows[(rows < -len(self)) | (rows >= len(self))]
@@ -254,7 +269,7 @@ class FieldIndex:
         return offsets_of(self.sizes)
 
     @cached_property
-    def _addresses(self) -> Callable[[Array], Array]:
+    def addresses(self) -> Callable[[Array], Array]:
         places = self._places
         bases = np.array([self._space.addresses[place.file] + place.start for place in places])
         if places[0].begins is None:
@@ -266,7 +281,7 @@ class FieldIndex:
     def gather(self, rows: Array) -> Column:
         if self._whole is not None:
             return self._whole.take(rows, 0)
-        addresses = self._addresses(rows)
+        addresses = self.addresses(rows)
         if self._shape is not None:
             values = self._space.gather(addresses, self._size)
             return np.ndarray((len(rows), *self._shape), self._dtype, values)
@@ -280,7 +295,7 @@ class FieldIndex:
             sizes, shapes = np.full(len(rows), self._size), np.tile(self._shape, (len(rows), 1))
         else:
             sizes, shapes = self.sizes[rows], self.shapes[rows]
-        views = self._space.views(self._addresses(rows), sizes)
+        views = self._space.views(self.addresses(rows), sizes)
         return [view.view(self._dtype) for view in views], shapes
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import Column, Ragged
 from dataconv.dtypes import Array
+from dataconv.loading.spans import Spans
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class Buffer:
         bounds = zip(column.offsets[rows].tolist(), column.offsets[rows + 1].tolist(), strict=True)
         return [column.values[start:stop] for start, stop in bounds], column.shapes[rows]
 
+    def filled_bytes(self, count: int) -> int:
+        """What one dataset's first samples take."""
+        return sum(
+            own.values.nbytes if isinstance(own, Spans) else columns.bytes_before(own, count)
+            for own in self.columns.values()
+        )
+
     def whole(self, name: str) -> Array:
         """All values of a dense field."""
         column = self.columns[name]
@@ -80,6 +88,8 @@ class Buffer:
 
 
 def _taken(column: Any, rows: Array) -> Any:
+    if isinstance(column, Spans):
+        return column.taken(rows)
     if not isinstance(column, Mixed):
         return columns.take(column, rows) if isinstance(column, Ragged) else column.take(rows, 0)
     owners, indices = column.owners[rows], column.indices[rows]
@@ -88,13 +98,15 @@ def _taken(column: Any, rows: Array) -> Any:
 
 
 def _joined(pieces: list[Any]) -> Any:
+    if isinstance(pieces[0], Spans):
+        return Spans.joined(pieces)
     if not isinstance(pieces[0], Mixed):
         return columns.concatenate(pieces)
     owned = defaultdict(list)
     for piece in pieces:
         for owner, column in piece.parts.items():
             owned[owner].append(column)
-    parts = {owner: columns.concatenate(own) for owner, own in owned.items()}
+    parts = {owner: _joined(own) for owner, own in owned.items()}
     return Mixed.of(parts, np.concatenate([piece.owners for piece in pieces]))
 
 

@@ -24,6 +24,7 @@ from dataconv.geometry import AnyCrop, CenterCrop, Geometry
 from dataconv.loading.collate import FinishedBatch
 from dataconv.loading.decoder import LENGTH, Reading
 from dataconv.loading.padding import require_known
+from dataconv.loading.time_crop import TimeCrop, is_sequence
 from dataconv.loading.user_code import call_each
 from dataconv.loading.whole_field import read_field
 from dataconv.manifest import Manifest, read_manifest
@@ -37,11 +38,12 @@ class FieldInfo:
     """A field, as it is stored.
 
     Attributes:
-        kind: "array", "category", "text", "tags", "image", "mask" or "boxes".
+        kind: "array", "category", "text", "tags", "image", "mask", "boxes" or "audio".
         dtype: its name, such as "float32".
         shape: a sample's, with None for a length that varies.
         columns: the names along the last axis, if the field is from a table.
         categories: the names by number; for a table's field, a dict of those by column.
+        sample_rate: for audio, its steps in a second.
     """
 
     kind: str
@@ -49,6 +51,7 @@ class FieldInfo:
     shape: tuple[int | None, ...]
     columns: list[str] | None
     categories: list[str] | dict[str, list[str]] | None
+    sample_rate: int | None = None
 
 
 class ConvertedDataset(Dataset[Any]):
@@ -86,13 +89,15 @@ class ConvertedDataset(Dataset[Any]):
             raise UsageError(f"dtype: expected one like torch.float32, found {dtype!r}.")
         names = _choose_fields(fields, manifest, str(path), as_dict)
         main = manifest.fields[manifest.input]
+        along_time = is_sequence(main)
         if not main.is_image and (
-            pil or ((crop or random_crop) and not has_bands_first(main.shape))
+            pil or ((crop or random_crop) and not (along_time or has_bands_first(main.shape)))
         ):
             raise UsageError(
-                f"{path}: crop and pil expect images, found {manifest.input} of {main.dtype} "
-                f"{show_shape(main.shape)}. Convert it with --shape, as in 1,28,28, and "
-                "--dtype uint8."
+                f"{path}: crop expects images or sequences, and pil images; found "
+                f"{manifest.input} of {main.dtype} {show_shape(main.shape)}. For images, convert "
+                "it with --shape, as in 1,28,28, and --dtype uint8. For runs of a table's rows, "
+                "use dataconv.SlidingWindows."
             )
         if (random_crop and not crop) or (pil and dtype):
             raise UsageError(
@@ -109,11 +114,18 @@ class ConvertedDataset(Dataset[Any]):
         if transforms is not None:
             self.transforms = transforms
         cut = AnyCrop if random_crop else CenterCrop
-        steps = (cut(height_and_width(parse_image_size(crop, "crop"))),) if crop else ()
+        steps = (
+            (cut(height_and_width(parse_image_size(crop, "crop"))),)
+            if crop and not along_time
+            else ()
+        )
+        time_crop = TimeCrop.of(opened, crop, random_crop) if crop and along_time else None
         # All else is in this one member, so that a subclass is free to choose its own names.
         geometry = Geometry(steps, fast_decode)
         is_ours = transforms is not None or type(self).__module__ == __name__
-        self._stored = Reading(opened, names, geometry, pil, as_dict, is_ours, is_subclassed)
+        self._stored = Reading(
+            opened, names, geometry, pil, as_dict, is_ours, is_subclassed, time_crop
+        )
         # A fault in the transform should show now.
         self._stored.decoder(self)
 
@@ -125,7 +137,8 @@ class ConvertedDataset(Dataset[Any]):
     def statistics(self) -> dict[str, dict[str, Any]]:
         """The minimum, maximum, mean and deviation (`std`) of each numeric field.
 
-        Images have the same for each channel, in a list under `channels`.
+        Images have the same for each channel, in a list under `channels`. Tables and sequences
+        have a list of each figure under `columns`.
         """
         fields = self._stored.opened.manifest.fields
         return {name: field.statistics for name, field in fields.items() if field.statistics}
@@ -135,7 +148,9 @@ class ConvertedDataset(Dataset[Any]):
     def schema(self) -> dict[str, FieldInfo]:
         """Each stored field's `kind`, `dtype`, `shape`, `columns` and `categories`, by its name."""
         return {
-            name: FieldInfo(f.kind, f.dtype, f.shape, f.columns, f.categories or f.classes)
+            name: FieldInfo(
+                f.kind, f.dtype, f.shape, f.columns, f.categories or f.classes, f.sample_rate
+            )
             for name, f in self._stored.opened.manifest.fields.items()
         }
 
@@ -252,7 +267,8 @@ def open(
         target_transform: a function of one sample's `y`.
         pad_value: what fills a batch of samples that differ in shape, as stored or as a transform
             returns them. A dict, such as `{"y": -100}`, gives it by field, and 0 to the others.
-        crop: the size, or (height, width), of the centre that is taken from each image.
+        crop: the size, or (height, width), of the centre that is taken from each image; or the
+            steps that are taken from the middle of each sequence or clip, and of its labels.
         random_crop: take the crop from a random place instead.
         fast_decode: decode JPEGs and resize faster, which changes pixels a little.
         pil: give `x` as a PIL image, for transforms that expect one and have no ToTensor.

@@ -23,21 +23,24 @@ from dataconv.loading.budget import most_threads
 from dataconv.loading.buffer import Run
 from dataconv.loading.collate import as_samples, to_tensors
 from dataconv.loading.followers import Followers
-from dataconv.loading.known_steps import Cast, arguments_of, flattened
+from dataconv.loading.known_steps import Cast, arguments_of, flattened, only_normalizes
 from dataconv.loading.padding import Padder, value_for
 from dataconv.loading.partner import TARGET, Partners
 from dataconv.loading.recipe import Finish, Recipe
 from dataconv.loading.shared_geometry import LeftBehindWarning, SharedGeometry, as_read
 from dataconv.loading.target_transform import relabelled
+from dataconv.loading.time_crop import TimeCrop
 from dataconv.loading.torch_random import TorchDraws
 from dataconv.loading.value_scale import Scale
 from dataconv.storage import system
-from dataconv.transform_context import StoredInput, torch_seeded
+from dataconv.transform_context import Padding, StoredInput, torch_seeded
 
 if TYPE_CHECKING:
     from dataconv.loading.dataset import ConvertedDataset
 
 LENGTH = "_length"
+# Beside the decoded fields: how many steps of each crop are no padding.
+_STEPS = "_steps"
 
 # A context variable, since a subclass's __getitem__ stands between the Loader and the decoder.
 _AT_HAND: ContextVar[tuple[OpenDataset, Rows, dict[int, int]] | None] = ContextVar(
@@ -59,6 +62,7 @@ class Reading:
     as_dict: bool
     owns_transforms: bool
     is_subclassed: bool
+    time_crop: TimeCrop | None
 
     def __post_init__(self) -> None:
         self.stored_input = StoredInput(self.opened.folder, self.opened.manifest)
@@ -130,6 +134,11 @@ class Decoder:
             name: kind_of(stored[name], self._geometries[name], name == self.input)
             for name in sorted(dict.fromkeys(names), key=self.input.__ne__)
         }
+        time_crop = reading.time_crop
+        cropped = time_crop.kinds({name: stored[name] for name in self.kinds}) if time_crop else {}
+        self.kinds |= cropped
+        self._cropped = {name: stored[name].time_axis for name in cropped}
+        self._only_normalizes = only_normalizes(steps)
         self._has_mask = self.label in self.kinds and len(stored[self.label].shape) > 1
         self._listed = {name for name in self.kinds if stored[name].per_box}
         self._listed |= {LABEL} if self._target else set()
@@ -137,6 +146,8 @@ class Decoder:
         self.stacks = not (self._ragged or self._listed) and list(self.fields) == self.origins
         self.uses_threads = any(kind.uses_threads for kind in self.kinds.values())
         self.is_random = self.geometry.is_random and self.input in self.kinds
+        self._draws_steps = bool(cropped and time_crop and time_crop.is_random)
+        self.is_random |= self._draws_steps
         mask_dtype = self.recipe.mask_dtype if self.recipe else None
         self._dtypes = {name: mask_dtype for name, field in others.items() if field.is_mask}
 
@@ -227,6 +238,8 @@ class Decoder:
             except UsageError as error:
                 raise UsageError(f"{self.opened.folder}: {error}") from None
             decoded[name] = to_tensors(values, dtypes.get(name))
+        if batch.steps:
+            decoded[_STEPS] = torch.from_numpy(batch.steps[1])
         if batch.moves and self._listed:
             decoded = self.followers(data).without_lost_boxes(decoded)
         if recipe := self.recipe:
@@ -235,9 +248,24 @@ class Decoder:
             partners = self._partners.of(decoded, self.followers(data)) if self._partners else []
             x, finish = recipe.apply(decoded[self.input], random, as_batch, seeds_torch, partners)
             decoded[self.input] = x
+            if self._only_normalizes and (padding := self.padding_of_crops(data, decoded)):
+                for sample, shape in zip(x, padding.shapes, strict=True):
+                    axis = self._cropped[self.input]
+                    sample.movedim(axis, 0)[shape[axis] :] = padding.value
             if self._partners:
                 decoded |= self._partners.results(x, partners)
         return decoded, finish
+
+    def padding_of_crops(self, data: ConvertedDataset, decoded: dict[str, Any]) -> Padding | None:
+        """That of the input, if some sequences were shorter than their crop."""
+        if self.input not in self._cropped:
+            return None
+        axis, full = self._cropped[self.input], self.kinds[self.input].field.fixed_shape
+        if (steps := decoded[_STEPS].numpy()).min(initial=full[axis]) == full[axis]:
+            return None
+        shapes = np.tile(full, (len(steps), 1))
+        shapes[:, axis] = steps
+        return Padding(shapes, value_for(data.pad_value, self.input), full)
 
     def _shared_with(self, name: str, batch: Decoding) -> Decoding:
         """Only the moves that a field follows. `crop` makes the first."""
@@ -246,7 +274,11 @@ class Decoder:
         return replace(batch, moves=batch.moves[: len(self._geometries[name].steps)])
 
     def _draws(self, random: np.random.Generator | None, as_batch: bool) -> Random:
-        return random or (torch_seeded() if as_batch or self._crop.is_random else TorchDraws())
+        return random or (
+            torch_seeded()
+            if as_batch or self._crop.is_random or self._draws_steps
+            else TorchDraws()
+        )
 
     def needs_samples(self, data: ConvertedDataset, decoded: dict[str, Any]) -> bool:
         """Whether a batch has to be taken apart into samples, and collated again."""
@@ -265,11 +297,17 @@ class Decoder:
             name = self.label
             values[name] = relabelled(data.target_transform, values[name], name)
         for name, origin in zip(self.fields, self.origins, strict=True):
-            if name != origin:
+            if name != origin and origin in self._cropped and not self._resizes_steps(origin):
+                values[name] = values[_STEPS]
+            elif name != origin:
                 axis = length_axis(self.kinds[origin].field)
                 values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
         columns = (values[name] for name in self.fields)
         return as_samples(columns, self.fields, self.as_dict, self.padder(data, decoded))
+
+    def _resizes_steps(self, name: str) -> bool:
+        """Whether a transform may have given a cropped field another length."""
+        return name == self.input and self.recipe is not None and not self._only_normalizes
 
     def padder(self, data: ConvertedDataset, decoded: dict[str, Any]) -> Padder | None:
         """What collates these samples, unless they are sure to have one shape."""
@@ -291,4 +329,4 @@ class Decoder:
 
 def length_axis(field: Field) -> int:
     """The axis that a length counts: the first that varies."""
-    return field.shape.index(None) if None in field.shape else 0
+    return field.shape.index(None) if None in field.shape else int(field.is_audio)

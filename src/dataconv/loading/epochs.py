@@ -135,7 +135,7 @@ class Epochs:
                 "sampler" in state or self._samplings[0].listed is not None
             ]
         planner.refresh()
-        _require_same(state, {"sampler": None} | self._identity())
+        _require_same(state, {"sampler": None, "bucket_by_length": None} | self._identity())
         legs = [*map(Leg._make, state.get("earlier", ())), Leg._make(map(state.get, Leg._fields))]
         place = int(state["epoch"]), int(state["batch"])
         # With the same ranks, a state promises the very same batches.
@@ -160,6 +160,7 @@ class Epochs:
             "count": self.planner.count,
             **{name: getattr(own, name) for name in ("shuffle", "seed", "drop_last", "exact")},
         }
+        identity |= {"bucket_by_length": True} if own.buckets else {}
         if own.listed is not None:
             with suppress(TypeError):
                 return identity | {"sampler": f"a list of {len(self):,} batches"}

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from dataconv import columns
 from dataconv.columns import offsets_of
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
@@ -21,7 +20,7 @@ from dataconv.loading.buffer import Buffer, Mixed, Run, by_owner
 from dataconv.loading.collate import to_tensors
 from dataconv.loading.dataset import ConvertedDataset
 from dataconv.loading.loadable import LoadableDataset, collated
-from dataconv.loading.protocol import Description, Loadable, MadeBatch, SampleBytes
+from dataconv.loading.protocol import Composite, Description, Loadable, MadeBatch, SampleBytes
 from dataconv.loading.value_scale import Scale
 from dataconv.messages import quoted, some
 from dataconv.tasks import Gate
@@ -32,11 +31,15 @@ _OWNER_BYTES = 8
 
 def unwrapped(data: Any) -> tuple[Loadable, Array | None]:
     """What is under any Subsets and ConcatDatasets, and the rows that they leave, unless all."""
+    parts, rows = parts_and_rows(data)
+    return parts[0] if len(parts) == 1 else Joined(parts), rows
+
+
+def parts_and_rows(data: Any) -> tuple[list[Loadable], Array | None]:
+    """The same with each dataset by itself. The rows count through them all."""
     found: dict[int, tuple[Loadable, int]] = {}
     rows = _rows_of(data, found)
-    parts = [part for part, _ in found.values()]
-    whole = parts[0] if len(parts) == 1 else Joined(parts)
-    return whole, None if isinstance(rows, range) else rows
+    return [part for part, _ in found.values()], None if isinstance(rows, range) else rows
 
 
 def _rows_of(data: Any, found: dict[int, tuple[Loadable, int]]) -> Array | range:
@@ -51,8 +54,9 @@ def _rows_of(data: Any, found: dict[int, tuple[Loadable, int]]) -> Array | range
         inner = _rows_of(data.dataset, found)
         rows = as_indices(data.indices, len(inner), "the Subset's indices")
         return rows + inner.start if isinstance(inner, range) else inner[rows]
-    if _is_plain(data, ConcatDataset):
-        each: list[Any] = [_rows_of(part, found) for part in data.datasets]
+    if _is_plain(data, ConcatDataset) or isinstance(data, Composite):
+        parts = data._loadables() if isinstance(data, Composite) else data.datasets
+        each: list[Any] = [_rows_of(part, found) for part in parts]
         if all(isinstance(own, range) for own in each):
             if all(one.stop == other.start for one, other in pairwise(each)):
                 return range(each[0].start, each[-1].stop)
@@ -120,7 +124,9 @@ class Joined:
         first, names = each[0], {name for about in each for name in about.stored}
         layouts = [{n: (f.dtype, f.shape) for n, f in about.stored.items()} for about in each]
         is_plain = all(
-            about.is_plain and (about.dtypes, layout) == (first.dtypes, layouts[0])
+            about.is_plain
+            and about.has_plain_buffers
+            and (about.dtypes, layout) == (first.dtypes, layouts[0])
             for about, layout in zip(each, layouts, strict=True)
         )
         size = SampleBytes(*map(max, zip(*(about.bytes for about in each), strict=True)))
@@ -167,17 +173,22 @@ class Joined:
                 by_row[places] += size
         return sizes
 
+    def lengths(self, rows: Array) -> Array:
+        lengths = np.empty(len(rows), np.int64)
+        for owner, places in by_owner(self._owners(rows)):
+            lengths[places] = self._parts[owner].lengths(rows[places] - self._starts[owner])
+        return lengths
+
     def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Buffer:
         owners = self._owners(rows)
         parts: dict[str, dict[int, Any]] = {name: {} for name in names}
         for owner, places in by_owner(owners):
             own = [name for name in names if name in self._stored[owner]]
             own_rows = rows[places] - self._starts[owner]
-            found = self._parts[owner].read(own, own_rows, spare_bytes, gate).columns
-            filled = sum(columns.bytes_before(column, len(places)) for column in found.values())
-            gate = replace(gate, size=gate.size - filled)
+            buffer = self._parts[owner].read(own, own_rows, spare_bytes, gate)
+            gate = replace(gate, size=gate.size - buffer.filled_bytes(len(places)))
             for name in names:
-                parts[name][owner] = found.get(name, np.empty((len(places), 0)))
+                parts[name][owner] = buffer.columns.get(name, np.empty((len(places), 0)))
         shared = Mixed.of({}, owners)
         return Buffer({name: replace(shared, parts=own) for name, own in parts.items()})
 
@@ -212,6 +223,17 @@ def _require_agreement(each: list[Description]) -> None:
                 f"{one.fields} in {one.name} and {other.fields} in {other.name}"
                 f"{', as dicts in one' * (one.as_dict != other.as_dict)}. Open them alike."
             )
+        for name in one.stored.keys() & other.stored.keys():
+            if (
+                len(
+                    rates := {one.stored[name].sample_rate, other.stored[name].sample_rate} - {None}
+                )
+                > 1
+            ):
+                raise UsageError(
+                    f"ConcatDataset: expected one sample rate in {name}, found {some(rates)} Hz "
+                    f"in {one.name} and {other.name}. Resample one source, and convert it again."
+                )
     longest: dict[str, tuple[str, list[str]]] = {}
     for about in plain:
         for what, names in _numbered_names(about).items():

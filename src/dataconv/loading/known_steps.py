@@ -103,6 +103,11 @@ def flattened(transform: Any) -> Iterator[Any]:
         yield transform
 
 
+def only_normalizes(steps: list[Any]) -> bool:
+    """Whether all steps are our Normalize, which does the same to a part as to the whole."""
+    return all(type(step) is transforms.Normalize for step in steps)
+
+
 def unpacked(step: Any) -> list[Any]:
     """The steps within the `transforms()` of torchvision's weights. Any other stays as it is."""
     if known_name(step) != "ImageClassification":

@@ -13,8 +13,9 @@ import torch
 from torch.utils.data import default_collate
 
 from dataconv.codecs.image_painter import GROUP_PIXELS
-from dataconv.columns import IMAGE_FILE
+from dataconv.columns import IMAGE_FILE, UTF8
 from dataconv.dtypes import DTYPES, Array
+from dataconv.fields import KEY
 from dataconv.loading.budget import LEAST_THREADED_PIXELS
 from dataconv.loading.buffer import Buffer, Run
 from dataconv.loading.collate import collate
@@ -22,6 +23,7 @@ from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
 from dataconv.loading.decoder import Decoder
 from dataconv.loading.padding import joined_padder
 from dataconv.loading.protocol import Description, MadeBatch, SampleBytes
+from dataconv.loading.time_crop import CroppedKind
 from dataconv.loading.user_code import call_each
 from dataconv.loading.value_scale import Scale
 from dataconv.tasks import Gate
@@ -86,6 +88,8 @@ class LoadableDataset:
         dtype = finish.dtype if finish and finish.steps else self.data.dtype
         for name, kind in decoder.kinds.items():
             shape, size = self.largest[name], DTYPES.get(kind.field.dtype, DTYPES["uint8"]).itemsize
+            if isinstance(kind, CroppedKind):
+                shape = kind.field.fixed_shape
             is_input, is_encoded = name == decoder.input, kind.field.encoding == IMAGE_FILE
             if kind.field.is_mask:
                 if decoder.geometry.steps:
@@ -115,6 +119,16 @@ class LoadableDataset:
         names = self.largest if len(self.data) == len(self.opened) else ()
         return {name: self.opened.sizes(name, rows) for name in names}
 
+    def lengths(self, rows: Array) -> Array:
+        """Those of the first field that is padded. A text's bytes stand for its tokens."""
+        for name, kind in self._decoder.kinds.items():
+            if kind.field.encoding == UTF8 and name != KEY:
+                return np.asarray(self.opened.sizes(name, rows))
+            if kind.is_padded and None in kind.field.shape:
+                varying = [length is None for length in kind.field.shape]
+                return np.asarray(self.opened.shapes(name)[rows][:, varying].prod(axis=1))
+        return np.ones(len(rows), np.int64)
+
     def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Buffer:
         return Buffer(self.opened.read_rows(names, rows, spare_bytes, gate))
 
@@ -123,12 +137,14 @@ class LoadableDataset:
         if self._is_subclassed:
             return collated(self.samples(run, random, at_once), data.fields, decoder.input, True)
         decoded, finish = decoder.decode(data, run.buffer, run.indices, random, at_once)
+        padding = decoder.padding_of_crops(data, decoded)
         if decoder.needs_samples(data, decoded):
             samples = decoder.samples(data, decoded)
-            return collated(samples, data.fields, decoder.input, False)._replace(finish=finish)
+            made = collated(samples, data.fields, decoder.input, False)
+            return MadeBatch(made.parts, finish, made.padding or padding)
         if decoder.as_dict:
-            return MadeBatch({name: decoded[name] for name in decoder.fields}, finish)
-        return MadeBatch(tuple([decoded[name] for name in decoder.fields]), finish)
+            return MadeBatch({name: decoded[name] for name in decoder.fields}, finish, padding)
+        return MadeBatch(tuple([decoded[name] for name in decoder.fields]), finish, padding)
 
     def samples(self, run: Run, random: np.random.Generator | None, at_once: int) -> list[Any]:
         data, decoder = self.data, self._decoder

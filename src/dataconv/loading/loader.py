@@ -36,7 +36,7 @@ class Loader(DataLoader[Any]):
     """Batches of a converted dataset, in place of a DataLoader, whose arguments it takes too.
 
     Args:
-        data: a converted dataset, or Subsets and ConcatDatasets of those.
+        data: a converted dataset or SlidingWindows, or Subsets and ConcatDatasets of those.
         batch_size: samples in a batch, in each process.
         shuffle: give each epoch a new order.
         sampler, batch_sampler: torch's random and distributed samplers keep their distribution,
@@ -52,6 +52,8 @@ class Loader(DataLoader[Any]):
         keep_on_device: keep a dataset on the GPU if it takes at most a tenth of the free memory.
         exact: for evaluation under torch.distributed: repeat no sample to give all ranks the
             same number of batches.
+        bucket_by_length: give each batch samples of similar lengths, so that little is padding.
+            Without `shuffle`, the shortest come first.
         rank, world_size: by default those of torch.distributed, where it is in use.
         dataset: the DataLoader's name for `data`.
 
@@ -89,6 +91,7 @@ class Loader(DataLoader[Any]):
         batch_transform: Callable[[Any], Any] | None = None,
         keep_on_device: bool = True,
         exact: bool = False,
+        bucket_by_length: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         dataset: Dataset[Any] | None = None,
@@ -119,6 +122,12 @@ class Loader(DataLoader[Any]):
         sampling = sampling.with_sampler(
             sampler, batch_sampler, len(whole if rows is None else rows)
         )
+        if bucket_by_length and sampling.listed is not None:
+            raise UsageError(
+                "bucket_by_length=True chooses the batches, and so excludes a sampler whose order "
+                "is kept. Give shuffle=True, or one of torch's random samplers."
+            )
+        sampling = replace(sampling, buckets=bool(bucket_by_length))
         if sampling.exact and sampling.drop_last:
             raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
         entropy, budget = sampling.entropy(generator), parse_size(memory, "memory")
@@ -166,6 +175,7 @@ class Loader(DataLoader[Any]):
         # Lightning makes a Loader anew from the attributes that are named like its arguments.
         ours = {"seed": seed, "device": device, "memory": memory, "keep_on_device": keep_on_device}
         ours |= {"exact": exact, "rank": rank, "world_size": world_size}
+        ours |= {"bucket_by_length": bucket_by_length}
         vars(self).update({name: value for name, value in ours.items() if name not in taken})
 
     def __setattr__(self, name: str, value: Any) -> None:

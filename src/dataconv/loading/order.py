@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from dataconv.dtypes import Array
+from dataconv.loading.buckets import bucketed
 
 # Raise this with any change to the order, so that a saved state is refused rather than misread.
 SCHEME = 1
@@ -22,12 +25,14 @@ INDEX_BYTES = 16
 class WindowPlan:
     """A window: the (start, stop) runs of positions that are in memory together.
 
-    `seed` shuffles them, and the first `repeats` come twice, to even out the ranks.
+    `seed` shuffles them, and the first `repeats` come twice, to even out the ranks. `regroup` gets
+    the positions in that order, and gives a new order of them.
     """
 
     runs: tuple[tuple[int, int], ...]
     seed: tuple[int, ...] | None
     repeats: int = 0
+    regroup: Callable[[Array], Array] | None = field(default=None, compare=False)
 
     @property
     def count(self) -> int:
@@ -42,7 +47,8 @@ class WindowPlan:
         indices = (
             np.random.default_rng(self.seed).permutation(count) if self.seed else np.arange(count)
         )
-        return np.concatenate([indices, indices[: self.repeats]]) if self.repeats else indices
+        indices = np.concatenate([indices, indices[: self.repeats]]) if self.repeats else indices
+        return indices[self.regroup(self.positions()[indices])] if self.regroup else indices
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ class Order:
     """`windows` is how many each rank has in an epoch: 0 where all samples stay in memory.
 
     `pads` says whether samples are repeated to even out the ranks; by default, unless `drop_last`.
-    `seams` are the positions at which one joined dataset ends and the next begins.
+    `seams` are the positions at which one joined dataset ends and the next begins. With the
+    `lengths` of all positions, each batch gets similar ones.
     """
 
     count: int
@@ -64,6 +71,7 @@ class Order:
     blocks: int = 0
     pads: bool | None = None
     seams: tuple[int, ...] = ()
+    lengths: Array | None = field(default=None, compare=False)
 
     def samples(self, rank: int) -> int:
         """How many samples a rank gets. Unless `exact`, all get the same number."""
@@ -102,12 +110,32 @@ class Order:
         ]
         plans = [plan for plan in plans if plan.count]
         lacking = max(0, self.samples(rank) - sum(plan.count for plan in plans))
-        return [*plans[:-1], WindowPlan(plans[-1].runs, plans[-1].seed, lacking)]
+        plans[-1] = replace(plans[-1], repeats=lacking)
+        if self.lengths is None:
+            return plans
+        turns = accumulate((plan.count for plan in plans), initial=0)
+        return [
+            replace(plan, regroup=partial(self._bucketed, epoch, turn))
+            for plan, turn in zip(plans, turns, strict=False)
+        ]
+
+    def _bucketed(self, epoch: int, turn: int, positions: Array) -> Array:
+        """The order of the positions from a turn on. All ranks get similar lengths at each step."""
+        assert self.lengths is not None
+        seed = (self.seed, epoch, turn, 0, 2) if self.shuffle else None
+        quantile = np.random.default_rng((self.seed, epoch, 0, 0, 3)).random()
+        lead = -turn % self.batch_size
+        return bucketed(self.lengths[positions], self.batch_size, lead, seed, quantile)
 
     def positions(self, epoch: int, rank: int) -> Array:
         """A rank's positions in the order in which they come, whether it streams or not."""
         if not self.windows:
-            return self.resident_positions(epoch, rank)
+            positions = self.resident_positions(epoch, rank)
+            return (
+                positions
+                if self.lengths is None
+                else positions[self._bucketed(epoch, 0, positions)]
+            )
         windows = [plan.positions()[plan.indices()] for plan in self.plan(epoch, rank)]
         return np.concatenate(windows)[: self.samples(rank)]
 

@@ -123,7 +123,7 @@ class Pipeline:
         if not schedule.uneven_starts and (tensors := self._uploaded(feed, about, transfer.device)):
             indices = next(runs(threading.Event())).indices
             batches = maker.batches_on_device(tensors, indices, feed.sample_bytes)
-        elif maker.is_light(feed.sample_bytes):
+        elif maker.is_light(feed.sample_bytes if about.has_plain_buffers else about.bytes.in_batch):
             batches = maker.light_batches(runs)
             if settings.batch_transform is None:
                 return batches
@@ -155,7 +155,8 @@ class Pipeline:
 
     def _uploaded(self, feed: Feed, about: Description, device: torch.device) -> list[torch.Tensor]:
         """Each field of all samples on the GPU, if they are to be kept there."""
-        if not (self.keep_on_device and device.type == "cuda" and feed.fits and about.is_plain):
+        is_plain = about.is_plain and about.has_plain_buffers
+        if not (self.keep_on_device and device.type == "cuda" and feed.fits and is_plain):
             return []
         if self._on_device is None or self._on_device[:2] != (feed, device):
             self._on_device, tensors = None, []

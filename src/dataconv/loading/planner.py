@@ -147,6 +147,8 @@ class Planner:
     def _takes_turns(self, leg: Leg) -> bool:
         """Whether the pool's own order counts, as that of draws without replacement does."""
         own = self.sampling
+        if own.buckets:
+            return False
         if own.drawn_from is not None:
             return not (leg.windows or own.drawn_from.replacement)
         return own.distributor is not None and not own.shuffle
@@ -154,14 +156,18 @@ class Planner:
     def _arranged(self, pool: Array | None, leg: Leg) -> tuple[Order, Array | None]:
         """A leg's order, and the pool as that needs it: shuffled windows go by the disk's order."""
         feed, order = self.feed, self.order(self.feed.count if pool is None else len(pool), leg)
-        if not (order.windows and order.shuffle):
-            return order, pool
-        pool = (
-            feed.in_disk_order if pool is None else pool[feed.rows_at(pool).argsort(kind="stable")]
-        )
-        if seams := self.data.describe().seams:
+        seams: tuple[int, ...] = ()
+        if order.windows and order.shuffle:
+            seams = self.data.describe().seams
+            pool = (
+                feed.in_disk_order
+                if pool is None
+                else pool[feed.rows_at(pool).argsort(kind="stable")]
+            )
+        if seams or self.sampling.buckets:
             rows = feed.rows_at(np.arange(feed.count) if pool is None else pool)
-            order = replace(order, seams=tuple(rows.searchsorted(seams).tolist()))
+            lengths = self.data.lengths(rows) if self.sampling.buckets else None
+            order = replace(order, seams=tuple(rows.searchsorted(seams).tolist()), lengths=lengths)
         return order, pool
 
     def _remaining(self, pool: Array | None, leg: Leg, epoch: int) -> Array:

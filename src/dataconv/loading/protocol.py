@@ -74,6 +74,8 @@ class Description:
     finish_for: Callable[[Form], Finish | None] | None = None
     # The fields that a batch transform moves with the input, if the batch is sure to have them.
     followers: Followers | None = None
+    # Whether a buffer has each of a plain batch's fields as an array with a row for each sample.
+    has_plain_buffers: bool = True
 
     def packed(self, parts: Iterable[Any]) -> Any:
         """A batch, from a part for each field."""
@@ -110,6 +112,9 @@ class Loadable(Protocol):
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
         """For each stored field that a batch needs, the bytes of each row, or one size for all."""
 
+    def lengths(self, rows: Array) -> Array:
+        """For each row, a measure of what a batch with it is padded to."""
+
     def read(self, names: Sequence[str], rows: Array, spare_bytes: int, gate: Gate) -> Buffer:
         """Read stored fields of sorted rows, with about `spare_bytes` of reads under way."""
 
@@ -118,3 +123,10 @@ class Loadable(Protocol):
 
     def samples(self, run: Run, random: np.random.Generator | None, at_once: int) -> list[Any]:
         """The same batch's samples, as a `collate_fn` gets them."""
+
+
+@runtime_checkable
+class Composite(Protocol):
+    """A Dataset whose samples are those of some `Loadable`s, one after the other."""
+
+    def _loadables(self) -> Sequence[Loadable]: ...

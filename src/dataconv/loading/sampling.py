@@ -49,6 +49,8 @@ class Sampling:
     listed: Iterable[Any] | None = None
     # Whether the ranks draw alike and share out the result.
     shares_out: bool = True
+    # Whether batches have samples of similar lengths.
+    buckets: bool = False
 
     def with_sampler(self, sampler: Any, batch_sampler: Any, count: int) -> Sampling:
         """These settings, as a DataLoader's samplers over `count` samples change them."""

@@ -13,7 +13,9 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError
 from dataconv.loading.dataset import ConvertedDataset
+from dataconv.loading.sliding_windows import SlidingWindows
 from dataconv.loading.whole_field import read_field
+from dataconv.loading.window_split import PlacedWindows
 from dataconv.messages import counted
 
 
@@ -32,7 +34,8 @@ def split(
         train, val = dataconv.split(data, [0.8, 0.2], stratify="y")
 
     Args:
-        data: a converted dataset, or Subsets and ConcatDatasets of those.
+        data: a converted dataset, or Subsets and ConcatDatasets of those. Of SlidingWindows, those
+            that would share a row with another Subset's are left out.
         lengths: fractions that add up to 1, or numbers of samples, as for `random_split`.
         stratify: give every Subset the same share of each class. It is the name of a field or of
             a table's column, or a value for each sample.
@@ -51,10 +54,15 @@ def split(
             f"stratify: expected classes, found {found:,} different values in {count:,} samples. "
             "Give a bin's number for each sample, or leave stratify out."
         )
+    windows = PlacedWindows.of(data)
+    if windows and shuffle and group is None and windows.overlap:
+        group = windows.sequences()
     if group is None:
         subsets = _deal_samples(classes, sizes, shuffle, random)
     else:
         subsets = _deal_groups(_codes(data, group, "group"), classes, sizes, shuffle, random)
+    if windows:
+        subsets = windows.kept_apart(subsets)
     return [Subset(data, np.flatnonzero(subsets == n).tolist()) for n in range(len(sizes))]
 
 
@@ -148,6 +156,12 @@ def _values(data: Any, name: str, argument: str) -> Array:
         return _values(data.dataset, name, argument)[_as_array(data.indices).astype(np.int64)]
     if isinstance(data, ConcatDataset):
         return np.concatenate([_values(part, name, argument) for part in data.datasets])
+    if isinstance(data, SlidingWindows):
+        each = (
+            _values(own.data, name, argument)[own.rows_of(own.starts(np.arange(len(own))))]
+            for own in data._sources
+        )
+        return np.concatenate(list(each))
     if not isinstance(data, ConvertedDataset):
         raise UsageError(
             f"{argument}={name!r}: expected a converted dataset, found {type(data).__name__}. "

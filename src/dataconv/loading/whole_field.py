@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dataconv.errors import UsageError
-from dataconv.fields import Decoding, kind_of
+from dataconv.fields import KEY, Decoding, kind_of
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.loading.buffer import Buffer
 from dataconv.loading.collate import to_tensors
@@ -27,6 +27,9 @@ def read_field(opened: OpenDataset, name: str) -> torch.Tensor | list[Any]:
     if (origin := str(name).removesuffix(LENGTH)) in fields and fields[origin].shape:
         lengths = opened.shapes(origin)[:, length_axis(fields[origin])]
         return torch.from_numpy(np.resize(lengths, len(opened)))
+    made = opened.manifest.provenance
+    if made and made.options.get("group_by") == name:
+        return read_field(opened, KEY)
     tables = {own: f.columns for own, f in fields.items() if f.columns and len(f.shape) == 1}
     for table, columns in tables.items():
         if name in columns:

@@ -1,4 +1,4 @@
-"""The pickle, tensor and idx readers, which differ only in the files that they claim.
+"""The pickle, tensor, hdf5 and idx readers, which differ only in the files that they claim.
 
 Files of one sample go to the workers. Files of many are loaded in this process, one at a time.
 """
@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from dataconv.errors import BadSample, DataconvError, naming_file
 from dataconv.fields import LABEL
-from dataconv.messages import LeftOut, counted
+from dataconv.messages import LeftOut, counted, merged
 from dataconv.options import ReadOptions
 from dataconv.readers.base import Part, Plan, Reader, Source
 from dataconv.readers.delimited.cells import Label
@@ -23,6 +23,7 @@ from dataconv.readers.label_table import labels_in_order, locate_label_file
 from dataconv.readers.labels import find_labels
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.extract import Extractor, Step, count_of, with_labels
+from dataconv.readers.objects.hdf5 import HDF5_MAGIC, load_hdf5
 from dataconv.readers.objects.load import IDX, NPY, PICKLE, SAFETENSORS, load_objects
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, named_like
 from dataconv.readers.objects.structure import arrange_dumps, until_fault
@@ -30,6 +31,7 @@ from dataconv.readers.plugin import RecordFileReader, RecordLayout, RecordParser
 from dataconv.readers.selection import LABEL_WORDS
 from dataconv.readers.side_files import is_label_file, without_label_tables
 from dataconv.readers.splits import find_splits, named_as_collections
+from dataconv.readers.table_columns import TABLE_OPTIONS
 from dataconv.readers.unpaired import refuse_masks_by_name
 from dataconv.storage import compression
 from dataconv.storage.files import Files, stem_of
@@ -39,7 +41,7 @@ _LARGE_FILE = 64 << 20
 
 
 class ObjectReader(RecordFileReader):
-    understands = RecordFileReader.understands | {"each"}
+    understands = RecordFileReader.understands | TABLE_OPTIONS | {"each"}
 
     def claim(self, files: Files, options: ReadOptions) -> Files:
         # labels.npy beside images.npy is part of the data, but not beside a thousand samples.
@@ -70,6 +72,28 @@ class TensorReader(ObjectReader):
 
     def recognises(self, head: bytes) -> bool:
         return bool(NPY.match(head) or SAFETENSORS.match(head))
+
+
+class Hdf5Reader(ObjectReader):
+    suffixes = (".h5", ".hdf5", ".hdf", ".he5")
+
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith(HDF5_MAGIC)
+
+    def inspect(self, source: Source) -> Plan[RecordLayout | None]:
+        files, left_out = source.files, list[LeftOut]()
+        for path in files.spread(_MOST_ARRAY_FILES):
+            if len(files) == 1 and not self.recognises(head := files.head(path, 8)):
+                raise DataconvError(
+                    f"{files.tree.show(path)}: expected an HDF5 file, found one that begins with "
+                    f"{head!r}. Download or copy it again."
+                )
+            # A damaged file is reported when it is read.
+            with suppress(BadSample, OSError), files.tree.open(path) as file:
+                load_hdf5(file, left_out)
+        for entry in merged(left_out):
+            source.notes.leave_out(entry)
+        return super().inspect(source)
 
 
 class IdxReader(ObjectReader):

@@ -21,7 +21,7 @@ from dataconv.readers.objects.choose_roles import choose_roles
 from dataconv.readers.objects.detection import has_no_boxes
 from dataconv.readers.objects.records import FEATURE_WORDS, named_like
 from dataconv.readers.objects.roles import MemberRoles
-from dataconv.readers.objects.values import to_value
+from dataconv.readers.objects.values import audio_in, to_value
 from dataconv.readers.selection import LABEL_WORDS
 
 
@@ -69,7 +69,11 @@ def _leaves(column: Any) -> Any:
 def _is_raw(cell: Any) -> bool:
     """Whether a cell has bytes that are neither a known kind of file nor UTF-8 text."""
     with suppress(BadSample):
-        if isinstance(cell, bytes) and isinstance(value := to_value(cell), np.ndarray | str):
+        if (
+            isinstance(cell, bytes)
+            and not audio_in(cell)
+            and isinstance(value := to_value(cell), np.ndarray | str)
+        ):
             return value.encode() != cell if isinstance(value, str) else value.tobytes() == cell
     return False
 

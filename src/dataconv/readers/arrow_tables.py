@@ -59,16 +59,16 @@ def survey_frame(table: Any) -> list[SampledColumn]:
             values = _numbers(column).astype(np.float64)
             seen.append(SampledColumn(name, ColumnType.NUMBER, values[~np.isnan(values)].tolist()))
         elif pa.types.is_temporal(column.type):
-            seen.append(SampledColumn(name, ColumnType.DATE, _strings(column[:1])))
+            seen.append(SampledColumn(name, ColumnType.DATE, _strings(column)))
         else:
             seen.append(SampledColumn.of_strings(name, _strings(column)))
     return seen
 
 
 def read_frame(
-    table: Any, roles: ColumnRoles, key: str, first_row: int, has_nulls: Callable[[], bool] = bool
+    table: Any, roles: ColumnRoles, key: str, rows: Array, has_nulls: Callable[[], bool] = bool
 ) -> Iterator[Found]:
-    """Yield the rows of an Arrow table as a batch.
+    """Yield the rows of an Arrow table as a batch. `rows` are their numbers in the file.
 
     `has_nulls` tells whether the features have a null in other rows, which makes floats of all.
     """
@@ -76,10 +76,14 @@ def read_frame(
 
     places = (*roles.features, *roles.labels, *roles.field_places)
     used = {place: plain_column(table.column(place)) for place in places}
-    texts = {place: _strings(used[place]) for place in roles.texts}
+    texts = {
+        place: _strings(used[place], not (roles.input_is_text and place in roles.features))
+        for place in roles.texts
+    }
     features = [_numbers(used[place]) for place in roles.numeric_features]
     has_names = len(features) < len(roles.features)
-    dtype = np.result_type(*(f.dtype for f in features), *[np.float32] * has_names)
+    least = np.float64 if roles.needs_float64 else np.float32
+    dtype = np.result_type(*(f.dtype for f in features), *[least] * has_names)
     x = np.empty((len(table), len(features)), dtype)
     for number, values in enumerate(features):
         x[:, number] = values
@@ -101,22 +105,23 @@ def read_frame(
         missing = ~np.isfinite(y[:, 0]) if y.shape[1] == 1 else missing
         for place in roles.labels:
             yield from rounding(roles.names[place], used[place], y.dtype.kind == "f")
-    rows = first_row + np.arange(len(table))
-    for row in rows[missing].tolist():
-        yield BadSample("expected a label, found none", None, f"{key}:{row}")
-    batch = roles.batch(x, texts, y) | {KEY: columns.row_keys(key, rows)}
+    batch, problems = roles.batch(x, texts, y)
+    problems |= dict.fromkeys(np.flatnonzero(missing).tolist(), "expected a label, found none")
+    batch[KEY] = columns.row_keys(key, rows)
     for own in roles.fields:
         if own.is_text:
-            batch[own.name] = columns.from_strings(
-                _strings(used[own.places[0]], own.kind != "text")
-            )
+            cells = [_strings(used[place], own.kind != "text") for place in own.places]
+            batch[own.name], bad = own.of_texts(cells, roles.names)
+            problems |= bad
             continue
         batch[own.name] = values = np.stack([_numbers(used[place]) for place in own.places], axis=1)
         if len(own.places) == 1:
             batch[own.name] = values[:, 0]
         for place in own.places:
             yield from rounding(roles.names[place], used[place], values.dtype.kind == "f")
-    yield columns.take_batch(batch, np.flatnonzero(~missing)) if missing.any() else batch
+    yield from (BadSample(problems[n], None, f"{key}:{rows[n]}") for n in sorted(problems))
+    good = np.delete(np.arange(len(rows)), list(problems)) if problems else slice(None)
+    yield columns.take_batch(batch, good)
 
 
 def rounding(name: str, column: Any, as_floats: bool) -> Iterator[Tally]:
@@ -177,6 +182,8 @@ def _numbers(column: Any) -> Array:
 
 def _strings(column: Any, stripped: bool = True) -> list[str]:
     values = column.to_pylist()
+    if "duration" in str(column.type):
+        values = [value if value is None else f"{value.total_seconds()} s" for value in values]
     if "binary" in str(column.type):
         values = [(value and value.decode(errors="backslashreplace")) or "" for value in values]
     texts = ["" if value is None else str(value) for value in values]

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from dataconv.columns import Batch
+from dataconv.columns import RAW, Batch
 from dataconv.errors import BadSample
-from dataconv.fields import INPUT, LABEL, Field
+from dataconv.fields import INPUT, LABEL, Field, TagsKind
 from dataconv.messages import LeftOut, Notes
 from dataconv.options import ReadOptions
 from dataconv.storage.compression import without_compression
@@ -29,6 +29,7 @@ _HEAD = 1 << 14
 # This one has the line at which each sample ends, for messages.
 LINE = "_line"
 NAMES = "_names"
+RATES = "_rate"
 # The height and width of the picture that a sample's boxes were drawn on, or 0 and 0 if unknown.
 # With 1 and 1 the boxes are fractions of the upright image.
 BOX_FRAME = "_box_frame"
@@ -37,6 +38,11 @@ BOX_FRAME = "_box_frame"
 def file_column(field: str) -> str:
     """The hidden column with the file that each sample's field came from, for messages."""
     return f"_file:{field}"
+
+
+def rate_column(field: str) -> str:
+    """The hidden column with the sample rate of each of a field's clips."""
+    return f"{RATES}:{field}"
 
 
 def names_column(field: str, place: int) -> str:
@@ -95,6 +101,25 @@ class FieldPlan:
     per_box: bool = False
     # Whether it is a member of the target dict, as the boxes and their labels always are.
     in_target: bool = False
+
+
+def plans_of_stored(fields: Mapping[str, Field], input: str) -> dict[str, FieldPlan]:
+    """The plans for samples that have been through a conversion, so that nothing is guessed."""
+    return {
+        name: FieldPlan(
+            store=("raw" if own.encoding == RAW else "original") if own.is_image else None,
+            columns=own.columns,
+            classes=own.classes,
+            is_label=bool(own.classes),
+            stored=own,
+            kind=own.kind
+            if own.is_audio or (name != input and (own.is_spatial or own.kind == TagsKind.name))
+            else None,
+            per_box=own.per_box,
+            in_target=own.in_target,
+        )
+        for name, own in fields.items()
+    }
 
 
 @dataclass(frozen=True)

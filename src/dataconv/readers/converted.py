@@ -11,12 +11,20 @@ import numpy as np
 
 from dataconv.columns import RAW
 from dataconv.errors import DataconvError
-from dataconv.fields import KEY, LABEL, Field, TagsKind, input_of, label_of
+from dataconv.fields import KEY, LABEL, Field, input_of, label_of
 from dataconv.formats.open_dataset import OpenDataset, find_damage
 from dataconv.manifest import MANIFEST, SKIPPED
 from dataconv.messages import LeftOut, some
 from dataconv.options import ReadOptions
-from dataconv.readers.base import PART_BYTES, FieldPlan, Found, Part, Plan, Reader, Source
+from dataconv.readers.base import (
+    PART_BYTES,
+    Found,
+    Part,
+    Plan,
+    Reader,
+    Source,
+    plans_of_stored,
+)
 from dataconv.readers.image_store import IMAGES_SEEN, choose_store
 from dataconv.readers.selection import select
 from dataconv.storage.files import Files, name_of
@@ -57,21 +65,7 @@ class ConvertedReader(Reader[None]):
         dropped = [names[place] for place in places if names[place] not in (main, KEY)]
         source.notes.leave_out(LeftOut("field", "named by --drop", dropped))
         stored = {name: field for name, field in stored.items() if name not in dropped}
-        fields = {
-            name: FieldPlan(
-                store=("raw" if own.encoding == RAW else "original") if own.is_image else None,
-                columns=own.columns,
-                classes=own.classes,
-                is_label=bool(own.classes),
-                stored=own,
-                kind=own.kind
-                if name != main and (own.is_spatial or own.kind == TagsKind.name)
-                else None,
-                per_box=own.per_box,
-                in_target=own.in_target,
-            )
-            for name, own in stored.items()
-        }
+        fields = plans_of_stored(stored, main)
         first = next(iter(datasets.values()))
         if figures := statistics_of_training_split(first.folder, first.manifest):
             as_in_training = replace(stored[main], statistics=figures)
@@ -99,6 +93,11 @@ def _common_fields(datasets: Iterable[OpenDataset]) -> dict[str, Field]:
             known = fields.setdefault(name, field)
             if field.classes and not known.classes:
                 fields[name] = known = field
+            if field.sample_rate != known.sample_rate:
+                raise DataconvError(
+                    f"{dataset.folder}: expected {name} at {known.sample_rate} Hz as in the other "
+                    f"datasets, found {field.sample_rate} Hz. Convert them separately."
+                )
             for member in ("categories", "columns", "classes"):
                 if (one := getattr(known, member)) != (other := getattr(field, member)):
                     raise DataconvError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from functools import cache
 from typing import Any
 
 from dataconv.columns import join_names
@@ -21,12 +22,20 @@ def is_json(path: str | None, text: str = "") -> bool:
     return bool(re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", path or "") or _START.match(text))
 
 
-def json_values(text: str) -> list[tuple[int, Any]]:
-    """Each value at the top of a text, with its line. Raises BadSample."""
-    # Numbers stay as they are written, like the cells of any other table.
-    decoder = json.JSONDecoder(
-        object_pairs_hook=without_rivals, parse_int=str, parse_float=str, parse_constant=str
+@cache
+def _decoder(keeps_spelling: bool) -> json.JSONDecoder:
+    spell = str if keeps_spelling else None
+    return json.JSONDecoder(
+        object_pairs_hook=without_rivals, parse_int=spell, parse_float=spell, parse_constant=spell
     )
+
+
+def json_values(text: str, keeps_spelling: bool = True) -> list[tuple[int, Any]]:
+    """Each value at the top of a text, with its line. Raises BadSample.
+
+    By default numbers stay as they are written, like the cells of any other table.
+    """
+    decoder = _decoder(keeps_spelling)
     values, line, start, end = [], 1, 0, 0
     while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, start = line + text.count("\n", start, following), following
@@ -36,6 +45,8 @@ def json_values(text: str) -> list[tuple[int, Any]]:
             raise malformed(text, error.pos, error.msg) from None
         except BadSample as bad:
             raise BadSample(bad.problem, line) from None
+        except ValueError:
+            raise BadSample("expected a number, found thousands of digits", line) from None
         except RecursionError:
             raise BadSample("expected JSON of a few levels, found hundreds", line) from None
         values.append((line, value))

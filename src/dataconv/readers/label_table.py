@@ -33,7 +33,7 @@ from dataconv.readers.delimited.dialect import (
     detect_delimiter,
     weigh_header,
 )
-from dataconv.readers.delimited.other_text import refuse_json
+from dataconv.readers.delimited.other_text import refuse_other_formats
 from dataconv.readers.delimited.spellings import point_out_spellings
 from dataconv.readers.json_rows import NESTED, is_json, json_rows
 from dataconv.readers.name_matching import (
@@ -214,7 +214,7 @@ def _parse(source: Source, tree: Tree, path: str) -> _Table:
     if "," in text or ":" in text:
         if is_json(path, text):
             return _Table(shown, Syntax(), *json_rows(text), is_json=True)
-        refuse_json(text, "save the file names and labels as a CSV for --label-file")
+        refuse_other_formats(text, "Save the file names and labels as a CSV for --label-file")
     if not (lines := blocks.rows_of(text, Syntax(""))):
         raise BadSample("expected labels, found an empty file")
     syntax = detect_delimiter([row for _, row in lines[-50:]])

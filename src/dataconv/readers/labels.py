@@ -43,6 +43,7 @@ _NAME_PATTERNS = (
     r"^[0-9]+[\W_]+([^0-9]+)$",  # 12_cat
     rf"^(?:{_NUMBERED}[\W_]+)+([^\W\d_]+)(?:[\W_]+{_NUMBERED})*$",  # subject1_walk_12
 )
+_CLASS_SPEAKER_TAKE = r"^([0-9]{1,3})_[^_]+_[0-9]+$"
 _LAST_NUMBER = r"_(\d+)$"
 _LOOSE_NAME_PATTERNS = (r"^([^0-9]+?)[0-9]+$", r"^(-?[^\W_]+)[\W_]")
 
@@ -314,11 +315,27 @@ def _from_folders(source: Source, splits: Sequence[str], required: bool) -> list
     return _complete(source, splits, list(names), "it in a class folder")
 
 
+def _start_with_class_numbers(source: Source) -> bool:
+    """Whether recordings are named like 7_theo_12, and their first numbers count from 0."""
+    if source.reader_name != "audio":
+        return False
+    found = [re.search(_CLASS_SPEAKER_TAKE, stem_of(path)) for path in source.files.paths]
+    numbers = {int(match[1]) for match in found if match}
+    if not all(found) or not 1 < len(numbers) == max(numbers) + 1 <= len(found) // 2:
+        return False
+    source.notes.notice(
+        f"The first number in names such as {name_of(source.files.paths[0])} is taken for the "
+        f"class. For the second part, give --label-regex {shell_word('_([^_]+)_')}."
+    )
+    return True
+
+
 def _from_file_names(source: Source, splits: Sequence[str]) -> list[Label] | None:
     asked = source.options.labels.label_from == "filename"
     paths = source.files.paths
     probes = [stem_of(path) for path in source.files.spread(50)]
-    for pattern in _NAME_PATTERNS + _LOOSE_NAME_PATTERNS * asked:
+    first = (_CLASS_SPEAKER_TAKE,) * _start_with_class_numbers(source)
+    for pattern in first + _NAME_PATTERNS + _LOOSE_NAME_PATTERNS * asked:
         if 2 * sum(re.search(pattern, stem) is not None for stem in probes) < len(probes):
             continue
         found = [re.search(pattern, stem_of(path)) for path in paths]

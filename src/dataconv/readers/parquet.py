@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from dataconv.errors import BadSample
 from dataconv.readers import hugging_face
 from dataconv.readers.arrow_records import read_records
@@ -119,7 +121,7 @@ def read_row_group(files: Files, group: RowGroup) -> Iterator[Found]:
             rows = with_partition(batch, group.partition)
             if isinstance(group.roles, ColumnRoles):
                 has_nulls = partial(_has_nulls, parquet.metadata, group.roles.numeric_features)
-                found = read_frame(rows, group.roles, key, first, has_nulls)
+                found = read_frame(rows, group.roles, key, first + np.arange(len(rows)), has_nulls)
             else:
                 found = read_records(rows, group.roles, group.raw, key, first)
             for item in found:

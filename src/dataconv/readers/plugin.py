@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import inspect
 import io
+import os
+import pickle
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from dataconv.errors import BadSample, DataconvError, Unreadable, naming_file
+from dataconv.errors import BadSample, DataconvError, Unreadable, UsageError, naming_file
 from dataconv.fields import LABEL
-from dataconv.readers.base import Found, Plan, Source
+from dataconv.messages import LeftOut
+from dataconv.options import ReadOptions
+from dataconv.readers.base import Found, Plan, Source, Tally
 from dataconv.readers.objects.batches import batches_of
 from dataconv.readers.objects.choose_roles import choose_roles, typical_first
 from dataconv.readers.objects.records import keyed, members_of
@@ -54,6 +59,81 @@ class FileReader(ABC):
         """
 
 
+class LargeFileReader(ABC):
+    """A reader for files of many samples, which the workers read in parts.
+
+    Example:
+        class VectorReader(dataconv.LargeFileReader):
+            suffixes = (".vectors",)
+
+            def parts(self, file):
+                return range(0, file.seek(0, 2) // 512, 8192)
+
+            def samples(self, file, first):
+                file.seek(512 * first)
+                rows = numpy.frombuffer(file.read(512 * 8192), "float32").reshape(-1, 128)
+                return enumerate(rows, first)
+    """
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, source: object = None) -> None:  # noqa: B027
+        """A subclass with an `__init__` of its own takes this argument too, and may ignore it."""
+
+    @abstractmethod
+    def parts(self, file: IO[bytes]) -> Iterable[Any]:
+        """Yield something that pickles for each part of some megabytes, such as where it starts."""
+
+    @abstractmethod
+    def samples(self, file: IO[bytes], part: Any) -> Iterable[tuple[int, Any]]:
+        """Yield the part's samples, each after its line or place in the file, which is its key.
+
+        A BadSample may stand for one sample, and None for an empty line.
+        """
+
+
+class Portable:
+    """A plugin that can go to a worker, even if its class is from a script or a notebook."""
+
+    def __init__(self, plugin: Any) -> None:
+        self.plugin, self.name = plugin, type(plugin).__name__
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps(self.plugin)  # type: ignore[no-any-return]
+        except Exception as error:
+            raise UsageError(
+                f"The reader {self.name} can't go to the workers ({error}). Make what doesn't "
+                "pickle within its methods."
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled,)
+
+    def samples(self, file: IO[bytes], *part: Any) -> Any:
+        return self.plugin.samples(file, *part)
+
+
+def _unpickled(data: bytes) -> Portable:
+    return Portable(pickle.loads(data))
+
+
+@contextmanager
+def as_bad_sample(name: str) -> Iterator[None]:
+    """Whatever a reader's own code raises is a fault of the file."""
+    try:
+        yield
+    except BadSample as bad:
+        raise Unreadable(*bad.args) from None
+    except UsageError:
+        raise
+    except Exception as error:
+        raise Unreadable(f"{name} raised {type(error).__name__}: {error}") from None
+
+
 @dataclass(frozen=True)
 class RecordParser:
     """`samples` yields a file's records. `name` is what messages call it."""
@@ -61,17 +141,22 @@ class RecordParser:
     samples: Callable[[IO[bytes]], Iterable[Any]]
     name: str
 
-    def records(self, data: bytes) -> Iterator[Any]:
-        """Yield a file's records, and a BadSample in place of any exception."""
+    def records(self, data: bytes, remarks: list[Found] | None = None) -> Iterator[Any]:
+        """Yield a file's records, and a BadSample in place of any exception.
+
+        What our own readers say of the file goes to `remarks`.
+        """
         empty = True
         try:
-            for record in self.samples(io.BytesIO(data)):
-                empty = False
-                yield record
+            with as_bad_sample(self.name):
+                for record in self.samples(io.BytesIO(data)):
+                    if not isinstance(record, Tally | LeftOut):
+                        empty = False
+                        yield record
+                    elif remarks is not None:
+                        remarks.append(record)
         except BadSample as bad:
-            yield Unreadable(*bad.args)
-        except Exception as error:
-            yield Unreadable(f"{self.name} raised {type(error).__name__}: {error}")
+            yield bad
         else:
             if empty:
                 yield BadSample("expected a sample, found none")
@@ -106,8 +191,15 @@ class RecordFileReader(PerFileReader[RecordLayout | None]):
                 records, options, source.notes, paths[0], has_only_own_labels=False
             )
             fields = roles.plans_with_store(records[:1], options, source.notes)
+            roles = self.with_dtype(roles, records, options)
         splits, found = splits_and_labels(source, has_own_labels=roles.has_labels)
         return plan_files(files, RecordLayout(parser, roles), fields, splits, found)
+
+    def with_dtype(
+        self, roles: MemberRoles, records: list[Any], options: ReadOptions
+    ) -> MemberRoles:
+        """The roles with a `text_dtype`, if the files' numbers are text."""
+        return roles
 
     def _example(self, parser: RecordParser, files: Files, path: str) -> Any:
         try:
@@ -122,17 +214,26 @@ class RecordFileReader(PerFileReader[RecordLayout | None]):
         roles, labelled = layout.roles, loaded[0][1] is not None
         if labelled:
             fields, members = roles.fields | {LABEL: (_OUTSIDE,)}, (*roles.members, _OUTSIDE)
-            roles = MemberRoles(fields, members, forms=roles.forms, box_format=roles.box_format)
+            roles = MemberRoles(
+                fields,
+                members,
+                forms=roles.forms,
+                box_format=roles.box_format,
+                text_dtype=roles.text_dtype,
+            )
+
+        remarks: list[Found] = []
 
         def records() -> Iterator[tuple[str, Any]]:
             for path, label, data in loaded:
-                own = layout.parser.records(data)
+                own = layout.parser.records(data, remarks)
                 if labelled:
                     own = (_with_label(record, label) for record in own)
                 head, key = list(islice(own, 2)), files.key(path)
                 yield from [(key, head[0])] if len(head) == 1 else keyed(chain(head, own), key, 0)
 
-        return batches_of(records(), roles)
+        yield from batches_of(records(), roles)
+        yield from remarks
 
 
 def _with_label(record: Any, label: object) -> Any:
@@ -142,11 +243,22 @@ def _with_label(record: Any, label: object) -> Any:
 class PluginReader(RecordFileReader):
     """Runs a plugin. It is not the plugin's base class, so our names can't clash with its own."""
 
-    def __init__(self, plugin: type[FileReader]) -> None:
-        self.plugin, self.suffixes = plugin, plugin.suffixes
-        with suppress(OSError, TypeError):  # It may have no file.
-            self.revision = zlib.crc32(Path(inspect.getfile(plugin)).read_bytes())
+    def __init__(self, plugin: Any) -> None:
+        """`plugin` is a class, or an object of one."""
+        self.plugin, self.suffixes = plugin, tuple(map(str.lower, plugin.suffixes))
+        own = plugin if isinstance(plugin, type) else type(plugin)
+        # Nothing else shows that a notebook's class or an object's settings have changed.
+        self.revision = zlib.crc32(os.urandom(8))
+        with suppress(OSError, TypeError):
+            if own is plugin:
+                self.revision = zlib.crc32(Path(inspect.getfile(own)).read_bytes())
 
-    def inspect(self, source: Source) -> Plan[RecordLayout | None]:
-        parser = RecordParser(self.plugin(source).samples, self.plugin.__name__)
-        return self.plan_records(source, parser)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"plugin": None}  # The plan has what the workers need.
+
+    def made_for(self, source: Source) -> Portable:
+        return Portable(self.plugin(source) if isinstance(self.plugin, type) else self.plugin)
+
+    def inspect(self, source: Source) -> Plan[Any]:
+        plugin = self.made_for(source)
+        return self.plan_records(source, RecordParser(plugin.samples, plugin.name))

@@ -31,6 +31,7 @@ from dataconv.readers.objects.records import is_single, keyed, members_of
 from dataconv.readers.objects.structure import Samples
 from dataconv.readers.objects.values import ArrayLike, is_array, is_instance
 from dataconv.readers.splits import split_in
+from dataconv.readers.table_columns import TABLE_OPTIONS
 from dataconv.storage import system
 
 _REFERENCE = re.compile(r"((?:\w\w+|[^\W\d])(?:\.\w+)*|.+\.py):(\w+)")
@@ -49,8 +50,8 @@ def is_paths(source: object) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in (items if many else [source]))  # type: ignore[attr-defined]
 
 
-def resolve_reference(source: Any) -> Any:
-    """What `my_module:make_dataset` stands for. Any other source is returned as it is."""
+def resolve_reference(source: Any, calls: bool = True) -> Any:
+    """What `my_module:make_dataset` stands for, or gives when called. Any other source stays."""
     text = source[0] if isinstance(source, list) and len(source) == 1 else source
     if (
         not isinstance(text, str)
@@ -69,15 +70,14 @@ def resolve_reference(source: Any) -> Any:
         raise UsageError(
             f"{text}: {error} (looked in {folder}, and among the packages)."
         ) from error
-    return (
-        thing() if isinstance(thing, type) or (callable(thing) and not is_indexed(thing)) else thing
-    )
+    is_maker = isinstance(thing, type) or (callable(thing) and not is_indexed(thing))
+    return thing() if calls and is_maker else thing
 
 
 class PythonReader(Reader[None]):
     """It reads in this process. Only a slow Dataset is copied to the workers."""
 
-    understands = frozenset({"label", "label_from", "features", "drop", "field", "each"})
+    understands = TABLE_OPTIONS | {"label", "label_from", "each"}
 
     def inspect(self, source: Source) -> Plan[None]:
         selection = source.options.selection

@@ -11,18 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from dataconv.errors import DataconvError, UsageError
+from dataconv.errors import DataconvError, UsageError, naming_file
 from dataconv.messages import Notes, counted, some
 from dataconv.options import ReadOptions, flag
 from dataconv.readers.base import Reader, Source
+from dataconv.readers.delimited.other_text import refuse_other_formats
 from dataconv.readers.discover import Root, list_files, parse_roots
+from dataconv.readers.large_files import LargeFilePluginReader
 from dataconv.readers.paired.choose import choose_paired
-from dataconv.readers.plugin import FileReader, PluginReader
+from dataconv.readers.plugin import FileReader, LargeFileReader, PluginReader
 from dataconv.readers.python import PythonReader, is_paths, resolve_reference
+from dataconv.readers.refused import REFUSED, refusal
 from dataconv.readers.side_files import is_given, is_label_file, is_side_file, names_most, text_of
 from dataconv.storage.files import Files, Mounts, suffix_of
 
 _MOST_TABLES = 5
+_NOTES: tuple[str, ...] = ("prose", "json")
+_TELLING = ("table", "text", "prose", "json", "xlsx")
+_Claims = dict[str, tuple[Reader[Any], Files]]
 GROUP = "dataconv.readers"
 # A file goes to the first reader that claims it, and plugins are asked before these.
 _BUILT_IN = {
@@ -32,25 +38,24 @@ _BUILT_IN = {
     "tensor": "arrays:TensorReader",
     "pickle": "arrays:PickleReader",
     "idx": "arrays:IdxReader",
+    "hdf5": "arrays:Hdf5Reader",
+    "audio": "audio:AudioReader",
+    "xlsx": "xlsx:XlsxReader",
+    "json": "json_records:JsonReader",
+    "prose": "prose:ProseReader",
     "table": "table:TableReader",
     "text": "text:TextReader",
 }
+# Their files often just lie beside the samples, as notes, settings or a model's weights do.
+_BYSTANDERS: tuple[str, ...] = ("prose", "json", "xlsx", "hdf5", "audio")
 # The converter applies all other options, whatever the reader.
 _READERS_OWN = (
     *("features", "drop", "field", "each", "label", "label_from", "label_regex", "label_file"),
     *("delimiter", "decimal", "header", "row_names", "skip_rows", "encoding"),
+    *("group_by", "date_order", "sheet"),
 )
 
-_OF_IMAGES = "If it tells of images, convert the folder that holds both."
-_ADVICE = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV, and convert that."),
-    **dict.fromkeys((".yaml", ".yml", ".xml"), _OF_IMAGES),
-    **dict.fromkeys(
-        (".json", ".jsonl", ".h5", ".hdf5", ".mat", ".feather"),
-        "Load it in Python, and give the arrays or the DataFrame to dataconv.convert, as in "
-        'dataconv.convert((x, y), "data.shards").',
-    ),
-}
+_OF_IMAGES = (".yaml", ".yml", ".xml")
 
 
 @dataclass(frozen=True)
@@ -77,12 +82,7 @@ class Origin:
             files, places = list_files(self.roots, options, scratch, notes)
             named = {place: str(root.path) for place, root in places.items()}
             whole = Source(self.name, files, files.pick([]), options, notes, scratch, named=named)
-            paired = _choose_paired(whole)
-            name, reader, claimed = paired or choose_reader(self.name, files, options, notes)
-            if options.reader and not paired and len(claimed) < len(files):
-                # With --from, a file that the user named is read whatever its ending.
-                own = (p for p in named if not is_side_file(p, options.labels))
-                claimed = files.where({*claimed.paths, *own}.__contains__)
+            name, reader, claimed = reader_for(whole)
         else:
             name, reader = "python", PythonReader()
             _refuse_unknown_options(reader, "a Python object as the source", options)
@@ -103,11 +103,26 @@ class Origin:
         return reader, source
 
 
+def reader_for(whole: Source) -> tuple[str, Reader[Any], Files]:
+    """The reader of a source that has all files, with its name and the files that it claims."""
+    if paired := _choose_paired(whole):
+        return paired
+    files, options = whole.files, whole.options
+    name, reader, claimed = choose_reader(whole.name, files, options, whole.notes)
+    if options.reader and len(claimed) < len(files):
+        # With --from, a file that the user named is read whatever its ending.
+        own = (path for path in whole.named if not is_side_file(path, options.labels))
+        claimed = files.where({*claimed.paths, *own}.__contains__)
+    return name, reader, claimed
+
+
 def registered() -> dict[str, EntryPoint]:
     plugins = {entry.name: entry for entry in entry_points(group=GROUP)}
     return plugins | {
         name: EntryPoint(name, f"dataconv.readers.{target}", GROUP)
         for name, target in _BUILT_IN.items()
+        # A plugin may have had such a name before there was a reader of it.
+        if not (name in plugins and name in _BYSTANDERS)
     }
 
 
@@ -132,6 +147,12 @@ def choose_reader(
         offered = files.where(lambda path: not is_given(path, options.labels)) or files
     if options.reader is None:
         chosen, reader, claimed = _detect(name, entries, offered, options, notes)
+    elif not isinstance(options.reader, str) or ":" in options.reader:
+        given = options.reader
+        given = resolve_reference(given, calls=False) if isinstance(given, str) else given
+        chosen = getattr(given, "__name__", type(given).__name__)
+        reader = _hosted(given, chosen)
+        claimed = reader.claim(offered, options) or offered
     elif options.reader in entries:
         chosen, reader = options.reader, _load(entries[options.reader])
         claimed = reader.claim(offered, options) or offered
@@ -158,18 +179,26 @@ def _load(entry: EntryPoint) -> Reader[Any]:
             f"The reader {entry.name} ({entry.value}) can't be loaded: {error!r}. "
             "Mend or uninstall its package."
         ) from error
-    if isinstance(reader, type) and issubclass(reader, FileReader):
+    return _hosted(reader, entry.name)
+
+
+def _hosted(reader: Any, name: str) -> Reader[Any]:
+    """What runs a plugin's class, or an object of it."""
+    own = reader if isinstance(reader, type) else type(reader)
+    if issubclass(own, FileReader):
         return PluginReader(reader)
-    if isinstance(reader, type) and issubclass(reader, Reader):
-        return reader()
-    raise DataconvError(f"The reader {entry.name}: expected a subclass of dataconv.FileReader.")
+    if issubclass(own, LargeFileReader):
+        return LargeFilePluginReader(reader)
+    if issubclass(own, Reader):
+        return own()
+    raise DataconvError(f"The reader {name}: expected a subclass of dataconv.FileReader.")
 
 
 def _detect(
     name: str, entries: dict[str, EntryPoint], files: Files, options: ReadOptions, notes: Notes
 ) -> tuple[str, Reader[Any], Files]:
-    claims: dict[str, tuple[Reader[Any], Files]] = {}
-    rest = files
+    claims: _Claims = {}
+    rest, refused = files, None
     for reader_name, entry in entries.items():
         if not rest:
             break
@@ -178,19 +207,30 @@ def _detect(
         except DataconvError as error:
             notes.notice(str(error))
             continue
-        if claimed := reader.claim(rest, options):
+        if entry.module.startswith("dataconv.") and refused is None:
+            # Some would be taken for tables. Only a plugin may have them.
+            rest = rest.without(refused := rest.ending_in(REFUSED))
+        if rest and (claimed := reader.claim(rest, options)):
             rest = rest.without(claimed)
-            if not claims or not all(is_label_file(path, options.labels) for path in claimed.paths):
+            if not claims.keys() - {*_BYSTANDERS} or not all(
+                is_label_file(path, options.labels) for path in claimed.paths
+            ):
                 claims[reader_name] = reader, claimed
+    claims = _without_bystanders(claims, options)
+    if refused and _outweigh(refused, {n: own for n, (_, own) in claims.items()}, options):
+        raise DataconvError(f"{refused.tree.show(refused.paths[0])} is {refusal(refused.paths[0])}")
     if not claims:
-        advice = _ADVICE.get(suffix_of(files.spread(1)[0])) or (
-            f"Name a reader with --from ({', '.join(entries)}), or write a small Dataset for "
+        with naming_file(files.tree.show(first := files.spread(1)[0])):
+            refuse_other_formats(files.head(first, 1 << 16).decode("latin-1"))
+        advice = (
+            "If it tells of images, convert the folder that holds both."
+            if suffix_of(first) in _OF_IMAGES
+            else f"Name a reader with --from ({', '.join(entries)}), or write a small Dataset for "
             "them and convert that: dataconv convert my_module:make_dataset"
         )
         raise DataconvError(
-            f"{name}: expected text, tables, pickles, tensors or images, found {_describe(files)}. "
-            + advice
-            + f" {_OF_IMAGES}" * (files.paths[0].lower().endswith((".json", ".jsonl")))
+            f"{name}: expected text, tables, pickles, tensors, audio or images, found "
+            f"{_describe(files)}. {advice}"
         )
     counts = Counter({reader_name: len(claimed) for reader_name, (_, claimed) in claims.items()})
     best, count = counts.most_common(1)[0]
@@ -206,7 +246,34 @@ def _detect(
     return best, *claims[best]
 
 
-def _tell_of_images(claims: dict[str, tuple[Reader[Any], Files]]) -> bool:
+def _without_bystanders(claims: _Claims, options: ReadOptions) -> _Claims:
+    """The claims less those of bystanders, or only that of one whose files are the samples."""
+    files = {name: own for name, (_, own) in claims.items()}
+    usual = {name: own for name, own in files.items() if name not in _BYSTANDERS}
+    for name in (name for name in _NOTES if name in files):
+        is_data = files[name].mention(".jsonl", ".ndjson") or len(files[name]) > _MOST_TABLES
+        if len(files) > 1 and not is_data:
+            del files[name]
+    for name in (name for name in _BYSTANDERS[::-1] if name in files):
+        if _outweigh(files[name], {n: own for n, own in files.items() if n != name}, options):
+            return {name: claims[name]}
+    return {name: claims[name] for name in usual or files}
+
+
+def _outweigh(files: Files, rivals: dict[str, Files], options: ReadOptions) -> bool:
+    """Whether the files are the samples, as the rivals are far fewer, or only tell of them."""
+    count = sum(map(len, rivals.values()))
+    if not count or (len(files) >= 9 * count and rivals.keys() <= {*_TELLING}):
+        return True
+    if count > _MOST_TABLES or not rivals.keys() <= {*_TELLING}:
+        return False
+    paths = [(own, path) for own in rivals.values() for path in own.paths]
+    if all(is_label_file(path, options.labels) for _, path in paths) and len(files) > 1:
+        return True
+    return len(files) > 1 and names_most(b"\n".join(text_of(*own) for own in paths), files)
+
+
+def _tell_of_images(claims: _Claims) -> bool:
     """Whether all else beside a few images is one table, or some tables that name them."""
     rest = {name: files for name, (_, files) in claims.items()}
     images, count = rest.pop("images"), sum(map(len, rest.values()))

@@ -11,9 +11,12 @@ from enum import Enum
 
 from dataconv.messages import quoted, shell_word, some
 from dataconv.readers.delimited.cells import DATE, NUMBER_LIST, Syntax, is_missing, is_number
+from dataconv.readers.number_lists import are_number_lists
 
 _DECORATED = re.compile(r"[-+(<>~$€£ ]*\d+([.,]\d+){0,1}(,\d{3})*(\.\d+)?[-)%$€£ ]*")
 _MOST_CLASSES_GUESSED = 100
+# Three words, or a run of a script that is written without spaces.
+_SENTENCE = re.compile(r"\S\s+\S+\s+\S|[\u0e00-\u0e7f\u3000-\u9fff]{8}")
 
 
 class ColumnType(Enum):
@@ -74,11 +77,23 @@ class SampledColumn:
         is_text = (varied and (wordy or len(distinct) > 8)) or len(distinct) == len(strings) > 5
         if is_text and 2 * sum(map(bool, map(NUMBER_LIST.fullmatch, distinct))) > len(distinct):
             return cls(name, ColumnType.LISTS, strings)
+        if is_text and are_number_lists(strings, in_brackets=True):
+            return cls(name, ColumnType.LISTS, strings)
         return cls(name, ColumnType.TEXT if is_text else ColumnType.CATEGORY, strings)
 
     @property
     def is_whole(self) -> bool:
         return self.type is ColumnType.NUMBER and all(float(v).is_integer() for v in self.values)
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether its cells hold many numbers each, even if too few differ to be sure."""
+        is_text = self.type in (ColumnType.TEXT, ColumnType.CATEGORY)
+        return self.type is ColumnType.LISTS or (is_text and are_number_lists(self.values))
+
+    @property
+    def has_sentences(self) -> bool:
+        return self.type is ColumnType.TEXT and are_sentences(list(map(str, self.values)))
 
     @property
     def twins(self) -> tuple[str, str] | None:
@@ -95,6 +110,10 @@ class SampledColumn:
         count = len(set(self.values))
         few = 2 <= count <= min(_MOST_CLASSES_GUESSED, max(3, len(self.values) // 2))
         return count >= 2 if self.type is ColumnType.CATEGORY else few and self.is_whole
+
+
+def are_sentences(texts: Sequence[str]) -> bool:
+    return 2 * sum(_SENTENCE.search(text) is not None for text in texts) > len(texts)
 
 
 def example(value: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dataconv.errors import UsageError
-from dataconv.fields import INPUT, LABEL
+from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import shell_word, some
 from dataconv.options import FieldChoice, Selection
 from dataconv.readers.known_datasets import SPLIT_WORDS
@@ -38,6 +38,8 @@ def asked_fields(selection: Selection) -> dict[str, tuple[str, str]]:
     asked = {INPUT: (selection.features, "--features"), LABEL: (selection.label, "--label")}
     for name, _, what in selection.fields:
         asked[name] = (asked[name][0] if name in asked else what, f"--field {name}")
+    if selection.group_by:
+        asked[KEY] = selection.group_by, "--group-by"
     return {name: (what, flag) for name, (what, flag) in asked.items() if what is not None}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +31,7 @@ from dataconv.readers.partitions import Partitions
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
 from dataconv.readers.selection import plain, with_x_and_y
 from dataconv.readers.splits import find_splits, split_in
-from dataconv.readers.table_columns import ColumnRoles, choose_columns
+from dataconv.readers.table_columns import TABLE_OPTIONS, ColumnRoles, choose_columns
 from dataconv.readers.table_rows import BlockReader, labels_by_line, miscounted, with_outside_labels
 from dataconv.readers.text import TextReader
 from dataconv.storage import compression
@@ -158,12 +158,19 @@ class _TextBlock:
     block: Block
     labels: dict[int, Label] | None
 
+    def read(self, data: bytes, damaged: Container[int] = ()) -> Iterator[Found]:
+        for found in self.reader.read(self.block, data, damaged):
+            if isinstance(found, dict) and self.labels is not None:
+                yield from with_outside_labels(found, self.labels)
+            else:
+                yield found
+
 
 class TableReader(Reader[None]):
     """Each file may be written its own way, so each part carries all that is needed to read it."""
 
     suffixes = compression.also_compressed(*TextReader.suffixes)
-    understands = (TextReader.understands - {"label_regex"}) | {"features", "drop", "field"}
+    understands = (TextReader.understands - {"label_regex"}) | TABLE_OPTIONS
 
     def claim(self, files: Files, options: ReadOptions) -> Files:
         # Asides are claimed, or the text reader would take them for samples.
@@ -221,11 +228,7 @@ class TableReader(Reader[None]):
             with files.tree.open(files.paths[0]) as file:
                 file.seek(detail.block.start)
                 data = file.read(detail.block.size)
-        for found in detail.reader.read(detail.block, data):
-            if isinstance(found, dict) and detail.labels is not None:
-                yield from with_outside_labels(found, detail.labels)
-            else:
-                yield found
+        yield from detail.read(data)
 
 
 def _class_names(files: Files) -> dict[str, list[str]]:
@@ -306,9 +309,8 @@ def _survey(
             len(partitions.sampled),
             classes,
         )
-    has_names = not roles.input_is_text and set(roles.texts) & set(roles.features)
     is_held_out = len(files) == 1 and split_in(name_of(widest)) not in (None, "train")
-    if has_names and is_held_out and not source.options.append:
+    if roles.has_names and is_held_out and not source.options.append:
         source.notes.notice(
             f"The names in {widest} are numbered for it alone, and may have other numbers in "
             "training. To share them, convert the splits at once: train=PATH test=PATH."
@@ -400,7 +402,8 @@ def _text_blocks(
         # What is guessed of the first files is said; many more would drown it.
         notes = source.notes if len(source.files) <= _FILES_SEEN else Notes(quiet=True)
         dialect = detect_dialect(file, options.text, notes)
-        dtype = DTYPES[options.arrays.dtype or "float32"]
+        usual = "float64" if shared.roles.needs_float64 else "float32"
+        dtype = DTYPES[options.arrays.dtype or usual]
         reader = shared.reader_for(one, dialect, dtype, source.notes)
         file.seek(0)
         stream, done = TableStream(file, options.text.encoding), 0

@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dataconv import columns
 from dataconv.columns import Batch
-from dataconv.dtypes import Array
+from dataconv.dtypes import Array, cast, computable, dtype_name
 from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
 from dataconv.readers.base import FieldPlan, names_column
+from dataconv.readers.dates import Dates, times_in
 from dataconv.readers.label_guess import ID_WORDS, guess_label, is_named_as_classes
 from dataconv.readers.sampled_column import ColumnType, SampledColumn, as_argument, example, listed
 from dataconv.readers.selection import asked_fields, kind_given, select, words_in
-from dataconv.readers.table_fields import ColumnField, column_field
+from dataconv.readers.table_fields import CellParser, ColumnField, column_field, parsed, parser_for
 
+TABLE_OPTIONS = frozenset({"features", "drop", "field", "group_by", "date_order"})
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
 _STRINGS = (ColumnType.TEXT, ColumnType.LISTS)
-_SPLIT_LISTS = (
-    "Many numbers in one cell aren't read as numbers. Give each a column of its own, or save the "
-    "cells as lists in Parquet."
-)
+_KEEP_LISTS = "To make one such column x, give it alone as --features. Give others as --field."
 _NUMERIC = (ColumnType.NUMBER, ColumnType.INDEX, ColumnType.EMPTY)
 
 
@@ -37,7 +36,8 @@ class ColumnRoles:
     """The features and labels, by their places. `texts` are those of them that aren't numbers.
 
     With `input_is_text`, the one feature is stored as a string. A label of tags or of text is
-    among the further `fields`, as any cell will do for it.
+    among the further `fields`, as any cell will do for it. `parsers` make numbers of the dates
+    among the features, or of the one feature's lists, by their places in `features`.
     """
 
     names: tuple[str, ...]
@@ -47,6 +47,15 @@ class ColumnRoles:
     input_is_text: bool = False
     fields: tuple[ColumnField, ...] = ()
     label_kind: str | None = None
+    parsers: Mapping[int, CellParser] = field(default_factory=dict)
+    # Whether x has times that float32 would round.
+    needs_float64: bool = False
+
+    @property
+    def has_names(self) -> bool:
+        """Whether any feature is numbered."""
+        others = (place for n, place in enumerate(self.features) if n not in self.parsers)
+        return not self.input_is_text and any(place in self.texts for place in others)
 
     @property
     def field_places(self) -> list[int]:
@@ -86,36 +95,56 @@ class ColumnRoles:
     def moved(self, names: tuple[str, ...], places: dict[int, int]) -> ColumnRoles:
         """The same in a table that has the columns at other `places`, and may lack the label."""
         labels = self.labels if places.keys() >= set(self.labels) else ()
-        return ColumnRoles(
-            names,
-            tuple(places[n] for n in self.features),
-            tuple(places[n] for n in labels),
-            tuple(places[n] for n in self.texts if n in self.features or n in labels),
-            self.input_is_text,
-            tuple(
+        return replace(
+            self,
+            names=names,
+            features=tuple(places[n] for n in self.features),
+            labels=tuple(places[n] for n in labels),
+            texts=tuple(places[n] for n in self.texts if n in self.features or n in labels),
+            fields=tuple(
                 replace(own, places=tuple(places[n] for n in own.places))
                 for own in self.fields
                 if places.keys() >= set(own.places)
             ),
-            self.label_kind,
         )
 
-    def batch(self, numbers: Array, texts: dict[int, list[str]], y: Array | None) -> Batch:
-        """Assemble a batch from the numeric features, the text columns and the numeric labels."""
+    def batch(
+        self, numbers: Array, texts: dict[int, list[str]], y: Array | None
+    ) -> tuple[Batch, dict[int, str]]:
+        """Assemble a batch from the numeric features, the text columns and the numeric labels.
+
+        It comes with the problem of each row that has one.
+        """
         batch: Batch = {INPUT: numbers}
-        if self.input_is_text:
+        problems: dict[int, str] = {}
+        if self.input_is_text and self.parsers:
+            place = self.features[0]
+            batch[INPUT], problems = parsed(self.parsers[0], texts[place], self.names[place])
+        elif self.input_is_text:
             batch[INPUT] = columns.from_strings(texts[self.features[0]])
         elif numbers.shape[1] < len(self.features):
             batch[INPUT] = x = np.zeros((len(numbers), len(self.features)), numbers.dtype)
             x[:, [place not in self.texts for place in self.features]] = numbers
             for number, place in enumerate(self.features):
-                if place in self.texts:
+                if number in self.parsers:
+                    times, bad = parsed(self.parsers[number], texts[place], self.names[place])
+                    problems |= bad | _put_times(columns.values_of(times), x[:, number])
+                elif place in self.texts:
                     batch[names_column(INPUT, number)] = columns.from_strings(texts[place])
         if y is not None:
             batch[LABEL] = y[:, 0] if y.shape[1] == 1 else y
         elif self.labels:
             batch[LABEL] = columns.from_strings(texts[self.labels[0]])
-        return batch
+        return batch, problems
+
+
+def _put_times(times: Array, target: Array) -> dict[int, str]:
+    """Fill a column of x, and return the rows whose times its dtype would change."""
+    target[:] = cast(times, target.dtype)[0]
+    changed = np.flatnonzero((computable(target) != times) & ~np.isnan(times))
+    lost = np.flatnonzero(np.isnan(times) & ~np.isnan(computable(target)))
+    problem = f"expected a time that {dtype_name(target.dtype)} holds exactly. Give --dtype float64"
+    return dict.fromkeys([*changed.tolist(), *lost.tolist()], problem)
 
 
 def choose_columns(
@@ -159,17 +188,22 @@ def choose_columns(
     if both := set(labels) & set(asked):
         raise UsageError(f"The column {names[min(both)]} can't be in both --features and --label.")
     for name, places in picks.items():
-        if both := set(places) & {*labels, *asked}:
+        if name != KEY and (both := set(places) & {*labels, *asked}):
             other = INPUT if min(both) in asked else LABEL
             raise UsageError(f"The column {names[min(both)]} can't be in both {other} and {name}.")
-    if labels and kind_given(options, LABEL) not in (None, "array", "category"):
+    label_kind = kind_given(options, LABEL)
+    is_parsed = len(labels) == 1 and (
+        (seen[labels[0]].type is ColumnType.DATE and not (label_kind or options.labels_are_names))
+        or (seen[labels[0]].has_lists and label_kind == "array")
+    )
+    if labels and (is_parsed or label_kind not in (None, "array", "category")):
         picks, labels = {LABEL: labels} | picks, []
     fields = tuple(
-        column_field(name, kind_given(options, name), places, seen, names, numbered, notes)
+        column_field(name, options, places, seen, names, numbered, notes)
         for name, places in picks.items()
     )
     kept = {*labels, *(place for places in picks.values() for place in places)}
-    taken = {*kept, *dropped, *padding}
+    taken = {*kept, *dropped, *padding} - {n for n in picks.get(KEY, ()) if n in asked}
     features = [n for n in asked or range(len(seen)) if n not in taken]
     notes.leave_out(
         LeftOut("column", "that --drop names", [names[n] for n in dropped if n not in kept])
@@ -180,18 +214,21 @@ def choose_columns(
         raise UsageError(
             f"--field x: expected one column of text, found {len(features)}. Name one."
         )
-    input_is_text = is_asked_as_text or (len(features) == 1 and seen[features[0]].type in _STRINGS)
-    if lists := [n for n in features if seen[n].type is ColumnType.LISTS]:
-        problem = f"column {names[lists[0]]} has cells such as {example(seen[lists[0]].values[0])}"
-        if asked or input_is_text:
-            notes.notice(f"The {problem}, which are kept as text. {_SPLIT_LISTS}")
-        elif not any(seen[n].type is ColumnType.NUMBER for n in features):
-            raise BadSample(
-                f"expected a number in each cell, but {problem}.\n  {_SPLIT_LISTS} "
-                f"To go on without them, give --drop {as_argument(names, lists[0])}."
-            )
-    if not asked and not input_is_text:
-        features = _usable(seen, names, features, notes)
+    if not asked and len(features) > 1:
+        features = _lone_input(seen, names, features, notes) or _usable(
+            seen, names, features, notes
+        )
+        is_lone = len(features) == 1 and seen[features[0]].type in _STRINGS
+    else:
+        only = seen[features[0]] if len(features) == 1 else None
+        is_lone = only is not None and (only.type in _STRINGS or only.has_lists)
+        features = features if asked or is_lone else _usable(seen, names, features, notes)
+    input_is_text = is_asked_as_text or is_lone
+    if not is_lone and (lists := [n for n in features if seen[n].type is ColumnType.LISTS]):
+        raise UsageError(
+            f"--features: expected one number in each cell, but column {names[lists[0]]} has "
+            f"cells such as {example(seen[lists[0]].values[0])}. {_KEEP_LISTS}"
+        )
     if not features:
         raise BadSample(
             f"expected columns of numbers or names, found only these:{listed(seen, names)}\n  "
@@ -200,20 +237,29 @@ def choose_columns(
     if not asked and (of_folders := [n for n in features if n >= own]):
         notes.guess(f"the folders add the column {_shown(names, of_folders)} to x", "--drop")
     texts = [n for n in features if seen[n].type not in _NUMERIC or input_is_text]
-    if texts and not input_is_text:
-        notes.guess(f"the names in column {_shown(names, texts)} are numbered", "--drop")
+    parsers = {
+        number: parser
+        for number, n in enumerate(features)
+        if not is_asked_as_text and (is_lone or seen[n].type is ColumnType.DATE)
+        if (parser := parser_for(seen[n], names[n], INPUT, options, notes))
+    }
+    named = [n for number, n in enumerate(features) if n in texts and number not in parsers]
+    if named and not input_is_text:
+        notes.guess(f"the names in column {_shown(names, named)} are numbered", "--drop")
+    needs_float64 = any(
+        isinstance(own, Dates) and _outgrow_float32(own, seen[features[number]])
+        for number, own in parsers.items()
+    )
+    if needs_float64 and not options.dtype:
+        notes.guess(
+            "x is float64, as float32 would round its times", "--field NAME=COLUMN for them"
+        )
     for place in texts:
         if seen[place].type is ColumnType.CATEGORY and (twins := seen[place].twins):
             notes.notice(
                 f"{twins[0]!r} and {twins[1]!r} in column {names[place]} get two numbers. "
                 "If they are one name, spell them alike."
             )
-    if dates := [n for n in texts if seen[n].type is ColumnType.DATE]:
-        notes.notice(
-            f"The dates in column {_shown(names, dates)} are numbered as names, in the order of "
-            "their spelling, so the numbers don't rise with time. To measure time, write each date "
-            "as a number, such as days from the first."
-        )
     if labels and (options.labels_are_names or any(seen[n].type not in _NUMERIC for n in labels)):
         if len(labels) > 1:
             raise UsageError("--label: several columns must all hold numbers. Name one.")
@@ -225,8 +271,38 @@ def choose_columns(
         tuple(texts),
         input_is_text,
         fields,
-        kind_given(options, LABEL),
+        label_kind,
+        parsers,
+        needs_float64,
     )
+
+
+def _outgrow_float32(dates: Dates, column: SampledColumn) -> bool:
+    times = np.array(list(times_in(dates, map(str, column.values)).values()))
+    return bool((np.nan_to_num(times).astype(np.float32) != np.nan_to_num(times)).any())
+
+
+def _lone_input(
+    seen: list[SampledColumn], names: tuple[str, ...], places: list[int], notes: Notes
+) -> list[int]:
+    """The one column of lists or sentences, where nothing beside it could be meant as x."""
+    lists = [n for n in places if seen[n].type is ColumnType.LISTS]
+    found = lists or [n for n in places if seen[n].has_sentences]
+    rivals = (ColumnType.NUMBER,) if lists else (ColumnType.NUMBER, ColumnType.CATEGORY)
+    others = [n for n in places if n not in found[:1]]
+    if not found or any(
+        seen[n].type in rivals and ID_WORDS.isdisjoint(words_in(names[n])) for n in others
+    ):
+        return []
+    if len(found) > 1:
+        flags = "".join(f"\n  --features {as_argument(names, n)}" for n in found[:5])
+        raise BadSample(f"x could be any of the columns {_shown(names, found)}. Choose one:{flags}")
+    notes.guess(f"x is the column {names[found[0]]}", "--features")
+    advice = "To keep a column, give --field NAME=COLUMN."
+    notes.leave_out(
+        LeftOut("column", f"beside {names[found[0]]}", [names[n] for n in others], advice)
+    )
+    return found
 
 
 def _as_index(column: SampledColumn) -> SampledColumn:
@@ -245,7 +321,7 @@ def _usable(
             what = "ids or free text" if unusable is ColumnType.TEXT else unusable.value
             such = "".join(f" such as {example(value)}" for value in seen[left[0]].values[:1])
             advice = "To keep a column, list it in --features."
-            advice = _SPLIT_LISTS if unusable is ColumnType.LISTS else advice
+            advice = _KEEP_LISTS if unusable is ColumnType.LISTS else advice
             notes.leave_out(
                 LeftOut("column", f"with {what}{such}", [names[n] for n in left], advice)
             )

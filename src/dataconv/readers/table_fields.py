@@ -4,29 +4,56 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from dataconv import columns
+from dataconv.columns import Column
 from dataconv.dtypes import Array
-from dataconv.errors import UsageError
-from dataconv.fields import BOXES, KEY
+from dataconv.errors import BadSample, UsageError
+from dataconv.fields import BOXES, INPUT, KEY, LABEL
 from dataconv.messages import Notes, quoted, some
-from dataconv.readers.delimited.cells import Syntax
+from dataconv.options import Selection
+from dataconv.readers.dates import Dates, choose_dates
+from dataconv.readers.delimited.cells import Syntax, commonest
+from dataconv.readers.number_lists import NumberLists
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
-from dataconv.readers.selection import field_flag
+from dataconv.readers.selection import field_flag, kind_given
 
 _EXACT_IN_FLOAT32 = 2**24
+
+CellParser = Dates | NumberLists
 
 
 @dataclass(frozen=True)
 class ColumnField:
-    """A field of one column of text, or of any columns of numbers. `is_whole` if they look so."""
+    """A field of one column of text, or of any columns of numbers. `is_whole` if they look so.
+
+    A `parser` makes numbers of the text. Only a key has several columns of text.
+    """
 
     name: str
     kind: str | None
     places: tuple[int, ...]
     is_text: bool
     is_whole: bool = False
+    parser: CellParser | None = None
+    is_required: bool = False
+
+    def of_texts(
+        self, cells: Sequence[Sequence[str]], names: Sequence[str]
+    ) -> tuple[Column, dict[int, str]]:
+        """The column, and the problem of each row that has one."""
+        title, problems = names[self.places[0]], dict[int, str]()
+        texts = cells[0] if len(cells) == 1 else list(map("/".join, zip(*cells, strict=True)))
+        for place, own in zip(self.places, cells, strict=True) if self.is_required else ():
+            problem = f"expected a value in column {names[place]}, found none"
+            problems |= {row: problem for row, cell in enumerate(own) if not cell.strip()}
+        if self.parser is None:
+            return columns.from_strings(texts), problems
+        column, bad = parsed(self.parser, texts, title)
+        return column, bad | problems
 
     def parse(
         self, cells: Sequence[Sequence[str]], names: Sequence[str], syntax: Syntax
@@ -49,9 +76,48 @@ class ColumnField:
         return np.ascontiguousarray(exact[:, 0] if len(self.places) == 1 else exact), problems
 
 
+def parsed(parser: CellParser, cells: Sequence[str], title: str) -> tuple[Column, dict[int, str]]:
+    """The numbers in a column's cells, and the problem of each row that has none."""
+    known: dict[str, Any] = {}
+    for cell in dict.fromkeys(cells):
+        try:
+            known[cell] = parser.read(cell)
+        except BadSample as bad:
+            known[cell] = f"in column {title}: {bad.problem}"
+    good = [value for value in known.values() if not isinstance(value, str)]
+    axes = commonest(map(np.ndim, good)) if good and isinstance(parser, NumberLists) else 0
+    for cell, value in known.items() if axes else ():
+        if not isinstance(value, str) and value.ndim != axes:
+            known[cell] = (
+                f"in column {title}: expected a list like the others, found {quoted(cell)}"
+            )
+    values = [known[cell] for cell in cells]
+    problems = {row: value for row, value in enumerate(values) if isinstance(value, str)}
+    filler = next((value for value in known.values() if not isinstance(value, str)), 0.0)
+    for row in problems:
+        values[row] = filler
+    return columns.from_arrays(values) if axes else np.array(values, np.float64), problems
+
+
+def parser_for(
+    column: SampledColumn, title: str, name: str, options: Selection, notes: Notes
+) -> CellParser | None:
+    """What makes numbers of the cells of a column that goes into the field `name`."""
+    if column.type is ColumnType.DATE:
+        return choose_dates(title, map(str, column.values), options.date_order, notes)
+    if not column.has_lists:
+        return None
+    notes.guess(
+        f"each cell of column {title} is a list of numbers", field_flag(name, "text", title)
+    )
+    return NumberLists.like(
+        column.values, options.dtype if name == INPUT else None, options.decimal
+    )
+
+
 def column_field(
     name: str,
-    kind: str | None,
+    options: Selection,
     places: Sequence[int],
     seen: Sequence[SampledColumn],
     names: Sequence[str],
@@ -59,14 +125,20 @@ def column_field(
     notes: Notes,
 ) -> ColumnField:
     shown, first = some((names[place] for place in places), 8), seen[places[0]]
-    if kind in ("image", "mask", BOXES):
+    kind = kind_given(options, name)
+    if name == KEY:
+        return ColumnField(name, kind, tuple(places), True, is_required=bool(options.group_by))
+    if len(places) == 1 and kind in (None, "array"):
+        if parser := parser_for(first, shown, name, options, notes):
+            return ColumnField(name, kind, tuple(places), True, False, parser, name == LABEL)
+    if kind in ("image", "mask", "audio", BOXES):
         raise UsageError(
             f"--field {name}: expected the kind array, text, category or tags for the column "
             f"{shown}, found {kind}. A table's cells hold only numbers and text."
         )
     numeric = (ColumnType.NUMBER, ColumnType.EMPTY, ColumnType.INDEX)
     words = [n for n in places if seen[n].type not in numeric or _has_strings(seen[n])]
-    is_text = name == KEY or kind == "text" or (kind == "category" and shown not in numbered)
+    is_text = kind == "text" or (kind == "category" and shown not in numbered)
     if len(places) > 1 and is_text:
         raise UsageError(f"--field {name}: expected one column, found {shown}. Name one.")
     if words and (len(places) > 1 or kind == "array"):
@@ -74,7 +146,7 @@ def column_field(
             f"--field {name}: expected numbers in the column {names[words[0]]}, found "
             f"{seen[words[0]].type.value}. Make it a category or text field of its own."
         )
-    if words and not kind and name != KEY:
+    if words and not kind:
         is_named = first.type is ColumnType.CATEGORY
         kind, other = ("category", "text") if is_named else ("text", "category")
         said = "the names in column {} are numbered" if is_named else "column {} is stored as text"

@@ -39,7 +39,7 @@ def with_split_endings(tables: Files, files: Files) -> Files:
 
     def is_split(path: str) -> bool:
         belongs = files.named_splits or not stems or _stem(path) in stems
-        return belongs and ends_in_split(path) and bool(_whole_lines(files.head(path, _HEAD)))
+        return belongs and ends_in_split(path) and bool(whole_lines(files.head(path, _HEAD)))
 
     return files.where(lambda path: path in tables.paths or is_split(path))
 
@@ -58,7 +58,7 @@ def asides(tables: Files) -> Files:
 def are_tables(files: Files, options: ReadOptions) -> bool:
     """Whether text files have a sample in each row, rather than being one sample each."""
     if options.reader is not None:
-        return options.reader == "table"
+        return bool(options.reader == "table")
     labels, selection = options.labels, options.selection
     if labels.label_regex or labels.label_from not in (None, "none"):
         return False
@@ -66,12 +66,12 @@ def are_tables(files: Files, options: ReadOptions) -> bool:
     count, files = len(files), without_label_tables(files)
     has_label_file = labels.label_file or len(files) < count
     names_columns = (labels.label or selection.fields) and not has_label_file
-    if selection.features or selection.drop or names_columns:
+    if selection.features or selection.drop or selection.group_by or names_columns:
         return True
     probes = files.spread(3)
     if _are_too_large(files):
         return True
-    heads = [_whole_lines(files.head(path, _HEAD), options.text.encoding) for path in probes]
+    heads = [whole_lines(files.head(path, _HEAD), options.text.encoding) for path in probes]
     try:
         found = detect_layout(list(filter(None, heads)), options.text, labels, Notes(quiet=True))
     except BadSample:
@@ -90,7 +90,7 @@ def are_tables(files: Files, options: ReadOptions) -> bool:
         return not labels.label_file
     if found is None or not found.has_text_columns:
         return False
-    return not are_prose([_whole_lines(files.head(path, _HEAD)) for path in files.spread(9)])
+    return not are_prose([whole_lines(files.head(path, _HEAD)) for path in files.spread(9)])
 
 
 def _are_too_large(files: Files) -> bool:
@@ -102,7 +102,7 @@ def _are_too_large(files: Files) -> bool:
     return sizes[-1] > limit and sizes[len(sizes) // 2] > limit // 16
 
 
-def _whole_lines(head: bytes, encoding: str | None = None) -> str:
+def whole_lines(head: bytes, encoding: str | None = None) -> str:
     """The text at the start of a file; empty if it isn't text."""
     # The head may end within a character.
     for data in (head, head[: head.rfind(b"\n") + 1]):
@@ -113,7 +113,7 @@ def _whole_lines(head: bytes, encoding: str | None = None) -> str:
 
 
 def has_rows_of_numbers(head: bytes) -> bool:
-    lines = [line for line in _whole_lines(head).split("\n") if line.strip()][:20]
+    lines = [line for line in whole_lines(head).split("\n") if line.strip()][:20]
     syntax = detect_delimiter(lines)
     rows = [syntax.split(line)[:50] for line in lines]
     numeric = [row for row in rows if len(row) > 1 and 2 * sum(map(is_number, row)) >= len(row)]

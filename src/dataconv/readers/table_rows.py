@@ -192,22 +192,22 @@ class BlockReader:
             x = self._with_partition(x, roles.numeric_features)
             if numeric := [place for place in roles.labels if place not in roles.texts]:
                 y = self._with_partition(np.empty((len(x), 0)) if y is None else y, numeric)
-        batch = roles.batch(x, texts, y) | {KEY: columns.row_keys(self.key, lines)}
+        batch, problems = roles.batch(x, texts, y)
+        batch[KEY] = columns.row_keys(self.key, lines)
         merged = merged_spellings(parsed.spellings, self.spellings) if parsed.spellings else None
-        found = self._with_fields(batch, texts, lines)
+        found = self._with_fields(batch, problems, texts, lines)
         return [Tally(ROUNDED, parsed.rounded), *found, *([Tally(merged)] if merged else [])]
 
     def _with_fields(
-        self, batch: Batch, texts: dict[int, list[str]], lines: Array
+        self, batch: Batch, problems: dict[int, str], texts: dict[int, list[str]], lines: Array
     ) -> Iterator[Found]:
-        problems: dict[int, str] = {}
         for own in self.roles.fields:
             cells = [texts[place] for place in own.places]
             if own.is_text:
-                batch[own.name] = columns.from_strings(cells[0])
+                batch[own.name], bad = own.of_texts(cells, self.roles.names)
             else:
                 batch[own.name], bad = own.parse(cells, self.roles.names, self.dialect.syntax)
-                problems |= bad
+            problems |= bad
             if own.name == KEY:  # The keys no longer tell the lines.
                 batch[LINE] = lines
         yield from (BadSample(problem, int(lines[row])) for row, problem in problems.items())

@@ -18,7 +18,7 @@ from dataconv.options import ReadOptions, TextOptions
 from dataconv.readers.base import LINE, FieldPlan, Found, Plan, Source, Tally
 from dataconv.readers.delimited.cells import COMMENT, Label, are_numbers, commonest, parse_label
 from dataconv.readers.delimited.left_out import ABOVE, COMMENTS, EMPTY, gaps_in, places_left_out
-from dataconv.readers.delimited.other_text import refuse_json, refuse_prose
+from dataconv.readers.delimited.other_text import refuse_other_formats, refuse_prose
 from dataconv.readers.delimited.rows import ROUNDED, ParsedRows
 from dataconv.readers.delimited.spellings import merged_spellings, point_out_whole_floats
 from dataconv.readers.per_file import Loaded, PerFileReader, batch_of, plan_files, splits_and_labels
@@ -252,7 +252,7 @@ class TextReader(PerFileReader[_TextFiles]):
             raise DataconvError(f"{faults[0]}. No other file that was tried can be read either.")
         with naming_file(files.tree.show(first := next(iter(texts)))):
             if options.text.delimiter is None and not options.text.skip_rows:
-                refuse_json(texts[first])
+                refuse_other_formats(texts[first])
             refuse_prose(list(texts.values()))
             return detect_layout(list(texts.values()), options.text, options.labels, source.notes)
 

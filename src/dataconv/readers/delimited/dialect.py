@@ -32,7 +32,7 @@ from dataconv.readers.delimited.cells import (
     is_word,
     trimmed,
 )
-from dataconv.readers.delimited.other_text import refuse_json
+from dataconv.readers.delimited.other_text import refuse_other_formats
 from dataconv.readers.selection import LABEL_NAMES, LABEL_WORDS, words_in
 from dataconv.storage.files import spread
 
@@ -80,7 +80,7 @@ def detect_dialect(file: IO[bytes], options: TextOptions, notes: Notes) -> Diale
     skipped = blocks.numbered_lines("\n".join(text.split("\n", skip)[:skip]), 1)[bool(hint) :]
     text = "".join(text.split("\n", skip)[skip:])
     if delimiter is None:
-        refuse_json(text)
+        refuse_other_formats(text)
     if not (lines := _without_comments(blocks.rows_of(text, Syntax(""), skip + 1))):
         raise BadSample("expected rows, found none", skip + 1)
     seen = spread(lines, max(3, min(40, 200_000 // len(lines[-1][1]))))

@@ -1,4 +1,4 @@
-"""Text that holds no rows, and would be misread as if it did: JSON and prose."""
+"""Text that holds no rows, and would be misread as if it did: JSON, ARFF, libsvm and prose."""
 
 from __future__ import annotations
 
@@ -11,26 +11,44 @@ from dataconv.errors import BadSample
 from dataconv.messages import quoted
 from dataconv.readers.delimited import blocks
 from dataconv.readers.delimited.cells import COMMENT, Syntax, is_number
+from dataconv.readers.refused import refusal
 
 _SEEN = 1 << 16
+_ARFF = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\s", re.IGNORECASE)
+_LIBSVM = re.compile(r"[-+.,\de]++(?:[ \t]++(?:qid|\d++):[-+.\deE]++)*+")
+_TIMES = re.compile(r"\S+(?:\s+\d\d?:\d\d)+")
 
 
-def refuse_json(text: str, then: str = "give the result to dataconv.convert") -> None:
-    """Raise BadSample if a text, which may be cut off, is JSON or JSON lines."""
-    if not (text := text[:_SEEN].strip()).startswith(("{", "[")):
-        return
+def other_format(text: str) -> str | None:
+    """The ending of the files that a text, which may be cut off, is written like."""
+    text = text[:_SEEN].strip()
+    if _ARFF.match(text):
+        return ".arff"
+    lines = [COMMENT.sub("", line).strip() for line in text.split("\n", 20)[:20]]
+    if len(rows := [line for line in lines if line]) and ":" in rows[0]:
+        if all(map(_LIBSVM.fullmatch, rows[:-1] or rows)) and not all(map(_TIMES.fullmatch, rows)):
+            return ".libsvm"
+    return ".json" if _is_json(text) else None
+
+
+def _is_json(text: str) -> bool:
+    if not text.startswith(("{", "[")):
+        return False
     try:
         rest = text[json.JSONDecoder().raw_decode(text)[1] :]
-        is_json = not rest or re.match(r"[ \t,]*\n\s*[{\[]", rest) is not None
+        return not rest or re.match(r"[ \t,]*\n\s*[{\[]", rest) is not None
     except json.JSONDecodeError as error:
-        is_json = error.pos > _SEEN // 2
+        return error.pos > _SEEN // 2
     except (RecursionError, ValueError):
-        is_json = True
-    if is_json:
-        raise BadSample(
-            f"expected rows of cells, found JSON, which isn't read: {quoted(text)}. Load it in "
-            f"Python, as with pandas.read_json (lines=True for JSON lines), and {then}"
-        )
+        return True
+
+
+def refuse_other_formats(text: str, for_json: str = "Give --from json") -> None:
+    """Raise BadSample if a text is written in a format of its own."""
+    if (ending := other_format(text)) == ".json":
+        raise BadSample(f"expected rows of cells, found JSON: {quoted(text.strip())}. {for_json}")
+    if ending:
+        raise BadSample(f"expected rows of cells, found {refusal(ending)}".removesuffix("."))
 
 
 def are_prose(texts: Sequence[str]) -> bool:
@@ -57,7 +75,6 @@ def _is_prose(text: str) -> bool:
 def refuse_prose(texts: Sequence[str]) -> None:
     if are_prose(texts):
         raise BadSample(
-            f"expected rows of numbers, found prose: {quoted(texts[0].strip())}. Files of prose "
-            "aren't read. Save the texts and their labels as the columns of one table, and give "
-            "--features text; or in Python, give dataconv.convert a list of (text, label) pairs"
+            f"expected rows of numbers, found prose: {quoted(texts[0].strip())}. To store each "
+            "file as a string, give --from prose, and no flag for tables"
         )

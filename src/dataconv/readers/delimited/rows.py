@@ -186,7 +186,7 @@ class RowParser:
         if lines:
             wide = np.array(numbers)
             exact = np.array(labels).reshape(len(lines), -1) if self._numeric_labels else None
-            rounded = _count_rounded(wide, self.dtype)
+            rounded = count_rounded(wide, self.dtype)
             yield ParsedRows(cast(wide, self.dtype)[0], exact, texts, rounded, lines, [*spellings])
 
     def _check_width(self, cells: list[str]) -> None:
@@ -231,12 +231,12 @@ def _narrow(values: Array, dtype: DType) -> tuple[Array, int] | None:
     result, damaged = cast(values, dtype)
     if damaged is not None or largest >= (EXACT_IN_FLOAT64 if is_whole(dtype) else np.inf):
         return None
-    return result, _count_rounded(values, dtype)
+    return result, count_rounded(values, dtype)
 
 
-def _count_rounded(values: Array, dtype: DType) -> int:
+def count_rounded(values: Array, dtype: DType) -> int:
     """How many numbers are too large for float32 to tell them from their whole neighbours."""
-    if dtype != np.float32 or values.dtype != np.float64:
+    if dtype != np.float32 or values.dtype not in (np.float64, np.int64):
         return 0
     large = values[np.abs(values) > _EXACT_IN_FLOAT32]
     large = large[np.abs(large) < 2**64]

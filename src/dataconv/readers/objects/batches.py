@@ -25,6 +25,7 @@ def batches_of(records: Iterable[tuple[str, Any]], roles: MemberRoles) -> Iterat
     keys: list[str] = []
     run: list[dict[str, Value]] = []
     size, kinds, further = 0, None, set[str]()
+    clips = [name for name, form in roles.forms.items() if form.plan.kind == "audio"]
     for key, record in records:
         remarks: set[str] = set()
         try:
@@ -36,6 +37,8 @@ def batches_of(records: Iterable[tuple[str, Any]], roles: MemberRoles) -> Iterat
             continue
         yield from map(Tally, remarks)
         own = [getattr(value, "ndim", type(value)) for value in values.values()]
+        # The depths of audio have scales of their own, which joining them would hide.
+        own += [np.asarray(values[name]).dtype for name in clips]
         if run and (own != kinds or size > 2 * PART_BYTES or len(run) == _MOST_IN_A_BATCH):
             yield from _batch(keys, run, roles)
             keys, run, size = [], [], 0

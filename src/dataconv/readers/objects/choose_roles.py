@@ -14,6 +14,7 @@ from dataconv.errors import BadSample, UsageError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes, merged, shell_word, some
 from dataconv.options import ReadOptions, Selection
+from dataconv.readers.label_guess import ID_WORDS
 from dataconv.readers.objects.detection import (
     BOX_FORMATS,
     Boxes,
@@ -38,15 +39,15 @@ from dataconv.readers.objects.records import (
 )
 from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.objects.values import (
-    NO_AUDIO,
     Value,
     as_text,
+    audio_in,
     describe,
-    is_audio,
     is_picture,
     outline,
     tried_value,
 )
+from dataconv.readers.sampled_column import are_sentences
 from dataconv.readers.selection import (
     LABEL_WORDS,
     asked_fields,
@@ -54,11 +55,13 @@ from dataconv.readers.selection import (
     kind_given,
     select,
     with_x_and_y,
+    words_in,
 )
 
 _TARGET_WORDS = LABEL_WORDS | set(
     "box boxes bbox mask masks segmentation keypoints annotation annotations category".split()
 )
+_TRANSCRIPT_WORDS = frozenset({"text", "sentence", "transcript", "transcription", "txt"})
 # Stands for a member that is in the account already, so that the others keep their positions.
 ACCOUNTED = object()
 
@@ -114,11 +117,6 @@ def choose_roles(
     if len(members) > 1 and not (is_evident or (selection.features and selection.label)):
         said = ", ".join(f"{some(own)} as {name}" for name, own in fields.items())
         notes.guess(f"storing each sample's {said}", "--features, --label, --field, --drop")
-    for name in (name for name in values if is_audio(members[name])):
-        notes.notice(
-            f"{name} holds audio files, which are not decoded: their bytes are stored. To leave "
-            f"it out, give --drop {shell_word(name)}."
-        )
     _account(members, used, dropped, notes)
     lacks_label = LABEL not in fields and not selection.unlabelled
     unset = [n for n in values if members[n] is None and lacks_label and may_be_label(n)]
@@ -201,9 +199,18 @@ def _with_input_and_label(
     apart = {name for own in further.values() for name in own} - {*features, *labels}
     values = {name: value for name, value in values.items() if name not in apart}
     wants_label = not labels and not selection.unlabelled
+    if not features and not any(is_picture(members[n]) for n in free):
+        if len(clips := [n for n in free if audio_in(members[n])]) == 1:
+            if all(
+                _is_small(values[n]) or not named_like([n], FEATURE_WORDS) or n in clips
+                for n in free
+            ):
+                features = [free.pop(free.index(clips[0]))]
     if wants_label and (features or len(free) > 1 or not further):
         lists = [n for n in values if n not in taken and _are_tags(n, examples)]
         labels = _guess_label(free, values, bool(features)) or lists
+        if not labels and features and audio_in(members[features[0]]):
+            labels = named_like(free, _TRANSCRIPT_WORDS)
     if not features:
         candidates = [n for n in free if n not in labels]
         is_first = (roles.dicts or roles.target) and "0" in candidates
@@ -217,8 +224,6 @@ def _with_input_and_label(
             is_pair = is_second and len(members) == 2 and has_only_own_labels
             if name in labels or is_pair or named_like([name, *keys], _TARGET_WORDS):
                 raise _dict_as_target(name, members[name], keys)
-    if audio := [n for n in values if is_audio(members[n]) and (n in features or not features)]:
-        raise BadSample(f"member {audio[0]}: {NO_AUDIO}")
     guessed = {INPUT: tuple(features), LABEL: tuple(labels)}
     return {name: own for name, own in guessed.items() if own} | further
 
@@ -400,6 +405,11 @@ def _guess_features(free: list[str], values: dict[str, Value | None], labelled: 
     large = [name for name in free if not _is_small(values[name])]
     if len(named := named_like(large or free, FEATURE_WORDS)) == 1 and (large or len(free) < 3):
         return named
+    texts = [name for name in free if isinstance(values[name], str)]
+    if not large and all(ID_WORDS.intersection(words_in(n)) for n in free if n not in texts):
+        named = [name for name in texts if name.lower() == "text"]
+        if len(found := named or [n for n in texts if are_sentences([str(values[n])])]) == 1:
+            return found
     if not labelled:
         return []
     if len(large) == 1 or (large and large[0] == "0" and len(values) == 3):

@@ -144,7 +144,7 @@ class Extractor:
         total, options = count_of(samples), self.options.selection
         if not total:
             raise structure.unknown_structure(samples.whole, "expected samples")
-        cuts_columns = options.label or options.features or options.drop or options.fields
+        cuts_columns = options.drop or asked_fields(options) or options.fields
         if list(lists) == [WHOLE] and getattr(lists[WHOLE], "ndim", 0) == 2 and cuts_columns:
             fields, sample_size = None, 8 * lists[WHOLE].shape[1]
         else:
@@ -189,7 +189,9 @@ class Extractor:
         batch: Batch = {INPUT: values[:, kept]}
         batch |= {n: values[:, own[0] if len(own) == 1 else own] for n, own in picks.items()}
         if KEY in picks:
-            batch[KEY] = columns.from_strings(list(map(str, values[:, picks[KEY][0]].tolist())))
+            batch[KEY] = columns.from_strings(
+                ["/".join(map(str, row)) for row in values[:, picks[KEY]].tolist()]
+            )
         return batch
 
     def _of_frame(self, frame: Any, key: str, first: int) -> Iterator[tuple[Found, float]]:
@@ -226,7 +228,7 @@ class Extractor:
         step = max(1, min(_MOST_ROWS, PART_BYTES // table.num_columns))
         for start in range(0, len(table), step):
             rows = table.slice(start, step)
-            for found in read_frame(rows, roles, key, first + start):
+            for found in read_frame(rows, roles, key, first + start + np.arange(len(rows))):
                 yield found, (start + len(rows)) / len(table)
 
     def _column_roles(self, table: Any, key: str) -> ColumnRoles:

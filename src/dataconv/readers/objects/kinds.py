@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dataconv.codecs.audio import import_soundfile
 from dataconv.codecs.image import image_format
 from dataconv.dtypes import computable, dtype_name
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
@@ -20,7 +21,13 @@ from dataconv.readers.objects import forms
 from dataconv.readers.objects.detection import Boxes, are_boxes, is_tv_tensor
 from dataconv.readers.objects.forms import Form, are_names
 from dataconv.readers.objects.records import is_single
-from dataconv.readers.objects.values import is_picture, is_pil_image, to_value, tried_value
+from dataconv.readers.objects.values import (
+    audio_in,
+    is_picture,
+    is_pil_image,
+    to_value,
+    tried_value,
+)
 from dataconv.readers.selection import field_flag, kind_given, words_in
 
 _MASK_WORDS = frozenset(
@@ -198,6 +205,8 @@ class KindChooser:
         found, classes = self.examples.of(member), self.classes.get(member)
         if len(own) > 1:
             return Form(FieldPlan(kind=kind, columns=list(own) if kind == "tags" else None))
+        if kind == "audio" or (kind in (None, "array") and any(map(audio_in, found))):
+            return self._audio(name, member, kind)
         if kind == "text":
             return Form(FieldPlan(kind=kind), forms.as_string)
         if kind == "mask":
@@ -211,6 +220,14 @@ class KindChooser:
         if kind or not found:
             return Form(FieldPlan(kind=kind, classes=classes))
         return self._guessed(name, member, found, classes)
+
+    def _audio(self, name: str, member: str, kind: str | None) -> Form:
+        if kind == "audio" or (kind is None and name in (INPUT, LABEL)):
+            import_soundfile()
+            return Form(FieldPlan(kind="audio"))
+        if kind is None:
+            self._guess(name, "holds audio files, whose bytes are stored as they are", "audio")
+        return Form(FieldPlan(kind=kind), to_value)
 
     def _guessed(self, name: str, member: str, found: list[Any], classes: list[str] | None) -> Form:
         first = found[0]

@@ -1,4 +1,4 @@
-"""Loading the objects in a pickle, torch, NumPy, safetensors or IDX file, whatever its name."""
+"""Loading the objects in a pickle, torch, NumPy, safetensors, HDF5 or IDX file, by its content."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from dataconv.codecs.headers import read_npy_header, read_safetensors_header
 from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample
+from dataconv.readers.objects.hdf5 import HDF5_MAGIC, load_hdf5
 from dataconv.readers.objects.lazy_array import array_at
 from dataconv.readers.objects.unpickle import (
     HEAD,
@@ -50,6 +51,8 @@ def load_objects(file: IO[bytes], trust: bool) -> Iterator[Any]:
         yield _load_safetensors(file)
     elif ZIP.match(head):
         yield _load_zip(file, trust)
+    elif head.startswith(HDF5_MAGIC):
+        yield load_hdf5(file)
     elif IDX.match(head):
         yield load_idx(file)
     elif NPY.match(head):

@@ -8,19 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from dataconv.codecs.audio import decode_audio
 from dataconv.codecs.image import decode_image
 from dataconv.columns import NAME_END
-from dataconv.dtypes import computable
+from dataconv.dtypes import DTYPES, Array, cast, computable
 from dataconv.errors import BadSample
 from dataconv.fields import BOXES, INPUT, KEY, LABEL
 from dataconv.messages import Notes, counted, shell_word, some
 from dataconv.options import ReadOptions
-from dataconv.readers.base import BOX_FRAME, FieldPlan
+from dataconv.readers.base import BOX_FRAME, FieldPlan, rate_column
+from dataconv.readers.delimited.rows import ROUNDED, count_rounded
 from dataconv.readers.image_store import choose_store, store_for_pil
 from dataconv.readers.objects.detection import Boxes, read_boxes, with_target_opened
 from dataconv.readers.objects.forms import Form
 from dataconv.readers.objects.records import members_of, named_like, with_dicts_opened
-from dataconv.readers.objects.values import Value, describe, is_pil_image, to_value, tried_value
+from dataconv.readers.objects.values import (
+    Value,
+    audio_in,
+    describe,
+    is_pil_image,
+    to_value,
+    tried_value,
+)
 from dataconv.readers.selection import LABEL_WORDS
 
 
@@ -40,6 +49,8 @@ class MemberRoles:
     # The member that is a detection target, and how plain numbers give a box.
     target: str | None = None
     box_format: str = "xyxy"
+    # What the input becomes, where its numbers were written as text and have no dtype.
+    text_dtype: str | None = None
 
     @property
     def plans(self) -> dict[str, FieldPlan]:
@@ -52,7 +63,9 @@ class MemberRoles:
     @property
     def are_plain(self) -> bool:
         """Whether whole columns of members are columns of the fields as they stand."""
-        return not self.target and not any(f.read or f.is_list for f in self.forms.values())
+        return not self.target and not any(
+            f.read or f.is_list or f.plan.kind == "audio" for f in self.forms.values()
+        )
 
     def members_in(self, record: Any) -> dict[str, Any]:
         members = with_target_opened(record, self.target) if self.target else members_of(record)
@@ -87,6 +100,9 @@ class MemberRoles:
                 if (form := self.forms.get(name)) and form.plan.kind == BOXES:
                     boxes = self._boxes(members)
                     values |= {name: boxes.corners, BOX_FRAME: np.array(boxes.frame, np.int64)}
+                elif form and form.plan.kind == "audio":
+                    values[name], rate = _decoded_clip(members[own[0]])
+                    values[rate_column(name)] = np.array(rate)
                 elif form and form.plan.per_box:
                     values[name] = self._for_each_box(members, own[0], form, values[INPUT])
                 elif form and form.read:
@@ -99,13 +115,17 @@ class MemberRoles:
             except BadSample as bad:
                 drop = f". To leave it out, give --drop {shell_word(own[0])}"
                 is_needed = name in (INPUT, LABEL, KEY, BOXES)
-                raise BadSample(f"{name}: {bad.problem}{'' if is_needed else drop}") from None
+                is_lone = len(members) == 1 and form is not None and form.plan.kind == "audio"
+                place = "" if is_lone else f"{name}: "
+                raise BadSample(f"{place}{bad.problem}{'' if is_needed else drop}") from None
         return values
 
     def _plain(self, members: dict[str, Any], name: str, remarks: set[str]) -> Value:
         own = self.fields[name]
         found = [to_value(members[n], remarks if name == INPUT else None) for n in own]
         value: Value = found[0] if len(found) == 1 else stacked(found, name)
+        if self.text_dtype and name == INPUT and isinstance(value, np.ndarray):
+            return _narrowed(value, self.text_dtype, remarks)
         if isinstance(value, bytes) and name != INPUT:
             if name not in self.forms or self.forms[name].plan.kind not in ("image", "mask"):
                 return decode_image(value, remarks).transpose(2, 0, 1)
@@ -149,6 +169,23 @@ class MemberRoles:
                     f"{describe(members[name])}. If that is the label, give --label "
                     f"{shell_word(name)}, so that samples without one are the bad ones"
                 )
+
+
+def _decoded_clip(thing: Any) -> tuple[Array, int]:
+    if (data := audio_in(thing)) is None:
+        raise BadSample(f"expected a WAV or FLAC file, found {describe(thing)}")
+    return decode_audio(data)
+
+
+def _narrowed(values: Array, dtype: str, remarks: set[str]) -> Array:
+    """As the dtype; or if they don't fit that, as float32; or else as they are."""
+    for own in (dtype, "float32"):
+        narrow, damaged = cast(values, DTYPES[own])
+        if damaged is None:
+            if count_rounded(values, narrow.dtype):
+                remarks.add(f"samples with {ROUNDED}")
+            return narrow
+    return values
 
 
 def stacked(values: Sequence[Any], name: str) -> Any:

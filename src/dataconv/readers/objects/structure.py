@@ -268,7 +268,9 @@ def class_names(members: Mapping[str, Any]) -> dict[str, list[str]]:
     found = {}
     for name, value in members.items():
         words = set(words_in(name))
-        is_named = words == {"classes"} or ("names" in words and not LABEL_WORDS.isdisjoint(words))
+        is_named = words - {"list"} == {"classes"} or (
+            "names" in words and not LABEL_WORDS.isdisjoint(words)
+        )
         if is_named and is_sequence(value) and all(isinstance(v, str | bytes) for v in value[:]):
             if len(set(texts := list(map(as_text, value[:])))) == len(texts):
                 found[name] = texts

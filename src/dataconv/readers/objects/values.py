@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dataconv.codecs.audio import is_audio_file
 from dataconv.codecs.image import image_format, pixels_of
 from dataconv.dtypes import BFLOAT16, DTYPES, Array, DType, dtype_name
 from dataconv.errors import BadSample
@@ -19,17 +19,6 @@ from dataconv.readers.objects.unpickle import LoadedArray
 
 DEEPEST = 32
 _STORABLE = frozenset(DTYPES.values())
-
-_AUDIO = re.compile(
-    rb"(RIFF|RIFX|RF64).{4}WAVE|fLaC[\0\x80]|OggS\0|ID3[\2-\4]\0|FORM.{4}AIF[FC]"
-    rb"|.{4}ftypM4A |NIST_1A\n",
-    re.DOTALL,
-)
-_MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xeb]")
-NO_AUDIO = (
-    "it holds an audio file, and audio is not decoded. Decode it to arrays in a Dataset, as with "
-    "soundfile, and convert that"
-)
 
 # Bytes are an image file.
 Value: TypeAlias = Array | str | bytes
@@ -49,6 +38,9 @@ class ArrayLike:
         if isinstance(rows, slice):
             return np.asarray(self.array[rows])
         return self[rows % len(self) : rows % len(self) + 1][0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
 
     def __array__(self, dtype: object = None, copy: object = None) -> Any:
         return self[:]
@@ -70,24 +62,10 @@ def is_array(thing: object) -> bool:
     return isinstance(thing, _ARRAYS) or is_instance(thing, "torch", "Tensor")
 
 
-def is_audio(thing: object) -> bool:
-    """Whether a thing is an audio file's bytes, bare or as Hugging Face holds them."""
+def audio_in(thing: object) -> bytes | None:
+    """An audio file's bytes, if the thing is those, bare or as Hugging Face holds them."""
     data = thing.get("bytes") if isinstance(thing, Mapping) else thing
-    return isinstance(data, bytes) and (_AUDIO.match(data) is not None or _is_bare_mp3(data))
-
-
-def _is_bare_mp3(data: bytes) -> bool:
-    """Raw pixels may begin like a frame, so a second must follow where the first says it ends."""
-    if not _MP3_FRAME.match(data) or (rate := data[2] >> 2 & 3) == 3:
-        return False
-    version = data[1] >> 3 & 3
-    if version == 3:
-        samples, kilobits = 1152, (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
-    else:
-        samples, kilobits = 576, (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
-    hertz = (44100, 48000, 32000)[rate] >> {3: 0, 2: 1, 0: 2}[version]
-    end = samples * 125 * kilobits[(data[2] >> 4) - 1] // hertz + (data[2] >> 1 & 1)
-    return data[end : end + 2] == data[:2]
+    return data if isinstance(data, bytes) and is_audio_file(data) else None
 
 
 def as_text(text: object) -> str:
@@ -117,8 +95,8 @@ def to_value(thing: Any, remarks: set[str] | None = None, depth: int = 0) -> Val
     if isinstance(thing, bytes):
         if image_format(thing):
             return thing
-        if remarks is not None and is_audio(thing):
-            raise BadSample(NO_AUDIO)
+        if remarks is not None and is_audio_file(thing):
+            raise BadSample("expected a sample like the first ones, found an audio file")
         return np.frombuffer(thing, np.uint8) if b"\0" in thing else as_text(thing)
     if is_pil_image(thing):
         # In a mask, the palette's numbers are the classes.
