@@ -2,6 +2,7 @@
 
 import math
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -100,6 +101,12 @@ def test_a_cut_file_is_named(format, kept):
     with pytest.raises(DataconvError, match=f"1.{format}: .*cut off"):
         converted("src")
     assert dataconv.convert("src", "out", skip_bad=True).count == 1
+
+
+def test_a_dataset_of_this_format_version_opens(to):
+    data = dataconv.open(Path(__file__).parent / "released" / "v2" / f"audio.{to}")
+    assert [(x.tolist(), int(y)) for x, y in data] == [([[1, -2, 3]], 0), ([[4, -5]], 1)]
+    assert (data.schema["x"].sample_rate, data.classes) == (8000, ["no", "yes"])
 
 
 def test_a_wav_from_a_pipe_has_no_size():

@@ -87,3 +87,12 @@ def test_an_interrupted_run_removes_its_scratch_files(sent):
         process.send_signal(sent)
         assert process.wait(30) == 130
     assert not os.listdir("empty")
+
+
+def test_a_source_takes_its_flags():
+    write(
+        {"t.csv": "unit,a,price\n" + "".join(f"{n // 9},{n * 7 % 13}.5,{n}.5\n" for n in range(90))}
+    )
+    result = cli("bench", "src", "--seconds", 1, "--label", "price", "--group-by", "unit", "--json")
+    (found,) = json.loads(result.stdout)
+    assert found["samples"] == 10 and found["command"].endswith("--label price --group-by unit")

@@ -11,12 +11,13 @@ import sys
 import wave
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import webdataset
-from helpers import cli, noise, picture, read_all, run, tab_folder, write
+from helpers import cli, noise, picture, read_all, run, sound, tab_folder, write
 
 import dataconv
 from dataconv.cli import convert
@@ -46,6 +47,17 @@ def make_sources():
             tar.write({"__key__": str(n), "npy": x[n], "cls": n % 2})
             os.makedirs(f"tensors/{n % 2}", exist_ok=True)
             torch.save(torch.tensor(x[n]), f"tensors/{n % 2}/{n}.pth")
+    with h5py.File("scans.h5", "w") as file:
+        file["x"], file["y"] = x, y
+    frame.to_excel("book.xlsx", index=False)
+    frame.assign(label=y).to_json("answers.jsonl", orient="records", lines=True)
+    frame.assign(unit=np.arange(12) // 5, state=y).to_csv("runs.csv", index=False)
+    houses = frame.assign(Id=range(12), city=["Bern", "Oslo"] * 6)
+    tables = {"train.csv": houses, "test.csv": houses.drop(columns="price")}
+    write({name: own.to_csv(index=False) for name, own in tables.items()}, "houses")
+    write({f"{n % 2}/{n}.txt": f"It was film number {n}." for n in range(4)}, "reviews")
+    write({f"{n % 2}/{n}.wav": sound(np.zeros(900 + n)) for n in range(4)}, "sounds")
+    write({"a.vectors": x.tobytes()}, "vectors")
     write({"my_module.py": "def make_dataset(): return [([1.5, 2], 0), ([3.5, 4], 1)]"}, ".")
 
 
@@ -61,6 +73,9 @@ def test_the_examples_run(page, monkeypatch):
         dataconv.convert("photos", resize=256)
         street = picture(noise(20, 30), "JPEG"), np.zeros((20, 30), "u1")
         dataconv.convert([street] * 16, "streets.shards")
+    if page.stem == "sequences":
+        dataconv.convert("sounds")
+        dataconv.convert(pd.DataFrame({"a": np.arange(700.0), "target": 0.5}), "weather.shards")
     names = {}
     for kind, code in EXAMPLE.findall(page.read_text()):
         if kind == "python":

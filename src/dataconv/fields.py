@@ -146,6 +146,8 @@ class Decoding:
     border: Callable[[str], float] = lambda name: 0
     # Where sequences are cropped: the step at which each crop starts, and how many it finds.
     steps: tuple[Array, Array] | None = None
+    # Whether the input is cast to that next.
+    wants_float32: bool = False
 
 
 class DoesNotFit(Exception):

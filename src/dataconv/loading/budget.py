@@ -10,6 +10,8 @@ from dataconv.storage import system
 
 # Small batches are gathered many at a time, into about as much as the processor's cache holds.
 GROUP_BYTES = 1 << 19
+# Cutting windows costs more for each group than gathering rows does.
+_CUT_GROUP_BYTES = 1 << 21
 DEVICE_GROUP_BYTES = 1 << 23
 # While one batch of images holds the GIL, the other keeps the processors busy.
 _FEWEST_AT_ONCE = 2
@@ -83,7 +85,8 @@ def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) ->
     count = 1
     if about.is_plain:
         # With few bytes to spare, a smaller group is little slower.
-        most = min(GROUP_BYTES if on_cpu else DEVICE_GROUP_BYTES, max(GROUP_BYTES, room // 8))
+        usual = GROUP_BYTES if about.has_plain_buffers else _CUT_GROUP_BYTES
+        most = min(usual if on_cpu else DEVICE_GROUP_BYTES, max(GROUP_BYTES, room // 8))
         count = max(1, most // batch_bytes)
     cpus = system.usable_cpus()
     # A batch for each thread, as threads that share one get short jobs, which hold the GIL more.

@@ -227,6 +227,7 @@ class Decoder:
         decoded, finish = {}, None
         dtypes = self._dtypes | {self.input: None if self._recipe_casts else data.dtype}
         batch = Decoding(draws, cpus, border=partial(value_for, data.pad_value))
+        batch.wants_float32 = dtypes[self.input] == torch.float32
         for name, kind in self.kinds.items():
             try:
                 values = kind.decode(source, name, rows, self._shared_with(name, batch))

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from dataconv.columns import RAW, Rows
-from dataconv.dtypes import Array, cast
+from dataconv.dtypes import DTYPES, Array, cast
 from dataconv.errors import UsageError
 from dataconv.fields import Decoding, Field, Kind, TagsKind
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.geometry import Geometry
 from dataconv.messages import show_shape
+from dataconv.recycler import Recycler
 
 
 def is_sequence(field: Field) -> bool:
@@ -84,7 +85,7 @@ class CroppedKind(Kind):
 
     def __init__(self, field: Field, crop: TimeCrop) -> None:
         self._axis, self._crop, shape = field.time_axis, crop, list(field.shape)
-        shape[self._axis] = crop.length
+        shape[self._axis], self._recycler = crop.length, Recycler()
         super().__init__(replace(field, shape=tuple(shape)), Geometry(), False)
 
     @property
@@ -102,7 +103,10 @@ class CroppedKind(Kind):
             batch.steps = starts, np.minimum(steps, length)
         starts, counts = batch.steps
         shape, dtype = self.field.fixed_shape, self.field.stored_dtype
-        crops = np.empty((len(rows), *shape), dtype)
+        # Casting while copying spares a second pass over the batch.
+        if name == self._crop.names[0] and batch.wants_float32 and dtype.kind == "i":
+            dtype = DTYPES["float32"]
+        crops = self._recycler.empty((len(rows), *shape), dtype)
         if len(short := np.flatnonzero(counts < length)):
             fill, damaged = cast(np.array([value := batch.border(name)]), dtype)
             if damaged is not None:

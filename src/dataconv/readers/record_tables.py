@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from dataconv import columns
-from dataconv.dtypes import DTYPES, cast
 from dataconv.errors import BadSample
 from dataconv.fields import INPUT
 from dataconv.messages import LeftOut, some
@@ -17,6 +16,7 @@ from dataconv.readers.arrow_tables import read_frame
 from dataconv.readers.base import Found, Tally
 from dataconv.readers.delimited.cells import Syntax
 from dataconv.readers.delimited.rows import ROUNDED, count_rounded
+from dataconv.readers.objects.batches import narrowed
 from dataconv.readers.objects.records import members_of
 from dataconv.readers.objects.values import describe
 from dataconv.readers.sampled_column import SampledColumn
@@ -80,8 +80,7 @@ class RecordTable:
         for found in read_frame(table, roles, key, numbers) if len(good) else ():
             if isinstance(found, dict) and not roles.input_is_text:
                 values = columns.values_of(found[INPUT])
-                narrow, damaged = cast(values, DTYPES[self.dtype])
-                found[INPUT] = narrow if damaged is None else values
+                found[INPUT] = narrowed(values, self.dtype)
                 yield Tally(ROUNDED, count_rounded(values, found[INPUT].dtype))
             yield found
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.columns import Batch, Column
-from dataconv.dtypes import DTYPES, computable, dtype_name, is_whole
+from dataconv.dtypes import DTYPES, Array, cast, computable, dtype_name, is_whole
 from dataconv.errors import BadSample
-from dataconv.fields import KEY, LABEL
+from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut
 from dataconv.readers.base import PART_BYTES, Found, Tally
+from dataconv.readers.delimited.rows import ROUNDED, count_rounded
 from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.objects.values import Value
 
@@ -62,6 +63,11 @@ def _batch(keys: list[str], run: list[dict[str, Value]], roles: MemberRoles) -> 
     batch: Batch = {}
     for name in run[0]:
         values: list[Any] = [sample[name] for sample in run]
+        if name == INPUT and roles.text_dtype and isinstance(values[0], np.ndarray):
+            exact = columns.values_of(column := columns.from_arrays(values))
+            batch[name] = columns.with_values(column, narrowed(exact, roles.text_dtype))
+            yield Tally(ROUNDED, count_rounded(exact, batch[name].dtype))
+            continue
         if isinstance(values[0], np.ndarray) and len(dtypes := {v.dtype for v in values}) > 1:
             values = [computable(value) for value in values]
             is_past_int64 = DTYPES["uint64"] in dtypes and all(map(is_whole, dtypes))
@@ -76,6 +82,12 @@ def _batch(keys: list[str], run: list[dict[str, Value]], roles: MemberRoles) -> 
             batch[name] = columns.to_ragged(batch[name])
     batch.setdefault(KEY, columns.from_strings(keys))
     yield batch
+
+
+def narrowed(values: Array, dtype: str) -> Array:
+    """Numbers from text as the dtype; or if they don't fit that, as float32; or as they are."""
+    casts = (cast(values, DTYPES[own]) for own in (dtype, "float32"))
+    return next((narrow for narrow, damaged in casts if damaged is None), values)
 
 
 def _column(values: list[Any]) -> Column:

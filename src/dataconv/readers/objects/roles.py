@@ -11,13 +11,12 @@ import numpy as np
 from dataconv.codecs.audio import decode_audio
 from dataconv.codecs.image import decode_image
 from dataconv.columns import NAME_END
-from dataconv.dtypes import DTYPES, Array, cast, computable
+from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample
 from dataconv.fields import BOXES, INPUT, KEY, LABEL
 from dataconv.messages import Notes, counted, shell_word, some
 from dataconv.options import ReadOptions
 from dataconv.readers.base import BOX_FRAME, FieldPlan, rate_column
-from dataconv.readers.delimited.rows import ROUNDED, count_rounded
 from dataconv.readers.image_store import choose_store, store_for_pil
 from dataconv.readers.objects.detection import Boxes, read_boxes, with_target_opened
 from dataconv.readers.objects.forms import Form
@@ -124,8 +123,6 @@ class MemberRoles:
         own = self.fields[name]
         found = [to_value(members[n], remarks if name == INPUT else None) for n in own]
         value: Value = found[0] if len(found) == 1 else stacked(found, name)
-        if self.text_dtype and name == INPUT and isinstance(value, np.ndarray):
-            return _narrowed(value, self.text_dtype, remarks)
         if isinstance(value, bytes) and name != INPUT:
             if name not in self.forms or self.forms[name].plan.kind not in ("image", "mask"):
                 return decode_image(value, remarks).transpose(2, 0, 1)
@@ -175,17 +172,6 @@ def _decoded_clip(thing: Any) -> tuple[Array, int]:
     if (data := audio_in(thing)) is None:
         raise BadSample(f"expected a WAV or FLAC file, found {describe(thing)}")
     return decode_audio(data)
-
-
-def _narrowed(values: Array, dtype: str, remarks: set[str]) -> Array:
-    """As the dtype; or if they don't fit that, as float32; or else as they are."""
-    for own in (dtype, "float32"):
-        narrow, damaged = cast(values, DTYPES[own])
-        if damaged is None:
-            if count_rounded(values, narrow.dtype):
-                remarks.add(f"samples with {ROUNDED}")
-            return narrow
-    return values
 
 
 def stacked(values: Sequence[Any], name: str) -> Any:
