@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, converted, opened, read_all, said, sound, write
+from helpers import cli, converted, noise, opened, picture, read_all, said, sound, write
 from torch.utils.data import ConcatDataset
 
 import dataconv
@@ -127,3 +127,19 @@ def test_a_missing_library_gives_its_command(monkeypatch, module, name, content,
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(DataconvError, match=command):
         converted(write({name: content}), skip_bad=True)
+
+
+@pytest.mark.parametrize("stray", ["cover.png", "testing_list.txt", "speakers.csv"])
+def test_a_stray_file_is_not_the_dataset(stray):
+    content = picture(noise(8, 8), "PNG") if "png" in stray else "a,label\n1.5,0\n2.5,1\n"
+    write({f"{n % 2}/{n}.wav": sound(clip(n)) for n in range(20)} | {stray: content})
+    assert dataconv.convert("src").count == 20
+
+
+def test_a_table_beside_its_recordings_or_notes_is_still_read():
+    rows = "".join(f"c{n}.wav,{n}.5,{n % 2}\n" for n in range(10))
+    write({"t.csv": "clip,a,label\n" + rows} | {f"raw/c{n}.wav": sound(clip(n)) for n in range(10)})
+    assert converted("src", features="a")[0][1] == [1.5]
+    notes = {f"docs/{n}.md": "These are some notes." for n in range(10)}
+    write({"t.csv": "clip,a,label\n" + rows, "talk.mp4": "x"} | notes, "noted")
+    assert converted("noted")[0][1] == [1.5]

@@ -118,3 +118,51 @@ def test_a_bad_list_names_its_line(odd):
 def test_sentences_beside_an_id_are_the_input():
     rows = "".join(f"{n},it was a film number {n},{n % 2}\n" for n in range(30))
     assert converted(write({"t.csv": "id,text,label\n" + rows}))[0][2] == "it was a film number 2"
+
+
+@pytest.mark.parametrize("spelling", ["%b %Y", "%b-%y", "%m/%Y", "%YQ{}", "Q{} %Y"])
+def test_months_and_quarters(spelling):
+    months = [datetime(2020, 4, 1), datetime(2020, 7, 1), datetime(2021, 1, 1)]
+    cells = [own.strftime(spelling).format(own.month // 3 + 1) for own in months]
+    assert first_column(table(cells * 2))[:3] == seconds(months)
+
+
+def test_a_short_year_that_may_stand_first_is_asked_for():
+    path = table([f"21-03-{day}" for day in range(10, 30)])
+    with pytest.raises(DataconvError, match="--date-order ymd or --date-order dmy"):
+        first_column(path)
+    assert first_column(path, date_order="ymd")[:1] == seconds([datetime(2021, 3, 10)])
+
+
+def test_appending_asks_too_and_a_few_dates_stay_classes():
+    dataconv.convert(table([f"{day}/01/2020" for day in range(10, 30)]), "out", features="c,v")
+    with pytest.raises(DataconvError, match="--date-order"):
+        dataconv.convert(table([f"0{day}/02/2020" for day in range(1, 9)]), "out", append=True)
+    assert converted(table(["2020-01-01", "2020-01-02"] * 3), label="c")[1] == [0, 1] * 3
+
+
+def test_large_numbers_in_a_list_are_not_rounded():
+    assert converted(table(["[1600000001.0, 2.5]"] * 3), features="c")[0][0] == [1600000001, 2.5]
+
+
+@pytest.mark.parametrize("cells", [["10 20", "30 40"] * 9, [f"020 7946 00{n}" for n in range(9)]])
+def test_names_that_look_like_numbers_are_no_lists(cells):
+    dataconv.convert(table(cells), "out", field="more=c")
+    assert dataconv.open("out").schema["more"].kind in ("category", "text")
+
+
+@pytest.mark.parametrize(
+    "head", ["label;pixels", "label\tpixels", "label,pixels,", "Faces\n\nlabel,pixels"]
+)
+def test_a_header_shows_the_delimiter_beside_lists(head):
+    mark, end = head[head.index("pixels") - 1], head.partition("pixels")[2]
+    rows = "".join(f"{n % 2}{mark}{n} 12 255 4{end}\n" for n in range(12))
+    assert [own[3] for own in converted(write({"t.csv": f"{head}\n{rows}"}))] == [
+        [3, 12, 255, 4],
+        1,
+    ]
+
+
+def test_numbers_named_like_an_index_stay_the_features():
+    rows = "".join(f"it was the day {n},{n}.5,{n % 2}\n" for n in range(30))
+    assert converted(write({"t.csv": "name,heat_index,label\n" + rows}))[0][2] == [2.5]

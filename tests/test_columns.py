@@ -143,3 +143,16 @@ def test_the_printed_python_normalizes_by_column():
     assert math.isfinite(names["loss"].item())
     assert names["x"][:, 0].std() == pytest.approx(1, abs=0.05)
     assert set(torch.unique(names["x"][:, 2]).tolist()) == {1, 2}
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_transpose_of_as_many_steps_as_columns(given):
+    x = values(20, 3)
+    step = Normalize(x.mean((0, 1)), x.std((0, 1))) if given else Normalize()
+    found = normalized(opened(x), Compose([lambda batch: batch.mT, step]))
+    assert found == pytest.approx(standard(x, (0, 1)).swapaxes(1, 2), abs=1e-4)
+
+
+def test_padding_may_be_nan():
+    data = opened([(values(2 + n % 5), 0) for n in range(30)], pad_value=math.nan)
+    assert np.isnan(normalized(data)[0, 2:]).all()

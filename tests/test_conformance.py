@@ -115,3 +115,18 @@ def test_the_checks_find_faults():
         dataconv.check_reader(Unsteady, "src")
     with pytest.raises(AssertionError, match="refuse the foreign file"):
         dataconv.check_reader(Scaled, "src")
+
+
+def test_a_reader_may_reuse_its_buffer_and_take_no_argument():
+    class Rows(dataconv.FileReader):
+        suffixes = (".bin",)
+
+        def __init__(self):
+            self.buffer = np.zeros(1, "u1")
+
+        def samples(self, file):
+            for value in file.read():
+                self.buffer[:] = value
+                yield self.buffer
+
+    assert converted(write({"a.bin": bytes([1, 2, 3])}), reader=Rows) == [[[1], [2], [3]]]

@@ -68,3 +68,18 @@ def test_unclear_and_cut_files(tmp_path):
     (tmp_path / "cut.h5").write_bytes((tmp_path / "d.h5").read_bytes()[:-100])
     with pytest.raises(DataconvError, match=r"cut.h5.*cut off"):
         converted("cut.h5")
+
+
+def test_a_dataset_for_each_recording():
+    with h5py.File("d.h5", "w", userblock_size=512) as file:
+        for n in range(11):
+            file.create_dataset(f"rec{n}", data=X[: n + 2, 0]).attrs["label"] = n % 2
+    assert converted("d.h5") == [
+        [X[: n + 2, 0].tolist() for n in range(11)],
+        [n % 2 for n in range(11)],
+    ]
+
+
+def test_a_compound_dataset_of_single_numbers_is_a_table():
+    rows = np.rec.fromarrays([X[:, 0, 0], X[:, 0, 1], Y], names="a,b,label")
+    assert converted(saved({"data": rows})) == [X[:, 0, :2].tolist(), Y.tolist()]

@@ -150,3 +150,34 @@ def test_settings_beside_a_table_are_left_out():
         }
     )
     assert dataconv.convert("src", "out").count == 8
+
+
+def test_whole_numbers_codes_and_late_labels_are_kept():
+    rows = [{"t": 2**60 + n, "b": n, "label": ["007", "7"][n % 2]} for n in range(20)]
+    x, y = converted(write({"t.jsonl": lines(rows)}), dtype="int64")
+    assert x[1] == [2**60 + 1, 1] and y[0] != y[1]
+    write({"train.jsonl": lines(rows), "test.jsonl": lines([{"t": 1, "b": 2}] * 20 + rows)}, "both")
+    with pytest.raises(DataconvError, match=r"test.jsonl:21: expected no label"):
+        dataconv.convert("both")
+
+
+def test_the_text_is_the_input_and_two_are_a_question():
+    rows = [{"review": f"it was film {n}", "stars": n, "label": n % 2} for n in range(9)]
+    assert converted(write({"t.jsonl": lines(rows)}))[0][1] == "it was film 1"
+    with pytest.raises(DataconvError, match="--features title"):
+        converted(write({"t.jsonl": lines(own | {"title": own["review"]} for own in rows)}))
+
+
+def test_messages_and_words_are_stored_as_json():
+    chats = [[{"role": "user", "content": f"é{n}"}] for n in range(3)]
+    (x,) = converted(write({"t.jsonl": lines({"messages": chat} for chat in chats)}))
+    assert list(map(json.loads, x)) == chats
+    write({"t.jsonl": lines([{"tokens": ["a", "b"], "ner_tags": [0, 3]}] * 3)})
+    assert converted("src", label="ner_tags") == [['["a", "b"]'] * 3, [[0, 3]] * 3]
+
+
+def test_folders_label_their_files_and_an_index_is_named():
+    write({f"{name}/all.jsonl": lines([{"p": 1.5, "q": 2}] * 2) for name in ("cat", "dog")})
+    assert converted("src")[1] == [0, 0, 1, 1]
+    pd.DataFrame(RECORDS, index=range(100, 112)).to_json("t.json")
+    assert "12 row names of the index" in said(dataconv.convert("t.json"))

@@ -136,3 +136,23 @@ def test_wrong_crops_say_what_to_do(varied):
         steps([3, 4], crop=(1, 2))
     with pytest.raises(DataconvError, match="at most the 3 steps"):
         steps([3, 3], crop=5)
+
+
+def test_crops_keep_their_padding_when_joined_or_transformed():
+    data = steps([2, 2, 9], crop=4)
+    x = next(
+        iter(
+            Loader(
+                ConcatDataset([data, dataconv.open("out", crop=4)]), 6, batch_transform=Normalize()
+            )
+        )
+    )[0]
+    assert not x[[0, 1, 3, 4], 2:].any() and x[2].all()
+    doubled = dataconv.open("out", crop=4, fields=("x", "x_length"), transform=lambda x: 2 * x)
+    assert next(iter(Loader(doubled, 3)))[1].tolist() == [2, 2, 4]
+
+
+def test_channels_first_are_cut_along_their_last_axis():
+    x = np.arange(5 * 9 * 128, dtype="f4").reshape(5, 9, 128)
+    assert opened(x, crop=4)[1][0].tolist() == x[1, :, 62:66].tolist()
+    assert dataconv.SlidingWindows(dataconv.open("out"), 4)[1][0].tolist() == x[0, :, 1:5].tolist()

@@ -10,11 +10,12 @@ import torch
 from helpers import Records, opened, sound, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.data import ConcatDataset, DataLoader, Subset, WeightedRandomSampler
+from torch.utils.data import ConcatDataset, DataLoader, RandomSampler, Subset, WeightedRandomSampler
 
 import dataconv
 from dataconv import DataconvError, Loader, SlidingWindows
 from dataconv.formats.access import MappedFiles
+from dataconv.loading.window_source import WindowSource
 from dataconv.transforms import Normalize
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*a window needs")
@@ -237,3 +238,33 @@ def test_a_matrix_without_names():
         assert SlidingWindows(data, 4, across_rows=False)[0][0].shape == (4,)
     with pytest.warns(UserWarning, match="across_rows"):
         assert SlidingWindows(data, 4)[0][0].shape == (4, 7)
+
+
+def test_neighbouring_subsets_stay_apart():
+    data = table()
+    windows = SlidingWindows(ConcatDataset([Subset(data, range(5)), Subset(data, range(5, 10))]), 4)
+    assert [x[0, 0] for x, _ in windows] == [0, 1, 5, 6]
+
+
+@pytest.mark.parametrize("order", ["drawn", "listed", "subset"])
+@pytest.mark.filterwarnings("ignore:.*order makes reading")
+def test_scattered_windows_stay_within_memory(monkeypatch, order):
+    windows = SlidingWindows(opened(np.zeros((40_000, 16), np.float32)), 96)
+    some = np.random.default_rng(0).permutation(len(windows))[:600].tolist()
+    sizes, read = [], WindowSource.read
+    monkeypatch.setattr(
+        WindowSource,
+        "read",
+        lambda *own: sizes.append((found := read(*own)).filled_bytes(0)) or found,
+    )
+    sampler = {"drawn": RandomSampler(windows, num_samples=600), "listed": some}.get(order)
+    loader = Loader(windows if sampler else Subset(windows, some), 8, sampler=sampler, memory="1MB")
+    assert sum(len(x) for (x,) in loader) == 600 and max(sizes) < 1_000_000
+
+
+def test_rows_that_were_not_neighbours_get_a_warning():
+    with pytest.warns(UserWarning, match="shuffled"):
+        SlidingWindows(table(shuffle=True), 3)
+    write({f"{name}.csv": "a,label\n" + "1.5,0\n" * 9 for name in ("ann", "bob")})
+    with pytest.warns(UserWarning, match="several files"):
+        SlidingWindows(opened("src"), 3)

@@ -82,3 +82,10 @@ def test_two_tables_are_a_question():
         converted("t.xlsx")
     report = dataconv.convert("t.xlsx", "out", sheet="sheet copy")
     assert report.count == 16 and "1 sheet beside Sheet Copy: Sheet" in said(report)
+
+
+def test_errors_in_the_header_or_all_over_the_first_row():
+    with pytest.raises(DataconvError, match="in the header, expected a value in cell B1"):
+        converted(saved(head=("a", "#REF!", "label")))
+    with pytest.raises(DataconvError, match="cell A2"):
+        converted(saved([["#REF!"] * 3, *ROWS]))

@@ -16,6 +16,11 @@ _ROUNDING = 1e-13
 _NO_CATEGORY = -1
 
 
+def is_transposed(x: Tensor) -> bool:
+    """Whether a batch is a view with its last two axes swapped."""
+    return x.ndim > 2 and x.stride(-2) == 1 and x.stride(-1) > 1 and x.shape[-1] > 1
+
+
 class ColumnScaler:
     """`figures` are the training split's `columns`, as its statistics have them."""
 
@@ -34,7 +39,9 @@ class ColumnScaler:
     def axis_in(self, x: Tensor) -> int | None:
         """The batch's axis of columns, from the end, which an earlier step may have moved."""
         stored, count = self._field.column_axis or -1, self._figures.shape[1]
-        for axis in (stored, -3 - stored):
+        # A transposed view shows itself by its strides, and a slice by its gaps.
+        axes = (-3 - stored, stored) if is_transposed(x) else (stored, -3 - stored)
+        for axis in axes[: 1 + (is_transposed(x) or x.is_contiguous())]:
             if x.ndim > -axis and x.shape[axis] == count:
                 return axis
         if self._field.columns:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dataconv import columns
 from dataconv.converter.run import Report, convert
-from dataconv.errors import DataconvError
+from dataconv.errors import DataconvError, UsageError
 from dataconv.fields import KEY
 from dataconv.formats.open_dataset import OpenDataset
 from dataconv.manifest import dataset_folders
@@ -34,6 +34,8 @@ def check_reader(reader: Any, examples: PathLike, **options: Any) -> None:
     Raises:
         AssertionError: with the rule that the reader breaks.
     """
+    if not Path(examples).is_dir():
+        raise UsageError(f"check_reader: expected a folder of examples, found none at {examples}.")
     with tempfile.TemporaryDirectory(prefix="dataconv-", ignore_cleanup_errors=True) as folder:
         trial = _Trial(Path(folder), {"reader": reader, "workers": 1} | options)
         source = Path(shutil.copytree(examples, trial.folder / "source"))

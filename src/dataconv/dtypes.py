@@ -19,7 +19,8 @@ _NUMPY_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 f
 DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NUMPY_NAMES.split()}
 DTYPES["bfloat16"] = BFLOAT16
 
-# float64 holds every whole number up to this one.
+# Each holds every whole number up to this one.
+EXACT_IN_FLOAT32 = 2**24
 EXACT_IN_FLOAT64 = 2**53
 
 

@@ -37,7 +37,9 @@ _MOST_LINES = 8
 _LEAST_SIDE = 5
 # A longer axis without names is a signal's, not a table's.
 _MOST_COLUMNS, _MOST_NAMED_COLUMNS = 4096, 100_000
-_LEAST_PICTURE_SIDE = 24
+# Arrays with two axes are taken for pictures from these sides on: square ones, and nearly square.
+_LEAST_SQUARE_SIDE, _LEAST_PICTURE_SIDE = 8, 24
+# They are taken for (channels, T) if the second is this long, and far longer than the first.
 _LEAST_SIGNAL = 32
 
 
@@ -60,6 +62,7 @@ class Field:
     per_box: bool = False
     in_target: bool = False
     sample_rate: int | None = None
+    # For a category or mask that would pass for the label, in a split that lacks the real one.
     never_label: bool = False
 
     @property
@@ -88,9 +91,9 @@ class Field:
         if self.columns:
             return -1 if (shape[-1] or math.inf) <= _MOST_NAMED_COLUMNS else None
         first, last = shape[0] or math.inf, shape[-1] or math.inf
-        is_picture = (
-            len(shape) == 2 and _LEAST_PICTURE_SIDE <= min(first, last) > max(first, last) / 2
-        )
+        shorter, longer = sorted((first, last))
+        least = _LEAST_SQUARE_SIDE if shorter == longer else _LEAST_PICTURE_SIDE
+        is_picture = len(shape) == 2 and shorter >= least and longer < 2 * shorter
         if is_picture or self.dtype in ("uint8", "bool"):
             return None
         axis = -2 if len(shape) == 2 and last >= max(_LEAST_SIGNAL, 4 * first) else -1
@@ -101,8 +104,7 @@ class Field:
         """The first, but the second in audio and in (channels, T)."""
         if len(self.shape) != 2 or self.columns or self.shape[0] is None:
             return 0
-        has_few_rows = self.shape[0] <= 2 and self.column_axis == -2
-        return int(self.is_audio or self.shape[1] is None or has_few_rows)
+        return int(self.is_audio or self.shape[1] is None or self.column_axis == -2)
 
     @property
     def category_places(self) -> list[int]:
@@ -146,7 +148,7 @@ class Decoding:
     border: Callable[[str], float] = lambda name: 0
     # Where sequences are cropped: the step at which each crop starts, and how many it finds.
     steps: tuple[Array, Array] | None = None
-    # Whether the input is cast to that next.
+    # Whether the input will be cast to float32, which a kind may do while it copies.
     wants_float32: bool = False
 
 

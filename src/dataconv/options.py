@@ -242,7 +242,7 @@ class Options:
     group_by: str | None = None
     date_order: str | None = None
     sheet: str | None = None
-    # Whether `convert` was given one.
+    # Whether `convert` was given a function as `transform`.
     transform: bool = False
 
     @classmethod

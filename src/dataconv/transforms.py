@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dataconv.codecs.image import height_and_width, resized_size, to_pil
+from dataconv.column_scaler import is_transposed
 from dataconv.dtypes import Array
 from dataconv.errors import UsageError, warn
 from dataconv.geometry import centre_corner, on_grid
@@ -136,13 +137,20 @@ class Normalize(_Transform):
             places = torch.arange(x.shape[1 + axis], device=x.device).view(-1, *later)
             is_true = is_true & (places < lengths)
         # An earlier step may have moved or changed the padding, which is then like any value.
-        is_intact = (is_true | (x == padding.value)).all()
+        is_intact = (
+            is_true | (x.isnan() if math.isnan(padding.value) else x == padding.value)
+        ).all()
         return torch.where(is_true | ~is_intact, self._of_batch(x), x)
 
     def _of_batch(self, x: Tensor) -> Tensor:
         context = current_context()
         if self.mean is None and self.std is None and context.stored:
             if (columns := context.stored.columns) and (axis := columns.axis_in(x)):
+                if context.moved_by:
+                    warn(
+                        f"Normalize() has figures for each column, which {context.moved_by} has "
+                        "moved. Put Normalize first, or for images convert with --shape 1,H,W."
+                    )
                 return columns.normalized(x, axis)
         mean, std = self._figures(context.stored)
         is_scaled = context.is_scaled.get(id(self)) if x.is_floating_point() else None
@@ -201,7 +209,7 @@ def _shape_of_figures(count: int, x: Tensor, stored: StoredInput | None) -> tupl
     if x.ndim == 3 and count == x.shape[2] > 1:
         field = stored.field if stored else None
         has_columns_last = field and len(field.shape) < 3 and not field.time_axis
-        if has_columns_last or count != x.shape[1]:
+        if (has_columns_last and not is_transposed(x)) or count != x.shape[1]:
             return (-1,)
     # A gray image takes three figures, and gets three channels.
     if x.ndim > 1 and count != 1 and x.shape[1] not in (count, 1):
@@ -347,8 +355,9 @@ class RandomHorizontalFlip(_Transform):
 
 
 def _require_planes(transform: object, x: Tensor) -> None:
-    stored = current_context().stored
-    if x.ndim < (3 if stored else 2) or (x.ndim < 3 and isinstance(transform, RandomCrop)):
+    context = current_context()
+    is_batch = context.stored is not None and not context.has_samples
+    if x.ndim < (3 if is_batch or isinstance(transform, RandomCrop) else 2):
         raise UsageError(
             f"{type(transform).__name__}: expected samples with a height and a width, found the "
             f"shape {tuple(x.shape[1:])}. To cut sequences along time, open the dataset with "

@@ -69,10 +69,13 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
         arguments += f", crop={steps}, random_crop=True"
     elif None in x.shape and not x.is_image:
         loading = ", bucket_by_length=True"
+    if y and y.shape == (None,) and y.dtype == "int64" and not has_target:
+        # cross_entropy ignores this label, where 0 would be a class.
+        arguments += f', pad_value={{"{manifest.label}": -100}}'
     is_tokens = is_whole(x.stored_dtype) and len(x.shape) == 1 and not x.columns and not objective
     if "columns" in statistics and not is_tokens:
         # Times need their digits until they are normalised.
-        arguments = _literal(folder) if x.dtype == "float64" else arguments
+        arguments = arguments.replace(", dtype=torch.float32", "", x.dtype == "float64")
         imported += ", transforms as T"
         loading += ", batch_transform=T.Normalize()"
     # A plain array with a height and a width may be a mask, which a crop would leave behind.

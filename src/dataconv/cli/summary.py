@@ -22,6 +22,7 @@ from dataconv.storage.locations import Location
 
 _WIDTH = 60
 _MOST_BANDS = 16
+_MOST_FAR_CLASSES = 100
 
 
 def of_conversion(report: Report, seconds: float) -> str:
@@ -92,7 +93,11 @@ def _describe(manifest: Manifest) -> list[str]:
             for n in ("mean", "std")
         )
         lines.append(f"  {'channels':{width}}  {bands}mean {means}; std {stds}")
-    if counts := class_counts(manifest):
+    counts, labels = class_counts(manifest), list(map(int, manifest.class_counts or ()))
+    # Many whole numbers that lie far apart are amounts, such as prices.
+    if counts and not (
+        len(labels) > _MOST_FAR_CLASSES and max(labels) > 10 * len(labels) and not manifest.classes
+    ):
         shown = some((f"{name} ({count:,})" for name, count in counts.items()), 10)
         lines.append(f"  {'classes':{width}}  {len(counts):,}: {shown}")
     return lines

@@ -23,6 +23,7 @@ from dataconv.options import ClassOptions
 from dataconv.readers.selection import field_flag
 
 _FEWEST_SAMPLES = 10
+_FEWEST_AMOUNTS = 100
 _BATCH = 256
 _LARGE_BATCH = 100_000_000
 # How many times the median size makes a sample an outlier.
@@ -95,7 +96,8 @@ def _check_labels(
     if is_complete and (field.classes or not are_amounts(labels)):
         _check_splits(labels, own.class_numbers, notes)
     if not (field.classes or options.label_dtype or unlabelled or labels.distinct is None):
-        if (labels.low, labels.high) != (0, len(labels.distinct) - 1):
+        are_prices = len(labels.distinct) > _FEWEST_AMOUNTS and are_amounts(labels)
+        if (labels.low, labels.high) != (0, len(labels.distinct) - 1) and not are_prices:
             notes.notice(
                 f"The labels ({some(sorted(labels.distinct), 5)}) are kept as they are, but "
                 f"CrossEntropyLoss wants 0..{len(labels.distinct) - 1}. If they are classes, give "

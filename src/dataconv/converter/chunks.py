@@ -27,7 +27,7 @@ UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 MOST_CLASSES = 1_000_000
 _EXAMPLES = 1000
-# Labels of more are sentences, and would fill the memory.
+# Different labels with more characters than this in all are sentences, and would fill the memory.
 _MOST_CHARACTERS = 100_000_000
 
 Shape = tuple[int, ...]

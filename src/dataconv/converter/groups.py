@@ -63,6 +63,13 @@ def grouped(rows: Staging, schema: Schema, existing: Existing | None) -> Staging
             "order of the source. If they are different sequences, add a column that tells them "
             "apart to --group-by."
         )
+    if len({*rows.source.files.paths} - {*rows.plan.side_files}) > len(splits):
+        notes.notice(
+            "Rows with one value are joined even if they are in different files. If each file "
+            "counts its sequences anew, convert the files one by one, with --append."
+        )
+    if any(rows.skipped.values()):
+        notes.notice("Where a bad row is skipped, the later steps of its sequence move up by one.")
 
     def groups(split: str) -> Iterator[_Groups]:
         return (_sorted if scattered[split] else _adjacent)(splits[split], schema)
@@ -156,7 +163,7 @@ def _whole_groups(rows: Batch) -> _Groups:
 
 
 def _adjacent(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
-    """Only a chunk and the group that runs into it are in memory."""
+    """Of the rows, only a chunk and the group that runs into it are in memory."""
     held: list[Batch] = []
     for chunk in chunks:
         rows = _load(chunk, schema)

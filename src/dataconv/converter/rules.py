@@ -70,6 +70,8 @@ class Rules:
     kinds: Mapping[str, str]
     # The source's name for the label's column.
     label_name: str | None
+    # Whether a function of the user's will replace the input.
+    has_transform: bool
 
     @classmethod
     def of(cls, plan: Plan[Any], options: Options, existing: Mapping[str, Field]) -> Rules:
@@ -80,9 +82,8 @@ class Rules:
         )
         kinds = {choice.name: choice.kind for choice in options.field_choices if choice.kind}
         names = plan.input, plan.label, plan.fields
-        return cls(
-            *names, *groups, options.ragged, existing, kinds, plan.label_name or options.label
-        )
+        label_name = plan.label_name or options.label
+        return cls(*names, *groups, options.ragged, existing, kinds, label_name, options.transform)
 
     @property
     def label(self) -> str:

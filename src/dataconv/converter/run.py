@@ -337,7 +337,9 @@ class _Conversion:
                 reader, source = self._open(everything, scratch, existing)
                 if source.reader_name == old.reader:
                     staging = self._staging(reader, source, everything, existing)
-            except DataconvError:
+            except DataconvError as error:
+                if "--date-order" in str(error):
+                    raise
                 # The reader's options may not suit this source, as if it lacks a dropped column.
                 if isinstance(self.origin.thing, Iterator) and old.reader == "python":
                     raise  # It can't be inspected twice.
@@ -445,10 +447,10 @@ class _Conversion:
             fitted = None if self.transform else self.existing
             staging, schema = run("Grouping", grouped(staging, schema, fitted))
         if self.transform:
-            from dataconv.converter.features import with_features  # It imports torch.
+            from dataconv.converter.transform import transformed  # It imports torch.
 
             how = self.transform, folder, executor is not None, self.existing
-            staging, schema = run("Transforming", with_features(staging, schema, *how))
+            staging, schema = run("Transforming", transformed(staging, schema, *how))
         return staging, schema
 
     def _may_be_a_split(self, name: str) -> bool:

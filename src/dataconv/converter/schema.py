@@ -143,7 +143,8 @@ def decide_schema(
     schema = Schema(
         {name: _decide_field(name, survey, shapes[name], rules, notes) for name in names}
     )
-    if rules.plan_for(rules.input).stored is None or rules.images.are_given:
+    is_new = rules.plan_for(rules.input).stored is None or rules.images.are_given
+    if is_new and not rules.has_transform:
         _give_hints(schema.fields, survey, rules, notes)
     return schema
 
@@ -362,7 +363,7 @@ def fits(shape: Shape, pattern: ShapePattern) -> bool:
 
 
 def drop_misfits(
-    chunk: Chunk, patterns: dict[str, ShapePattern]
+    chunk: Chunk, patterns: dict[str, ShapePattern], is_appended: bool
 ) -> tuple[Chunk, Iterator[BadSample]]:
     """Mark a chunk's samples of a wrong shape as dropped, and return an error for each."""
     suspects = [
@@ -377,18 +378,24 @@ def drop_misfits(
     for name in suspects:
         for row, shape in enumerate(map(tuple, columns.shapes_of(batch[name]).tolist())):
             if not fits(shape, patterns[name]):
-                problems[row] = _explain_shape(name, shape, patterns[name], LINE in batch)
+                problems[row] = _explain_shape(
+                    name, shape, patterns[name], LINE in batch, is_appended
+                )
     dropped = tuple(np.sort(list(problems)).tolist())
     return replace(chunk, dropped=dropped), bad_samples(batch, problems)
 
 
-def _explain_shape(name: str, shape: Shape, pattern: ShapePattern, from_text: bool) -> str:
+def _explain_shape(
+    name: str, shape: Shape, pattern: ShapePattern, from_text: bool, is_appended: bool
+) -> str:
     expected, found = f"{name} of shape {show_shape(pattern)}", show_shape(shape)
     if from_text and len(shape) == len(pattern) == 2:
         expected, found = _rows(pattern), f"{_rows(shape)} up to this line"
     advice = ". If samples differ on purpose, give --ragged" if len(shape) == len(pattern) else ""
     if len(shape) == len(pattern) == 3 and pattern[0] is None and shape[0] in (1, 3):
         advice += ", or for images --resize and --crop"
+    if is_appended and advice:
+        advice = ". If samples differ on purpose, convert all sources again together, with --ragged"
     return f"expected {expected} like the other samples, found {found}{advice}"
 
 

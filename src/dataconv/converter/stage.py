@@ -243,7 +243,7 @@ class Staging:
         self.share, self.parts = 0.0, 0
         self.reused = self._redone = 0
         self.used_workers = False
-        # That of its first part, where an earlier staging has the same folder.
+        # Parts are numbered from here, after those of any earlier staging in the same folder.
         self.first_number = 0
         self._tallies: Counter[str] = Counter()
         self._left_out: list[LeftOut] = []
@@ -337,7 +337,7 @@ class Staging:
         shapes = {name: shape_for(name, found, self.rules) for name, found in stored.items()}
         broken = {n: own for n, own in shapes.items() if not all(fits(s, own) for s in stored[n])}
         for number, chunk in enumerate(self.chunks):
-            self.chunks[number], misfits = drop_misfits(chunk, broken)
+            self.chunks[number], misfits = drop_misfits(chunk, broken, self.existing is not None)
             self._skip(chunk.split, misfits)
         self.chunks = [chunk for chunk in self.chunks if chunk.kept]
         for split in self.skipped if is_whole else ():

@@ -85,7 +85,7 @@ def plan_flight(about: Description, batch_size: int, on_cpu: bool, room: int) ->
     count = 1
     if about.is_plain:
         # With few bytes to spare, a smaller group is little slower.
-        usual = GROUP_BYTES if about.has_plain_buffers else _CUT_GROUP_BYTES
+        usual = _CUT_GROUP_BYTES if about.shares_rows else GROUP_BYTES
         most = min(usual if on_cpu else DEVICE_GROUP_BYTES, max(GROUP_BYTES, room // 8))
         count = max(1, most // batch_bytes)
     cpus = system.usable_cpus()

@@ -90,19 +90,19 @@ class ConvertedDataset(Dataset[Any]):
         names = _choose_fields(fields, manifest, str(path), as_dict)
         main = manifest.fields[manifest.input]
         along_time = is_sequence(main)
-        if not main.is_image and (
-            pil or ((crop or random_crop) and not (along_time or has_bands_first(main.shape)))
-        ):
+        can_crop = main.is_image or along_time or has_bands_first(main.shape)
+        if (pil and not main.is_image) or ((crop or random_crop) and not can_crop):
+            wanted = "pil expects images" if pil else "crop expects images or sequences"
             raise UsageError(
-                f"{path}: crop expects images or sequences, and pil images; found "
+                f"{path}: {wanted}, found "
                 f"{manifest.input} of {main.dtype} {show_shape(main.shape)}. For images, convert "
                 "it with --shape, as in 1,28,28, and --dtype uint8. For runs of a table's rows, "
                 "use dataconv.SlidingWindows."
             )
-        if (random_crop and not crop) or (pil and dtype):
-            raise UsageError(
-                "random_crop=True needs crop, as in crop=224; pil=True excludes dtype."
-            )
+        if random_crop and not crop:
+            raise UsageError("random_crop=True needs crop, as in crop=224.")
+        if pil and dtype:
+            raise UsageError("pil=True excludes dtype. Give one.")
         is_subclassed = overrides_getitem(self)
         if (transform, target_transform, transforms) == (None, None, None) and not is_subclassed:
             require_known(pad_value, frozenset(manifest.fields))

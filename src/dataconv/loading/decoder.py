@@ -138,7 +138,7 @@ class Decoder:
         cropped = time_crop.kinds({name: stored[name] for name in self.kinds}) if time_crop else {}
         self.kinds |= cropped
         self._cropped = {name: stored[name].time_axis for name in cropped}
-        self._only_normalizes = only_normalizes(steps)
+        self._normalizes = any(only_normalizes([step]) for step in steps)
         self._has_mask = self.label in self.kinds and len(stored[self.label].shape) > 1
         self._listed = {name for name in self.kinds if stored[name].per_box}
         self._listed |= {LABEL} if self._target else set()
@@ -249,10 +249,11 @@ class Decoder:
             partners = self._partners.of(decoded, self.followers(data)) if self._partners else []
             x, finish = recipe.apply(decoded[self.input], random, as_batch, seeds_torch, partners)
             decoded[self.input] = x
-            if self._only_normalizes and (padding := self.padding_of_crops(data, decoded)):
+            if self._normalizes and (padding := self.padding_of_crops(data, decoded)):
+                axis = self._cropped[self.input]
                 for sample, shape in zip(x, padding.shapes, strict=True):
-                    axis = self._cropped[self.input]
-                    sample.movedim(axis, 0)[shape[axis] :] = padding.value
+                    if self._has_cropped_shape(self.input, sample):
+                        sample.movedim(axis, 0)[shape[axis] :] = padding.value
             if self._partners:
                 decoded |= self._partners.results(x, partners)
         return decoded, finish
@@ -298,17 +299,29 @@ class Decoder:
             name = self.label
             values[name] = relabelled(data.target_transform, values[name], name)
         for name, origin in zip(self.fields, self.origins, strict=True):
-            if name != origin and origin in self._cropped and not self._resizes_steps(origin):
+            if (
+                name != origin
+                and origin in self._cropped
+                and self._has_cropped_shape(origin, values[origin][0])
+            ):
                 values[name] = values[_STEPS]
             elif name != origin:
                 axis = length_axis(self.kinds[origin].field)
                 values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
         columns = (values[name] for name in self.fields)
-        return as_samples(columns, self.fields, self.as_dict, self.padder(data, decoded))
+        padder, padding = self.padder(data, decoded), self.padding_of_crops(data, decoded)
+        if padding and not padder:
+            stored = frozenset([*self.opened.manifest.fields, *self.fields])
+            padder = Padder(data.pad_value, stored, frozenset(), frozenset())
+        samples = as_samples(columns, self.fields, self.as_dict, padder)
+        for row, shape in enumerate(padding.shapes) if padding else ():
+            if self._has_cropped_shape(self.input, values[self.input][row]):
+                samples[row].unpadded_shape = shape
+        return samples
 
-    def _resizes_steps(self, name: str) -> bool:
-        """Whether a transform may have given a cropped field another length."""
-        return name == self.input and self.recipe is not None and not self._only_normalizes
+    def _has_cropped_shape(self, name: str, sample: Any) -> bool:
+        """Whether a transform has left a crop's steps where they were."""
+        return torch.is_tensor(sample) and sample.shape == self.kinds[name].field.shape
 
     def padder(self, data: ConvertedDataset, decoded: dict[str, Any]) -> Padder | None:
         """What collates these samples, unless they are sure to have one shape."""

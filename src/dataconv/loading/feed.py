@@ -68,6 +68,8 @@ class Feed:
         self.size = sum(totals.values())
         self.sample_bytes = max(1, self.size // max(1, self.count))
         self.fits = self.size <= memory
+        # What a sample takes if no neighbour shares its rows, where they may.
+        self._lone_bytes = about.bytes.in_batch + self.sample_bytes if about.shares_rows else 0
         # Small fields, such as labels, are read once and kept: a second seek for each block would
         # cost an eighth of a hard disk's speed. Joined datasets' labels take twice the bytes.
         most = min(self.size, memory) / (8 if about.seams else 16)
@@ -90,14 +92,19 @@ class Feed:
         # Whether a fixed order is so scattered that it is read through a scratch copy.
         self.needs_copy = False
 
-    def count_windows(self, count: int | None, world_size: int) -> tuple[int, int]:
+    def count_windows(
+        self, count: int | None, world_size: int, is_scattered: bool = False
+    ) -> tuple[int, int]:
         """The windows of a rank and the blocks of a window; both 0 if all samples fit.
 
-        They are for all samples, or else for any `count` of them.
+        They are for all samples, or else for any `count` of them, which may be in any order.
         """
         if self.fits or count == 0:
             return 0, 0
         sizes = self._sizes(self.rows) if count is None else self.sample_bytes
+        if count and self._lone_bytes:
+            spread = self._lone_bytes if is_scattered else self.size // count
+            sizes = max(self.sample_bytes, min(self._lone_bytes, spread))
         return count_windows(count or self.count, sizes, self._window_bytes, world_size)
 
     def _sizes(self, rows: Array | None) -> Array | int:
@@ -222,8 +229,11 @@ class Feed:
         rows = self.rows_of(schedule, plan)
         sizes = np.broadcast_to(self._sizes(rows) + INDEX_BYTES, len(rows))
         # Each load of a shuffled window is a pass over its blocks, so a little more is let through.
-        if (size := int(sizes.sum())) <= max(room, most * 9 // 8):
+        size = int(sizes.sum())
+        # Any part of shuffled samples that share rows needs nearly all of those rows.
+        if size <= max(room, most * 9 // 8) or (self._lone_bytes and plan.seed):
             return [_Load(plan, rows, 0, plan.count, size)]
+        sizes = np.maximum(sizes, self._lone_bytes)
         ends = columns.offsets_of(sizes[plan.indices()])
         cuts = [0, *(1 + np.flatnonzero(np.diff(ends[1:] // most))).tolist()]
         pairs = pairwise([*cuts, plan.count])

@@ -36,7 +36,7 @@ def unwrapped(data: Any) -> tuple[Loadable, Array | None]:
 
 
 def parts_and_rows(data: Any) -> tuple[list[Loadable], Array | None]:
-    """The same with each dataset by itself. The rows count through them all."""
+    """Each dataset under any Subsets and ConcatDatasets, and the rows among them all."""
     found: dict[int, tuple[Loadable, int]] = {}
     rows = _rows_of(data, found)
     return [part for part, _ in found.values()], None if isinstance(rows, range) else rows
@@ -85,6 +85,12 @@ def _is_plain(data: Any, base: Any) -> bool:
     )
 
 
+def require_whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise UsageError(f"{name}: expected a whole number from {least}, found {value!r}.")
+    return int(value)
+
+
 def on_cpu(indices: Any) -> Any:
     return indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices
 
@@ -125,7 +131,7 @@ class Joined:
         layouts = [{n: (f.dtype, f.shape) for n, f in about.stored.items()} for about in each]
         is_plain = all(
             about.is_plain
-            and about.has_plain_buffers
+            and not about.shares_rows
             and (about.dtypes, layout) == (first.dtypes, layouts[0])
             for about, layout in zip(each, layouts, strict=True)
         )
@@ -140,6 +146,7 @@ class Joined:
             label=first.label if is_labelled else None,
             separate=frozenset(names).intersection(*(about.separate for about in each)),
             is_plain=is_plain,
+            shares_rows=any(about.shares_rows for about in each),
             threads=0 if has_users_code else max(about.threads for about in each),
             is_random=any(about.is_random for about in each),
             bytes=size._replace(working=size.working + size.in_batch),

@@ -15,6 +15,7 @@ from torch.utils.data import default_collate
 from dataconv.codecs.image_painter import GROUP_PIXELS
 from dataconv.columns import IMAGE_FILE, UTF8
 from dataconv.dtypes import DTYPES, Array
+from dataconv.errors import UsageError
 from dataconv.fields import KEY
 from dataconv.loading.budget import LEAST_THREADED_PIXELS
 from dataconv.loading.buffer import Buffer, Run
@@ -121,6 +122,11 @@ class LoadableDataset:
 
     def lengths(self, rows: Array) -> Array:
         """Those of the first field that is padded. A text's bytes stand for its tokens."""
+        if len(self.data) != len(self.opened):
+            raise UsageError(
+                f"bucket_by_length goes by the stored lengths, and {type(self.data).__name__} has "
+                "samples of its own. Convert it with dataconv.convert, or leave the argument out."
+            )
         for name, kind in self._decoder.kinds.items():
             if kind.field.encoding == UTF8 and name != KEY:
                 return np.asarray(self.opened.sizes(name, rows))
@@ -137,11 +143,10 @@ class LoadableDataset:
         if self._is_subclassed:
             return collated(self.samples(run, random, at_once), data.fields, decoder.input, True)
         decoded, finish = decoder.decode(data, run.buffer, run.indices, random, at_once)
-        padding = decoder.padding_of_crops(data, decoded)
         if decoder.needs_samples(data, decoded):
             samples = decoder.samples(data, decoded)
-            made = collated(samples, data.fields, decoder.input, False)
-            return MadeBatch(made.parts, finish, made.padding or padding)
+            return collated(samples, data.fields, decoder.input, False)._replace(finish=finish)
+        padding = decoder.padding_of_crops(data, decoded)
         if decoder.as_dict:
             return MadeBatch({name: decoded[name] for name in decoder.fields}, finish, padding)
         return MadeBatch(tuple([decoded[name] for name in decoder.fields]), finish, padding)
@@ -164,11 +169,17 @@ def collated(
     """A batch of samples, and how its input is padded, if it is."""
     padder = joined_padder(getattr(sample, "padder", None) for sample in samples)
     parts = default_collate(list(samples)) if is_subclassed else collate(samples, fields, padder)
-    if padder and input in padder.ragged | padder.transformed and input in fields:
+    crops = [getattr(sample, "unpadded_shape", None) for sample in samples]
+    are_padded = any(shape is not None for shape in crops)
+    if padder and (are_padded or input in padder.ragged | padder.transformed) and input in fields:
         place = input if isinstance(samples[0], dict) else fields.index(input)
-        if not is_subclassed or all(hasattr(sample, "padder") for sample in samples):
+        if are_padded or not is_subclassed or all(hasattr(sample, "padder") for sample in samples):
             values: list[Any] = [s.get(place) if isinstance(s, dict) else s[place] for s in samples]
             if torch.is_tensor(values[0]):
                 shapes = np.array([value.shape for value in values])
-                return MadeBatch(parts, None, Padding(shapes, padder.value_of(input)))
+                full = tuple(shapes.max(axis=0).tolist())
+                for row, shape in enumerate(crops):
+                    if shape is not None:
+                        shapes[row] = shape
+                return MadeBatch(parts, None, Padding(shapes, padder.value_of(input), full))
     return MadeBatch(parts)

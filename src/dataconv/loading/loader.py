@@ -10,7 +10,6 @@ from functools import partial
 from itertools import chain, takewhile
 from typing import Any, NoReturn, Self
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
@@ -18,7 +17,7 @@ from dataconv.errors import UsageError, warn
 from dataconv.loading.device import checked_device
 from dataconv.loading.epochs import Epochs
 from dataconv.loading.frameworks import FinishingCollate, OwnSampler, Prepared, is_accelerates
-from dataconv.loading.joined import unwrapped
+from dataconv.loading.joined import require_whole, unwrapped
 from dataconv.loading.pipeline import Pipeline, Settings
 from dataconv.loading.planner import Planner
 from dataconv.loading.sampling import Sampling
@@ -100,13 +99,9 @@ class Loader(DataLoader[Any]):
             raise TypeError("Loader expects one dataset, as in Loader(data, batch_size=64).")
         whole, rows = unwrapped(data := dataset if data is None else data)
         size = 1 if batch_size is None else batch_size
-        for name, value, least in (
-            ("batch_size", size, 1),
-            ("seed", seed, 0),
-            ("num_workers", num_workers or 0, 0),
-        ):
-            if not isinstance(value, int | np.integer) or value < least:
-                raise UsageError(f"{name}: expected a whole number from {least}, found {value!r}.")
+        require_whole("batch_size", size, 1)
+        require_whole("seed", seed, 0)
+        require_whole("num_workers", num_workers or 0, 0)
         if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (world_size or 1):
             raise UsageError("Expected both rank and world_size or neither, and the rank below it.")
         if shuffle and (sampler is not None or batch_sampler is not None):
@@ -122,12 +117,14 @@ class Loader(DataLoader[Any]):
         sampling = sampling.with_sampler(
             sampler, batch_sampler, len(whole if rows is None else rows)
         )
-        if bucket_by_length and sampling.listed is not None:
+        # Lightning's predict gives a new Loader the batches of the first, which are bucketed.
+        is_ours = isinstance(getattr(sampling.listed, "sampler", None), OwnSampler)
+        if bucket_by_length and sampling.listed is not None and not is_ours:
             raise UsageError(
                 "bucket_by_length=True chooses the batches, and so excludes a sampler whose order "
                 "is kept. Give shuffle=True, or one of torch's random samplers."
             )
-        sampling = replace(sampling, buckets=bool(bucket_by_length))
+        sampling = replace(sampling, buckets=bool(bucket_by_length) and not is_ours)
         if sampling.exact and sampling.drop_last:
             raise UsageError("exact=True gives every sample, and so excludes drop_last=True.")
         entropy, budget = sampling.entropy(generator), parse_size(memory, "memory")

@@ -123,7 +123,7 @@ class Pipeline:
         if not schedule.uneven_starts and (tensors := self._uploaded(feed, about, transfer.device)):
             indices = next(runs(threading.Event())).indices
             batches = maker.batches_on_device(tensors, indices, feed.sample_bytes)
-        elif maker.is_light(feed.sample_bytes if about.has_plain_buffers else about.bytes.in_batch):
+        elif maker.is_light(about.bytes.in_batch if about.shares_rows else feed.sample_bytes):
             batches = maker.light_batches(runs)
             if settings.batch_transform is None:
                 return batches
@@ -155,7 +155,7 @@ class Pipeline:
 
     def _uploaded(self, feed: Feed, about: Description, device: torch.device) -> list[torch.Tensor]:
         """Each field of all samples on the GPU, if they are to be kept there."""
-        is_plain = about.is_plain and about.has_plain_buffers
+        is_plain = about.is_plain and not about.shares_rows
         if not (self.keep_on_device and device.type == "cuda" and feed.fits and is_plain):
             return []
         if self._on_device is None or self._on_device[:2] != (feed, device):

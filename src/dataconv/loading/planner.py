@@ -200,7 +200,7 @@ class Planner:
         size, starts = max(sizes) if sizes else self.sampling.batch_size, None
         if sizes and min(sizes[:-1], default=size) < size:
             starts = offsets_of(sizes)[:-1].tolist()
-        windows = self.feed.count_windows(len(pool), 1)
+        windows = self.feed.count_windows(len(pool), 1, bool((np.diff(pool) < 0).any()))
         order = Order(len(pool), size, False, 0, False, False, 1, *windows)
         return Schedule(order, 0, 0, pool, starts, is_fixed)
 

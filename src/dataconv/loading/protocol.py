@@ -74,8 +74,8 @@ class Description:
     finish_for: Callable[[Form], Finish | None] | None = None
     # The fields that a batch transform moves with the input, if the batch is sure to have them.
     followers: Followers | None = None
-    # Whether a buffer has each of a plain batch's fields as an array with a row for each sample.
-    has_plain_buffers: bool = True
+    # Whether samples share stored rows, as sliding windows do, which a buffer then has only once.
+    shares_rows: bool = False
 
     def packed(self, parts: Iterable[Any]) -> Any:
         """A batch, from a part for each field."""

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset
 
+from dataconv import columns
 from dataconv.columns import RAW, offsets_of
 from dataconv.dtypes import Array, is_whole
 from dataconv.errors import UsageError, printable, warn
-from dataconv.loading.buffer import by_owner
+from dataconv.fields import KEY
+from dataconv.formats.open_dataset import OpenDataset
 from dataconv.loading.collate import FinishedBatch
-from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
-from dataconv.loading.joined import Joined, parts_and_rows
-from dataconv.loading.known_steps import flattened, only_normalizes
+from dataconv.loading.dataset import ConvertedDataset
+from dataconv.loading.joined import Joined, parts_and_rows, require_whole
 from dataconv.loading.loadable import LoadableDataset
 from dataconv.loading.protocol import Loadable
 from dataconv.loading.time_crop import row_shape
-from dataconv.loading.window_source import WindowShape, WindowSource
+from dataconv.loading.window_source import WindowShape, WindowSource, require_plain
 from dataconv.messages import counted, show_shape, some
 
-# An array with more columns than this, and no names for them, may as well hold a signal a row.
-_USUAL_COLUMNS = 16
-_MOST_COLUMNS = 64
+# An array without column names is taken for a table up to this width, and up to the second where
+# no window fits within its rows.
+_USUAL_WIDTH, _WIDEST = 16, 64
+_KEYS_SEEN = 64
 
 
 class SlidingWindows(Dataset[Any]):
@@ -56,20 +59,22 @@ class SlidingWindows(Dataset[Any]):
         *,
         across_rows: bool | None = None,
     ) -> None:
-        sizes = {"length": (length, 1), "horizon": (horizon or 0, 0), "stride": (stride, 1)}
-        for name, (value, least) in sizes.items():
-            if not isinstance(value, int | np.integer) or value < least:
-                raise UsageError(f"{name}: expected a whole number from {least}, found {value!r}.")
         self.dataset = data
-        self._shape = shape = WindowShape(*(int(value) for value, _ in sizes.values()))
-        sources = [
-            WindowSource(own, rows, shape, _runs_across(own, shape, across_rows))
-            for own, rows in _datasets_in(data)
-        ]
-        _report_short_stretches(sources, shape)
+        self._shape = shape = WindowShape(
+            require_whole("length", length, 1),
+            require_whole("horizon", horizon or 0, 0),
+            require_whole("stride", stride, 1),
+        )
+        sources = []
+        for _, group in groupby(_datasets_in(data), key=lambda own: id(own[0])):
+            (own, *_), rows = zip(*group, strict=True)
+            sources.append(WindowSource(own, rows, shape, _runs_across(own, shape, across_rows)))
+        for source in (source for source in sources if source.across_rows):
+            _check_order_of_rows(source.opened)
+        _report_short_segments(sources, shape)
         self._sources = [source for source in sources if len(source)]
         self._firsts = offsets_of([len(source) for source in self._sources])
-        self.classes = self._sources[0].data.classes
+        self.classes = self._sources[0].classes
         # Datasets that disagree should show now.
         Joined(self._sources)
 
@@ -93,18 +98,15 @@ class SlidingWindows(Dataset[Any]):
         return [self[index] for index in indices]
 
     def _batch(self, indices: Sequence[int]) -> FinishedBatch:
-        """Of windows that are all one source's."""
+        """The windows must all be of one dataset."""
         windows = np.asarray(indices, np.int64)
         if len(outside := windows[(windows < -len(self)) | (windows >= len(self))]):
             raise IndexError(f"index {outside[0]} is outside the {len(self)} windows")
-        ((source, own, _),) = self._by_source(windows % len(self))
-        parts = source.gathered(own)
-        return FinishedBatch(parts if source.data._stored.as_dict else tuple(parts.values()))
-
-    def _by_source(self, windows: Array) -> Iterator[tuple[WindowSource, Array, Array]]:
-        """Each source that has some of the windows, its numbers for them, and their places."""
-        for owner, places in by_owner(self._firsts[1:].searchsorted(windows, "right")):
-            yield self._sources[owner], windows[places] - self._firsts[owner], places
+        windows = windows % len(self)
+        owner = int(self._firsts[1:].searchsorted(windows[0], "right"))
+        parts = self._sources[owner].gathered(windows - self._firsts[owner])
+        as_dict = self._sources[owner].data._stored.as_dict
+        return FinishedBatch(parts if as_dict else tuple(parts.values()))
 
     def _loadables(self) -> Sequence[Loadable]:
         if type(self).__getitem__ is not SlidingWindows.__getitem__:
@@ -117,30 +119,17 @@ class SlidingWindows(Dataset[Any]):
 
 def _datasets_in(data: Any) -> Iterator[tuple[ConvertedDataset, Array | None]]:
     """Each dataset under any Subsets and ConcatDatasets, and its rows unless it has all."""
+    if type(data) is ConcatDataset:
+        for member in data.datasets:
+            yield from _datasets_in(member)
+        return
     parts, rows = parts_and_rows(data)
     starts = offsets_of([len(part) for part in parts])
     for part, start, stop in zip(parts, starts, starts[1:], strict=False):
         if not isinstance(part, LoadableDataset):
             raise UsageError("SlidingWindows: expected a converted dataset, found windows.")
-        _require_plain(part.data)
+        require_plain(part.data)
         yield part.data, None if rows is None else rows[(start <= rows) & (rows < stop)] - start
-
-
-def _require_plain(data: ConvertedDataset) -> None:
-    changes = {
-        "a transform": not only_normalizes(list(flattened(data.transform))),
-        "a target_transform": data.target_transform is not None,
-        "transforms": vars(data).get("transforms") is not None,
-        "a crop": bool(data._stored.time_crop or data._stored.crop.steps),
-        "a subclass's __getitem__": overrides_getitem(data),
-    }
-    if found := [name for name, is_there in changes.items() if is_there]:
-        raise UsageError(
-            f"SlidingWindows cuts the stored values, and {data._stored.opened.folder} has "
-            f"{found[0]}. Open it without. For a function of windows, give the Loader a "
-            "batch_transform. For one of whole samples, such as a tokenizer, store its results "
-            "with dataconv.convert(source, out, transform=f)."
-        )
 
 
 def _runs_across(data: ConvertedDataset, shape: WindowShape, asked: bool | None) -> bool:
@@ -151,9 +140,9 @@ def _runs_across(data: ConvertedDataset, shape: WindowShape, asked: bool | None)
     if asked is None and len(field.shape) == 1 and field.dense and not is_row:
         width, has_rows = field.fixed_shape[0], len(opened) >= shape.span
         if width < shape.span:
-            return has_rows and width <= _MOST_COLUMNS
+            return has_rows and width <= _WIDEST
         if has_rows and not is_whole(field.stored_dtype):
-            is_row = width <= _USUAL_COLUMNS and width < len(opened)
+            is_row = width <= _USUAL_WIDTH and width < len(opened)
             warn(
                 f"{printable(opened.folder)} has {len(opened):,} samples of {width:,} numbers "
                 f"without names, and the windows run {'across' if is_row else 'within'} the "
@@ -172,8 +161,32 @@ def _runs_across(data: ConvertedDataset, shape: WindowShape, asked: bool | None)
     return across
 
 
-def _report_short_stretches(sources: list[WindowSource], shape: WindowShape) -> None:
-    lengths = np.concatenate([source.lengths_of_stretches for source in sources])
+def _check_order_of_rows(opened: OpenDataset) -> None:
+    """Warn where the keys or the skipped rows show that neighbours weren't so in the source."""
+    rows = np.unique(np.linspace(0, len(opened) - 1, _KEYS_SEEN).astype(np.int64))
+    places = [key.rpartition(":")[::2] for key in columns.strings_of(opened.gather(KEY, rows))]
+    made = opened.manifest.provenance
+    has_own_keys = made and any(own.startswith(f"{KEY}=") for own in made.options.get("field", ()))
+    if has_own_keys or not all(row.isdigit() for _, row in places):
+        places = []
+    problem = ""
+    if sum(a[0] == b[0] and int(a[1]) > int(b[1]) for a, b in pairwise(places)) > len(places) // 8:
+        problem = "its rows were shuffled. Convert the source again without --shuffle"
+    elif len({file for file, _ in places}) > 1:
+        problem = (
+            "its rows come from several files, and windows run from one into the next. If each "
+            "file is a sequence of its own, convert them with --from text or --group-by"
+        )
+    elif opened.manifest.skipped:
+        problem = (
+            f"windows run across the gaps of {counted(opened.manifest.skipped, 'skipped row')}"
+        )
+    if problem:
+        warn(f"{printable(opened.folder)}: {problem}.")
+
+
+def _report_short_segments(sources: list[WindowSource], shape: WindowShape) -> None:
+    lengths = np.concatenate([source.lengths_of_segments for source in sources])
     where, is_table = some(source.opened.folder for source in sources), sources[0].across_rows
     noun = "run of rows" if is_table else "sequence"
     needed = (

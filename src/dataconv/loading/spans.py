@@ -55,14 +55,20 @@ def covering(starts: Array, length: int) -> tuple[Array, Array, Array]:
 
     Spans that only touch stay in runs of their own, as they may be from two sequences.
     """
-    order = starts.argsort(kind="stable")
-    ordered, places = starts[order], np.empty_like(starts)
-    added = added_rows(ordered, length)
-    places[order] = added.cumsum() - length
+    if (starts[1:] < starts[:-1]).any():
+        order, places = starts.argsort(kind="stable"), np.empty_like(starts)
+        begins, counts, places[order] = covering(starts[order], length)
+        return begins, counts, places
+    added = added_rows(starts, length)
     firsts = np.flatnonzero(added == length)
-    return ordered[firsts], np.add.reduceat(added, firsts) if len(firsts) else firsts, places
+    counts = np.add.reduceat(added, firsts) if len(firsts) else firsts
+    np.cumsum(added, out=added)
+    added -= length
+    return starts[firsts], counts, added
 
 
 def rows_in(begins: Array, counts: Array) -> Array:
-    rows: Array = begins.repeat(counts) + columns.positions_within(counts)
-    return rows
+    """All rows of some runs. They are many, so it makes no second array of them."""
+    steps = np.ones(counts.sum(), np.int64)
+    steps[columns.offsets_of(counts)[:-1]] = begins - np.append(0, begins + counts - 1)[:-1]
+    return np.cumsum(steps, out=steps)

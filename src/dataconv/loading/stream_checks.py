@@ -50,14 +50,17 @@ class StreamChecks:
         size = schedule.count * feed.sample_bytes
         if as_it_is <= in_one_pass + 2 * size:
             return
-        feed.needs_copy = schedule.is_fixed and has_room_for(size)
+        # A copy of scattered windows would have each row many times.
+        may_copy = schedule.is_fixed and not feed.data.describe().shares_rows
+        feed.needs_copy = may_copy and has_room_for(size)
         if feed.needs_copy or self._has_warned_of_passes:
             return
         self._has_warned_of_passes = True
         cause, cure = "The sampler's order", "Use shuffle=True or one of torch's random samplers"
         if schedule.is_fixed:
+            cause, cure = "The Subset's order", "Sort its indices"
+        if may_copy:
             cause = f"TMPDIR has no room for a copy of {show_size(size)}, so the Subset's order"
-            cure = "Sort its indices"
         warn(
             f"{cause} makes reading {printable(feed.data.describe().name)} slow: it is larger "
             f"than memory, and an epoch costs as much as {as_it_is / in_one_pass:,.0f} passes "

@@ -17,8 +17,8 @@ from dataconv.errors import UsageError
 from dataconv.fields import LABEL
 from dataconv.loading.buffer import Buffer, Run
 from dataconv.loading.collate import as_samples, to_tensors
-from dataconv.loading.dataset import ConvertedDataset
-from dataconv.loading.known_steps import flattened
+from dataconv.loading.dataset import ConvertedDataset, overrides_getitem
+from dataconv.loading.known_steps import flattened, only_normalizes
 from dataconv.loading.loadable import LoadableDataset
 from dataconv.loading.protocol import Description, MadeBatch, SampleBytes
 from dataconv.loading.spans import Spans, added_rows, covering, rows_in
@@ -27,8 +27,8 @@ from dataconv.messages import counted, show_shape
 from dataconv.tasks import Gate
 from dataconv.transform_context import TransformContext
 
-# What a window takes in a buffer besides its values: where they start.
-_START_BYTES = 8
+# What reading takes besides the values: a window's starts, and the number of a table's row.
+_START_BYTES, _ROW_NUMBER_BYTES = 24, 12
 
 
 @dataclass(frozen=True)
@@ -51,40 +51,68 @@ class _Output:
     count: int | None
 
 
+def require_plain(data: ConvertedDataset) -> None:
+    changes = {
+        "a transform": not only_normalizes(list(flattened(data.transform))),
+        "a target_transform": data.target_transform is not None,
+        "transforms": vars(data).get("transforms") is not None,
+        "a crop": bool(data._stored.time_crop or data._stored.crop.steps),
+        "a subclass's __getitem__": overrides_getitem(data),
+    }
+    if found := [name for name, is_there in changes.items() if is_there]:
+        raise UsageError(
+            f"SlidingWindows cuts the stored values, and {data._stored.opened.folder} has "
+            f"{found[0]}. Open it without. For a function of windows, give the Loader a "
+            "batch_transform. For one of whole samples, such as a tokenizer, store its results "
+            "with dataconv.convert(source, out, transform=f)."
+        )
+
+
+def _runs_in(rows: Array | None, count: int) -> Array:
+    """The first row of each run of rows that follow each other, above the runs' lengths."""
+    if rows is None:
+        return np.array([[0], [count]])
+    firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+    return np.stack([rows[firsts], np.diff(firsts, append=len(rows))])
+
+
 class WindowSource:
-    """The windows over some `rows` of a dataset, or over all, as a `Loadable`.
+    """The windows over some Subsets' `rows` of a dataset, as a `Loadable` whose rows are windows.
 
     All steps are counted along one line: a table's rows, or each sequence's after the one before.
-    A stretch is a part of that line that no window may leave.
+    A segment is a part of that line that no window may leave.
     """
 
     def __init__(
-        self, data: ConvertedDataset, rows: Array | None, shape: WindowShape, across_rows: bool
+        self,
+        data: ConvertedDataset,
+        rows: Sequence[Array | None],
+        shape: WindowShape,
+        across_rows: bool,
     ) -> None:
         self.data, self.shape, self.across_rows = data, shape, across_rows
         self.opened = opened = data._stored.opened
         self._fields = opened.manifest.fields
         self._in_step = list(self._fields) if across_rows else fields_in_step(opened)
         if across_rows:
-            firsts = (
-                np.zeros(1, np.int64)
-                if rows is None
-                else np.flatnonzero(np.diff(rows, prepend=-2) != 1)
-            )
-            self._begins = firsts if rows is None else rows[firsts]
-            lengths = np.diff(firsts, append=len(opened if rows is None else rows))
+            self._begins, lengths = np.hstack([_runs_in(own, len(opened)) for own in rows])
         else:
             lengths = np.resize(steps_in(opened, opened.manifest.input), len(opened))
             self._sample_begins = columns.offsets_of(lengths)
-            rows = np.arange(len(opened)) if rows is None else rows
-            self._begins, lengths = self._sample_begins[rows], lengths[rows]
-        self.lengths_of_stretches = lengths
+            samples = np.hstack([np.arange(len(opened)) if own is None else own for own in rows])
+            self._begins, lengths = self._sample_begins[samples], lengths[samples]
+        self.lengths_of_segments = lengths
         counts = np.maximum(0, (lengths - shape.span) // shape.stride + 1)
         self._firsts = columns.offsets_of(counts)
         self._steps = int(
             (np.minimum(shape.stride, shape.span) * (counts - 1) + shape.span)[counts > 0].sum()
         )
         self._outputs = self._choose_outputs()
+        self.classes = (
+            data.classes
+            if any(own.origin == opened.manifest.label for own in self._outputs.values())
+            else None
+        )
         self._origins = list(dict.fromkeys(own.origin for own in self._outputs.values()))
 
     def __len__(self) -> int:
@@ -114,15 +142,17 @@ class WindowSource:
         label = manifest.label if manifest.label in outputs else None
         if horizon and label not in self._in_step:
             # A label of the whole sample has no following rows.
-            future = {label or LABEL: _Output(manifest.input, length, horizon)}
-            outputs = dict([*outputs.items()][:1]) | future | outputs | future
+            outputs.pop(label or LABEL, None)
+            first, *others = outputs.items()
+            future = label or LABEL, _Output(manifest.input, length, horizon)
+            return dict([first, future, *others])
         return outputs
 
     def starts(self, windows: Array) -> Array:
         """Each window's first step on the line."""
-        stretches = self._firsts.searchsorted(windows, "right") - 1
+        segments = self._firsts.searchsorted(windows, "right") - 1
         starts: Array = (
-            self._begins[stretches] + (windows - self._firsts[stretches]) * self.shape.stride
+            self._begins[segments] + (windows - self._firsts[segments]) * self.shape.stride
         )
         return starts
 
@@ -184,8 +214,8 @@ class WindowSource:
             bytes=SampleBytes(size * (2 if is_cast else 1), size * is_cast),
             as_dict=data._stored.as_dict,
             stored={name: self._fields[name] for name in self._origins},
-            classes=self.opened.manifest.classes,
-            has_plain_buffers=False,
+            classes=self.classes,
+            shares_rows=True,
         )
 
     def sizes(self, rows: Array | None) -> dict[str, Array | int]:
@@ -194,9 +224,9 @@ class WindowSource:
         if rows is not None:
             added = added_rows(self.starts(rows), self.shape.span)
         sizes = {
-            n: _START_BYTES + (added if n in self._in_step else 1) * self._row_bytes(n)
-            for n in self._origins
+            n: (added if n in self._in_step else 1) * self._row_bytes(n) for n in self._origins
         }
+        sizes[self._origins[0]] += _START_BYTES + self.across_rows * _ROW_NUMBER_BYTES * added
         return {n: size if np.ndim(size) else math.ceil(size) for n, size in sizes.items()}
 
     def lengths(self, rows: Array) -> Array:
@@ -279,6 +309,7 @@ class WindowSource:
                 values = values.squeeze(2 if self._is_channels_first(own.origin) else 1)
             parts[name] = to_tensors(values, data.dtype if own.origin == main else None)
             if own.origin == main and data.transform is not None:
+                require_plain(data)  # It may have been given the transform since.
                 with TransformContext(None, data._stored.stored_input).active():
                     for step in flattened(data.transform):
                         parts[name] = step(parts[name])

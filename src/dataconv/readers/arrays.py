@@ -23,7 +23,7 @@ from dataconv.readers.label_table import labels_in_order, locate_label_file
 from dataconv.readers.labels import find_labels
 from dataconv.readers.objects import structure
 from dataconv.readers.objects.extract import Extractor, Step, count_of, with_labels
-from dataconv.readers.objects.hdf5 import HDF5_MAGIC, load_hdf5
+from dataconv.readers.objects.hdf5 import HDF5_HEAD, is_hdf5, load_hdf5
 from dataconv.readers.objects.load import IDX, NPY, PICKLE, SAFETENSORS, load_objects
 from dataconv.readers.objects.records import FEATURE_WORDS, WHOLE, members_of, named_like
 from dataconv.readers.objects.structure import arrange_dumps, until_fault
@@ -37,6 +37,8 @@ from dataconv.storage import compression
 from dataconv.storage.files import Files, stem_of
 
 _MOST_ARRAY_FILES = 12
+# Of more HDF5 files, so many are searched for attributes and links that are left out.
+_MOST_ACCOUNTED = 1000
 _LARGE_FILE = 64 << 20
 
 
@@ -78,15 +80,15 @@ class Hdf5Reader(ObjectReader):
     suffixes = (".h5", ".hdf5", ".hdf", ".he5")
 
     def recognises(self, head: bytes) -> bool:
-        return head.startswith(HDF5_MAGIC)
+        return is_hdf5(head) and not head.startswith(b"MATLAB")
 
     def inspect(self, source: Source) -> Plan[RecordLayout | None]:
         files, left_out = source.files, list[LeftOut]()
-        for path in files.spread(_MOST_ARRAY_FILES):
-            if len(files) == 1 and not self.recognises(head := files.head(path, 8)):
+        for path in files.spread(_MOST_ACCOUNTED):
+            if len(files) == 1 and not is_hdf5(head := files.head(path, HDF5_HEAD)):
                 raise DataconvError(
                     f"{files.tree.show(path)}: expected an HDF5 file, found one that begins with "
-                    f"{head!r}. Download or copy it again."
+                    f"{head[:8]!r}. Download or copy it again."
                 )
             # A damaged file is reported when it is read.
             with suppress(BadSample, OSError), files.tree.open(path) as file:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,14 +27,17 @@ _PART, _GAP = r"(\d{1,4}|[a-z]{3,9})", r"(?:st|nd|rd|th)?[-/., ]+"
 _CLOCK = re.compile(_TIME)
 _DATE = re.compile(rf"{_PART}{_GAP}{_PART}(?:{_GAP}{_PART})?\.?(?:[t, ]+{_TIME})?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[-+:.\dZ]+)?")
+_QUARTER = re.compile(r"(?P<y>\d{4})[- ]?q(?P<q>[1-4])|q(?P<q2>[1-4])[- /]?(?P<y2>\d{4})")
+_MONTH = re.compile(r"([a-z]{3,9})\.?[-/ ]+(\d{4}|\d\d)|(\d\d?[-/.]\d{4}|\d{4}/\d\d?)")
 # As strptime has it, 69 is 1969 and 68 is 2068.
 _FIRST_SHORT_YEAR = 69
-_NO_DATE = "time"
+# Stands in for the order, in a column that has no dates.
+_TIME_ALONE = "time"
 _EXPECTED = {
     "dmy": "a date with the day first, as in 31/12/2020",
     "mdy": "a date with the month first, as in 12/31/2020",
     "ymd": "a date such as 2020-12-31 18:00",
-    _NO_DATE: "a time such as 18:00:00",
+    _TIME_ALONE: "a time such as 18:00:00",
 }
 
 
@@ -49,7 +52,7 @@ class Dates:
         if is_missing(cell := cell.strip()):
             return math.nan
         with suppress(ValueError, KeyError):
-            if self.order == _NO_DATE:
+            if self.order == _TIME_ALONE:
                 if cell.endswith(" s"):  # A duration.
                     return float(cell[:-2])
                 if clock := _CLOCK.fullmatch(cell.lower()):
@@ -57,18 +60,30 @@ class Dates:
             elif _ISO.fullmatch(cell):
                 moment = datetime.fromisoformat(cell)
                 return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            elif own := _QUARTER.fullmatch(cell.lower()):
+                month = 3 * int(own["q"] or own["q2"]) - 2
+                return datetime(int(own["y"] or own["y2"]), month, 1, tzinfo=UTC).timestamp()
             elif found := _DATE.fullmatch(cell.lower()):
                 day = _day(list(filter(None, found.groups()[:3])), self.order)
                 return day.timestamp() + (_seconds_of_day(found) if found["hour"] else 0)
         raise BadSample(f"expected {_EXPECTED[self.order]}, found {quoted(cell)}")
 
 
+def are_periods(cells: Sequence[object]) -> bool:
+    """Whether cells are months or quarters, such as Jan 2020 and 2020Q1, which pass for names."""
+    found = (
+        _QUARTER.fullmatch(own) or _MONTH.fullmatch(own) for own in (str(c).lower() for c in cells)
+    )
+    different = set(map(str, cells))
+    return bool(cells) and all(found) and len(times_in(Dates("ymd"), different)) == len(different)
+
+
 def _day(parts: list[str], order: str) -> datetime:
     if len(parts) == 2:  # A month stands for its first day.
-        if 4 not in (len(own) for own in parts if own.isdigit()):
+        if not parts[0].isalpha() and 4 not in (len(own) for own in parts if own.isdigit()):
             raise ValueError
         parts, order = (
-            [*sorted(parts, key=lambda own: not own.isdigit() or len(own) < 4), "1"],
+            [*sorted(parts, key=lambda own: -len(own) * own.isdigit()), "1"],
             "ymd",
         )
     if parts[0].isalpha():
@@ -105,6 +120,11 @@ def times_in(dates: Dates, cells: Iterable[str]) -> dict[str, float]:
     return found
 
 
+def _spread(times: dict[str, float]) -> float:
+    present = [seconds for seconds in times.values() if not math.isnan(seconds)]
+    return max(present, default=0) - min(present, default=0)
+
+
 def choose_dates(column: str, cells: Iterable[str], order: str | None, notes: Notes) -> Dates:
     """The order that reads most of a column's cells. Raises BadSample where two read as many."""
     cells = list(dict.fromkeys(cells))
@@ -112,9 +132,9 @@ def choose_dates(column: str, cells: Iterable[str], order: str | None, notes: No
     if not (order or any(read.values())):
         read["ymd"] = times_in(Dates("ymd"), cells)
     best, *others = sorted(read, key=lambda own: -len(read[own]))
-    if len(times_in(Dates(_NO_DATE), cells)) > len(read[best]):
+    if len(times_in(Dates(_TIME_ALONE), cells)) > len(read[best]):
         notes.guess(f"the times in column {column} are seconds", "--drop")
-        return Dates(_NO_DATE)
+        return Dates(_TIME_ALONE)
     if not read[best]:
         raise BadSample(
             f"expected {_EXPECTED[order or 'ymd']} in column {column}, found "
@@ -127,8 +147,17 @@ def choose_dates(column: str, cells: Iterable[str], order: str | None, notes: No
             f"the dates in column {column}, such as {quoted(cell)}, could have the day or the "
             "month first. Give --date-order dmy or --date-order mdy"
         )
-    if not order and times_in(Dates("ymd"), cells) == read[best]:
+    if not order and (year_first := times_in(Dates("ymd"), cells)) == read[best]:
         best = "ymd"
+    elif (
+        not order
+        and len(year_first) >= len(read[best])
+        and _spread(year_first) < _spread(read[best])
+    ):
+        raise BadSample(
+            f"the dates in column {column}, such as {quoted(cells[0])}, could have the year first "
+            f"or last. Give --date-order ymd or --date-order {best}"
+        )
     first = {"dmy": " with the day first", "mdy": " with the month first"}.get(best, "")
     notes.guess(f"the dates in column {column}{first} are seconds since 1970", "--date-order")
     return Dates(best)

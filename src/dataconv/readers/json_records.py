@@ -21,7 +21,7 @@ from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.objects.values import describe
 from dataconv.readers.plugin import LargeFileReader
 from dataconv.readers.selection import LABEL_WORDS
-from dataconv.readers.splits import named_as_collections
+from dataconv.readers.splits import named_as_collections, split_in
 from dataconv.storage.compression import also_compressed
 from dataconv.storage.files import Files
 
@@ -84,7 +84,7 @@ class JsonRecords(LargeFileReader):
             raise BadSample("expected records, found an empty file")
         for number, value in values if len(values) > 1 else self._entries(values[0][1]):
             try:
-                yield number, value if isinstance(value, LeftOut) else _checked(value)
+                yield number, value if isinstance(value, LeftOut | BadSample) else _checked(value)
             except BadSample as bad:
                 yield number, bad
 
@@ -94,17 +94,20 @@ class JsonRecords(LargeFileReader):
         if not (isinstance(whole, dict) and whole and self._holds_many):
             return [(0, whole)]
         values = list(whole.values())
+        if len(whole) > 1 and all(map(split_in, whole)):
+            raise BadSample(
+                f"expected records, found the splits {some(whole)}. Save each in a file"
+            )
         if {"columns", "data"} <= whole.keys() <= {"columns", "data", "index"}:  # from pandas
-            return enumerate(dict(zip(whole["columns"], row, strict=True)) for row in whole["data"])
+            rows = (_named(whole["columns"], row) for row in whole["data"])
+            return [(0, _index(whole.get("index", []))), *enumerate(rows)]
         if all(isinstance(own, dict) and own for own in values):
             if all(own.keys() == values[0].keys() and all(map(str.isdigit, own)) for own in values):
-                return enumerate(
-                    {name: own[row] for name, own in whole.items()} for row in values[0]
-                )
-            is_named = not all(map(str.isdigit, whole))
-            return enumerate(
-                ({"entry_id": name} if is_named else {}) | own for name, own in whole.items()
-            )
+                rows = ({name: own[row] for name, own in whole.items()} for row in values[0])
+                return [(0, _index(values[0])), *enumerate(rows)]
+            if all(map(str.isdigit, whole)):
+                return [(0, _index(whole)), *enumerate(values)]
+            return enumerate({"entry_id": name} | own for name, own in whole.items())
         if len(lists := [name for name, own in whole.items() if _are_records(own)]) > 1:
             raise BadSample(
                 f"expected one list of records, found {some(lists, 8)}. If it tells of images, "
@@ -118,6 +121,19 @@ class JsonRecords(LargeFileReader):
                 dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)
             )
         return [(0, whole)]
+
+
+def _named(names: list[str], row: list[Any]) -> Any:
+    if len(row) != len(names):
+        return BadSample(f"expected {len(names)} values in the row, found {len(row)}")
+    return dict(zip(names, row, strict=True))
+
+
+def _index(names: Iterable[Any]) -> LeftOut:
+    """The names of the rows, unless they only count them."""
+    texts = list(map(str, names))
+    counts = texts == list(map(str, range(len(texts))))
+    return LeftOut("row name", "of the index", [] if counts else texts)
 
 
 def _are_records(items: Any) -> bool:
@@ -140,7 +156,7 @@ class JsonReader(LargeFilePluginReader):
         # Beside JSON lines, a .json file tells of them.
         return files.ending_in(_LINES) or files.ending_in(self.suffixes)
 
-    def with_dtype(
+    def with_text_dtype(
         self, roles: MemberRoles, records: list[Any], options: ReadOptions
     ) -> MemberRoles:
         """Lists of whole numbers, such as tokens, are int64, and any others float32."""

@@ -29,6 +29,12 @@ def is_named_as_classes(name: str) -> bool:
     return bool(_CLASS_WORDS.intersection(words_in(name)) - {"type", "kind", "cluster"})
 
 
+def is_named_as_id(name: str) -> bool:
+    """As PassengerId is, but not heat_index."""
+    words = words_in(name)
+    return words == ["index"] or (bool(words) and words[-1] in ID_WORDS - {"index"})
+
+
 def guess_label(
     seen: list[SampledColumn],
     names: tuple[str, ...],

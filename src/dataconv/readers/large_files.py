@@ -8,36 +8,40 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any
 
+import numpy as np
+
 from dataconv import columns
 from dataconv.errors import BadSample, UsageError, naming_file
 from dataconv.fields import INPUT, LABEL
-from dataconv.messages import LeftOut
-from dataconv.options import ReadOptions
+from dataconv.messages import LeftOut, Notes, shell_word, some
+from dataconv.options import FieldChoice, ReadOptions, Selection
 from dataconv.readers.base import FieldPlan, Found, Part, Plan, Source
+from dataconv.readers.class_folders import class_names_of
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.delimited.left_out import EMPTY, lines_left_out
 from dataconv.readers.label_guess import ID_WORDS
 from dataconv.readers.labels import find_labels
 from dataconv.readers.objects.batches import batches_of
 from dataconv.readers.objects.choose_roles import choose_roles, typical_first
-from dataconv.readers.objects.records import member_names, named_like
+from dataconv.readers.objects.records import member_names, members_of, named_like
 from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.per_file import label_column
 from dataconv.readers.plugin import (
+    Plugin,
     PluginReader,
-    Portable,
     RecordLayout,
     RecordParser,
     as_bad_sample,
 )
 from dataconv.readers.record_tables import RecordTable, sampled_columns
-from dataconv.readers.sampled_column import ColumnType, SampledColumn
-from dataconv.readers.selection import LABEL_WORDS, plain, with_x_and_y, words_in
+from dataconv.readers.sampled_column import ColumnType, SampledColumn, are_sentences
+from dataconv.readers.selection import LABEL_WORDS, kind_given, plain, with_x_and_y, words_in
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.readers.table_columns import TABLE_OPTIONS, choose_columns
 from dataconv.storage.files import Files
 
 _ROWS_SEEN, _RECORDS_SEEN = 2000, 16
+_WORD_LISTS = frozenset("tokens words messages conversation conversations dialog".split())
 _REPLIES = frozenset("answer completion response output summary translation reply tgt".split())
 
 Roles = MemberRoles | RecordTable
@@ -68,7 +72,8 @@ class LargeFilePluginReader(PluginReader):
                 "The label of a file's many records is a member. Name it with --label."
             )
         splits, labels = find_splits(source, many_in_a_file=True), None
-        if options.labels.label_regex or options.labels.label_from not in (None, "none"):
+        is_by_name = options.labels.label_regex or options.labels.label_from not in (None, "none")
+        if is_by_name or _lie_in_class_folders(plugin, source):
             labels = find_labels(source, splits).labels
             options = replace(options, selection=options.selection.without_label())
         paths = [path for path, split in zip(files.paths, splits, strict=True) if split == "train"]
@@ -99,12 +104,13 @@ class LargeFilePluginReader(PluginReader):
                 options = replace(options, selection=selection)
         if (seen := sampled_columns(records)) and _are_a_table(seen, options):
             roles = choose_columns(seen, selection, notes, source.files.tree.show(path))
-            is_wide = roles.needs_float64 or options.arrays.dtype
+            dtype = "float64" if roles.needs_float64 else "float32"
             fields = {INPUT: FieldPlan(columns=roles.feature_names)} | roles.plans({})
-            return RecordTable(roles, "float64" if is_wide else "float32"), fields
+            return RecordTable(roles, None if options.arrays.dtype else dtype), fields
+        options = replace(options, selection=_with_text_as_input(selection, records, notes))
         members = choose_roles(records[:_RECORDS_SEEN], options, notes, path)
         fields = members.plans_with_store(records[:1], options, notes)
-        return self.with_dtype(members, records, options), fields
+        return self.with_text_dtype(members, records, options), fields
 
     def read(self, plan: Plan[Any], part: Part) -> Iterator[Found]:
         if isinstance(plan.layout, RecordLayout):
@@ -114,14 +120,19 @@ class LargeFilePluginReader(PluginReader):
         key, records, empty = part.files.key(path), [], []
         with part.files.tree.open(path) as file, as_bad_sample(plan.layout.name):
             for number, record in plan.layout.samples(file, task.part):
+                if not isinstance(number, int | np.integer):
+                    raise UsageError(
+                        f"{plan.layout.name}.samples: expected each sample after its line or "
+                        "place, as enumerate gives them; found no whole number there."
+                    )
                 if isinstance(record, BadSample):
                     yield record if record.line else record.within(f"{key}:{number}")
                 elif isinstance(record, LeftOut):
                     yield record
                 elif record is None:
-                    empty.append(number)
+                    empty.append(int(number))
                 else:
-                    records.append((number, record))
+                    records.append((int(number), record))
         yield lines_left_out(EMPTY, path, empty)
         if isinstance(task.roles, RecordTable):
             batches = task.roles.read(records, key)
@@ -133,23 +144,39 @@ class LargeFilePluginReader(PluginReader):
             yield found
 
 
-def _all_samples(plugin: Portable, file: IO[bytes]) -> Iterator[Any]:
-    for part in list(plugin.plugin.parts(file)):
+def _all_samples(plugin: Plugin, file: IO[bytes]) -> Iterator[Any]:
+    for part in list(plugin.parts(file)):
         file.seek(0)
         yield from (record for _, record in plugin.samples(file, part) if record is not None)
 
 
-def _first_records(plugin: Portable, files: Files, path: str, count: int) -> list[Any]:
+def _first_records(plugin: Plugin, files: Files, path: str, count: int) -> list[Any]:
     """Those of a file's first part. A BadSample stands for one that can't be read."""
     try:
         with as_bad_sample(plugin.name), files.tree.open(path) as file:
-            for part in list(islice(plugin.plugin.parts(file), 1)):
+            for part in list(islice(plugin.parts(file), 1)):
                 file.seek(0)
                 found = (record for _, record in plugin.samples(file, part))
                 return list(islice((r for r in found if not isinstance(r, LeftOut | None)), count))
     except BadSample as bad:
         return [bad]
     return []
+
+
+def _lie_in_class_folders(plugin: Plugin, source: Source) -> bool:
+    """Whether the files' folders are all that could be their labels."""
+    selection, files = with_x_and_y(source.options.selection), source.files
+    if (
+        selection.label
+        or selection.unlabelled
+        or named_as_collections(files)
+        or not class_names_of(source)
+    ):
+        return False
+    names = [
+        n for own in _first_records(plugin, files, files.paths[0], 1) for n in member_names(own)
+    ]
+    return not named_like(names, LABEL_WORDS | _REPLIES)
 
 
 def _are_a_table(seen: list[SampledColumn], options: ReadOptions) -> bool:
@@ -170,6 +197,45 @@ def _are_a_table(seen: list[SampledColumn], options: ReadOptions) -> bool:
     return len(numbers) > 1 or not (has_text or len(others) == 1)
 
 
+def _with_text_as_input(selection: Selection, records: list[Any], notes: Notes) -> Selection:
+    """With the one text as x, and not a number beside it. Words or messages are stored as JSON."""
+    rows = [members_of(record) for record in records[:_RECORDS_SEEN] if isinstance(record, dict)]
+    taken = {
+        selection.label,
+        *(own.what for own in selection.fields),
+        *(selection.drop or "").split(","),
+    }
+    first = {n: own for n, own in (rows[0] if rows else {}).items() if n not in taken}
+    lists = [
+        n
+        for n, own in first.items()
+        if isinstance(own, list) and own and isinstance(own[0], str | dict)
+    ]
+    name = selection.features
+    if name is None:
+        free = first.keys() - named_like(first, LABEL_WORDS)
+        texts = [
+            n
+            for n in first
+            if n in free and are_sentences([row[n] for row in rows if isinstance(row.get(n), str)])
+        ]
+        has_numbers = any(isinstance(first[n], list) and n not in lists for n in free)
+        found = [n for n in first if plain(n) == "text"] or [
+            n for n in lists if plain(n) in _WORD_LISTS
+        ]
+        if len(found := found or ([] if has_numbers else texts)) > 1:
+            flags = "".join(f"\n  --features {shell_word(own)}" for own in found[:5])
+            raise BadSample(f"x could be any of {some(found, 5)}. Choose one:{flags}")
+        name = next(iter(found), None)
+        if name:
+            notes.guess(f"x is {name}", "--features")
+    if name not in lists or kind_given(selection, INPUT):
+        return replace(selection, features=name)
+    notes.notice(f"Each list in {name} is stored as JSON text, which json.loads gives back.")
+    others = (own for own in selection.fields if own.name != INPUT)
+    return replace(selection, features=None, fields=(FieldChoice(INPUT, "text", name), *others))
+
+
 def _label_names(roles: Roles) -> list[str]:
     return (
         roles.roles.label_names
@@ -178,7 +244,7 @@ def _label_names(roles: Roles) -> list[str]:
     )
 
 
-def _roles_in(plugin: Portable, one: Files, roles: Roles) -> Roles:
+def _roles_in(plugin: Plugin, one: Files, roles: Roles) -> Roles:
     """The file of a test split may lack the label."""
     records = _first_records(plugin, one, one.paths[0], _RECORDS_SEEN)
     names = {
@@ -193,7 +259,7 @@ def _roles_in(plugin: Portable, one: Files, roles: Roles) -> Roles:
 
 
 def _parts(
-    plugin: Portable, files: Files, splits: list[str], roles: Roles, labels: list[Label] | None
+    plugin: Plugin, files: Files, splits: list[str], roles: Roles, labels: list[Label] | None
 ) -> Iterator[Part]:
     total = sum(files.stamp(path)[0] for path in files.paths) or 1
     for number, (path, split) in enumerate(zip(files.paths, splits, strict=True)):
@@ -203,7 +269,7 @@ def _parts(
             if isinstance(label, BadSample):
                 raise label
             with as_bad_sample(plugin.name), files.tree.open(path) as file:
-                for part in plugin.plugin.parts(file):
+                for part in plugin.parts(file):
                     # How far the plugin has read is all that shows the progress.
                     share, done = max(0, file.tell() - done) / total, max(done, file.tell())
                     yield Part(one, split, _Task(part, own, label), share)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dataconv.dtypes import DTYPES, Array, cast
+from dataconv.dtypes import EXACT_IN_FLOAT32, Array
 from dataconv.errors import BadSample
 from dataconv.messages import quoted
 from dataconv.readers.delimited.blocks import INNER_BREAK
+from dataconv.readers.delimited.cells import NUMBER_LIST
 
 _NUMBER = r"(?:[-+]?[.\d][.,\d]*+(?:e[-+]?\d+)?|nan|-?inf|\.\.\.)"
 _BRACKETED = re.compile(rf"[\[(][\[(\s]*+(?:{_NUMBER}[,;\s\x01\[\]()]++)*+[\])]?", re.IGNORECASE)
@@ -23,26 +24,36 @@ _NO_COMMA = re.compile(r"(?<=[^\s\[,])\s+(?=[^\s\],])")
 _JUDGED = 50
 
 
-def are_number_lists(cells: Sequence[object], in_brackets: bool = False) -> bool:
+def are_number_lists(cells: Sequence[object], may_be_pairs: bool) -> bool:
+    """Two numbers without brackets are as likely a name."""
     seen = [str(cell).strip() for cell in cells[:_JUDGED]]
-    found = sum(
-        bool(_BRACKETED.fullmatch(c) or (not in_brackets and _BARE.fullmatch(c))) for c in seen
+    bare = [cell for cell in seen if may_be_pairs or NUMBER_LIST.fullmatch(cell)]
+    found = max(
+        sum(map(bool, map(_BRACKETED.fullmatch, seen))), sum(map(bool, map(_BARE.fullmatch, bare)))
     )
     return 2 * found > len(seen)
 
 
+def has_leading_zeros(cells: Sequence[object]) -> bool:
+    """As phone numbers and codes have."""
+    return any(re.search(r"(?<![\d.,eE+-])0\d", str(cell)) for cell in cells[:_JUDGED])
+
+
 @dataclass(frozen=True)
 class NumberLists:
-    """Numbers become `dtype`. With `are_whole` they are int64 unless a cell has a fraction."""
+    """With `are_whole`, numbers are int64 unless a cell has a fraction. Others are float64."""
 
-    dtype: str
     are_whole: bool
     decimal: str
+    # Whether a later cast needs all their digits.
+    stay_exact: bool
 
-    @classmethod
-    def like(cls, cells: Sequence[object], dtype: str | None, decimal: str | None) -> NumberLists:
-        are_whole = not any(re.search(r"[.eEn]", str(cell)) for cell in cells)
-        return cls("float64" if dtype else "float32", are_whole, decimal or ".")
+    def finished(self, values: Array) -> Array:
+        """A batch's floats as float32, unless that would round whole numbers."""
+        if self.stay_exact or values.dtype.kind != "f":
+            return values
+        is_large = (np.abs(values[np.isfinite(values)]) > EXACT_IN_FLOAT32).any()
+        return values if is_large else values.astype(np.float32)
 
     def read(self, cell: str) -> Array:
         """Raises BadSample."""
@@ -53,9 +64,7 @@ class NumberLists:
                 with suppress(ValueError, OverflowError):
                     if self.are_whole:
                         return np.array(items, np.int64)
-                values, damaged = cast(np.array(items, np.float64), DTYPES[self.dtype])
-                if damaged is None:
-                    return values
+                return np.array(items, np.float64)
         why = ""
         if "..." in text:
             why = ", in which ... stands for numbers that were not saved"

@@ -16,6 +16,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
+import numpy as np
+
 from dataconv.errors import BadSample, DataconvError, Unreadable, UsageError, naming_file
 from dataconv.fields import LABEL
 from dataconv.messages import LeftOut
@@ -92,8 +94,8 @@ class LargeFileReader(ABC):
         """
 
 
-class Portable:
-    """A plugin that can go to a worker, even if its class is from a script or a notebook."""
+class Plugin:
+    """A user's reader. It pickles for the workers even if its class is from a notebook."""
 
     def __init__(self, plugin: Any) -> None:
         self.plugin, self.name = plugin, type(plugin).__name__
@@ -113,12 +115,24 @@ class Portable:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._pickled,)
 
-    def samples(self, file: IO[bytes], *part: Any) -> Any:
-        return self.plugin.samples(file, *part)
+    def parts(self, file: IO[bytes]) -> Iterable[Any]:
+        return self.plugin.parts(file)  # type: ignore[no-any-return]
+
+    def samples(self, file: IO[bytes], *part: Any) -> Iterator[Any]:
+        return map(_with_own_arrays, self.plugin.samples(file, *part))
 
 
-def _unpickled(data: bytes) -> Portable:
-    return Portable(pickle.loads(data))
+def _with_own_arrays(sample: Any) -> Any:
+    """A reader may fill the same array or dict again for its next sample."""
+    if type(sample) is tuple:
+        return tuple(map(_with_own_arrays, sample))
+    if type(sample) is dict:
+        return {name: _with_own_arrays(value) for name, value in sample.items()}
+    return sample.copy() if type(sample) in (np.ndarray, list) else sample
+
+
+def _unpickled(data: bytes) -> Plugin:
+    return Plugin(pickle.loads(data))
 
 
 @contextmanager
@@ -191,11 +205,11 @@ class RecordFileReader(PerFileReader[RecordLayout | None]):
                 records, options, source.notes, paths[0], has_only_own_labels=False
             )
             fields = roles.plans_with_store(records[:1], options, source.notes)
-            roles = self.with_dtype(roles, records, options)
+            roles = self.with_text_dtype(roles, records, options)
         splits, found = splits_and_labels(source, has_own_labels=roles.has_labels)
         return plan_files(files, RecordLayout(parser, roles), fields, splits, found)
 
-    def with_dtype(
+    def with_text_dtype(
         self, roles: MemberRoles, records: list[Any], options: ReadOptions
     ) -> MemberRoles:
         """The roles with a `text_dtype`, if the files' numbers are text."""
@@ -256,8 +270,12 @@ class PluginReader(RecordFileReader):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"plugin": None}  # The plan has what the workers need.
 
-    def made_for(self, source: Source) -> Portable:
-        return Portable(self.plugin(source) if isinstance(self.plugin, type) else self.plugin)
+    def made_for(self, source: Source) -> Plugin:
+        if not isinstance(self.plugin, type):
+            return Plugin(self.plugin)
+        return Plugin(
+            self.plugin(source) if inspect.signature(self.plugin).parameters else self.plugin()
+        )
 
     def inspect(self, source: Source) -> Plan[Any]:
         plugin = self.made_for(source)

@@ -32,7 +32,7 @@ _OF_TABLES = {
     "skip_rows",
     "decimal",
 }
-# A row's name and one number make a half.
+# The share of a text's words that may be numbers. Rows of a name and a number have more.
 _MOST_NUMBERS = 0.3
 
 

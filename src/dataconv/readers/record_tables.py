@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +12,12 @@ import numpy as np
 from dataconv import columns
 from dataconv.errors import BadSample
 from dataconv.fields import INPUT
-from dataconv.messages import LeftOut, some
+from dataconv.messages import some
 from dataconv.readers.arrow_tables import read_frame
 from dataconv.readers.base import Found, Tally
 from dataconv.readers.delimited.cells import Syntax
 from dataconv.readers.delimited.rows import ROUNDED, count_rounded
-from dataconv.readers.objects.batches import narrowed
+from dataconv.readers.objects.batches import late_members, narrowed
 from dataconv.readers.objects.records import members_of
 from dataconv.readers.objects.values import describe
 from dataconv.readers.sampled_column import SampledColumn
@@ -35,7 +36,13 @@ def sampled_columns(records: Sequence[Any]) -> list[SampledColumn] | None:
         return None
     names = dict.fromkeys(name for row in flat for name in row)
     cells = {name: [_spelled(row.get(name)) for row in flat] for name in names}
-    return [SampledColumn.of_cells(name, own, Syntax()) for name, own in cells.items()]
+    return [
+        SampledColumn.of_strings(name, list(filter(None, own)))
+        # Only in quotes can a number have leading zeros, which make it a code.
+        if any(re.fullmatch(r"0\d+", cell) for cell in own)
+        else SampledColumn.of_cells(name, own, Syntax())
+        for name, own in cells.items()
+    ]
 
 
 def _spelled(value: Any) -> str:
@@ -44,15 +51,16 @@ def _spelled(value: Any) -> str:
 
 @dataclass(frozen=True)
 class RecordTable:
-    """`dtype` is what x becomes."""
+    """`dtype` is what x becomes, unless a flag casts it. `unset` is the label that a file lacks."""
 
     roles: ColumnRoles
-    dtype: str
+    dtype: str | None
+    unset: tuple[str, ...] = ()
 
     def without_label(self) -> RecordTable:
         roles = self.roles
         places = {n: n for n in range(len(roles.names)) if n not in roles.label_places}
-        return replace(self, roles=roles.moved(roles.names, places))
+        return replace(self, roles=roles.moved(roles.names, places), unset=tuple(roles.label_names))
 
     def read(self, records: Sequence[tuple[int, Any]], key: str) -> Iterator[Found]:
         import pyarrow as pa
@@ -64,6 +72,11 @@ class RecordTable:
             for row, own in enumerate(rows)
             if own.keys().isdisjoint(roles.names[place] for place in roles.features)
         }
+        for name in self.unset:
+            problem = (
+                f"expected no {name} like the file's first records, found one. Label all or none"
+            )
+            problems |= {n: problem for n, row in enumerate(rows) if row.get(name) is not None}
         arrays = [pa.nulls(len(rows))] * len(roles.names)
         for place in {*roles.features, *roles.labels, *roles.field_places}:
             cells = [row.get(roles.names[place]) for row in rows]
@@ -72,13 +85,12 @@ class RecordTable:
         further = set().union(*(own for n, own in enumerate(rows) if n not in problems)) - {
             *roles.names
         }
-        advice = "To keep a member, give the first samples a value for it."
-        yield LeftOut("member", "that the first samples lack", sorted(further), advice)
+        yield late_members(further)
         good = np.delete(np.arange(len(rows)), list(problems))
         table = pa.Table.from_arrays(arrays, names=roles.names).take(good)
         numbers = np.array([number for number, _ in records], np.int64)[good]
         for found in read_frame(table, roles, key, numbers) if len(good) else ():
-            if isinstance(found, dict) and not roles.input_is_text:
+            if isinstance(found, dict) and self.dtype and not roles.input_is_text:
                 values = columns.values_of(found[INPUT])
                 found[INPUT] = narrowed(values, self.dtype)
                 yield Tally(ROUNDED, count_rounded(values, found[INPUT].dtype))

@@ -15,6 +15,7 @@ from dataconv.errors import DataconvError, UsageError, naming_file
 from dataconv.messages import Notes, counted, some
 from dataconv.options import ReadOptions, flag
 from dataconv.readers.base import Reader, Source
+from dataconv.readers.bystanders import BYSTANDERS, are_described, contenders
 from dataconv.readers.delimited.other_text import refuse_other_formats
 from dataconv.readers.discover import Root, list_files, parse_roots
 from dataconv.readers.large_files import LargeFilePluginReader
@@ -26,8 +27,6 @@ from dataconv.readers.side_files import is_given, is_label_file, is_side_file, n
 from dataconv.storage.files import Files, Mounts, suffix_of
 
 _MOST_TABLES = 5
-_NOTES: tuple[str, ...] = ("prose", "json")
-_TELLING = ("table", "text", "prose", "json", "xlsx")
 _Claims = dict[str, tuple[Reader[Any], Files]]
 GROUP = "dataconv.readers"
 # A file goes to the first reader that claims it, and plugins are asked before these.
@@ -46,8 +45,6 @@ _BUILT_IN = {
     "table": "table:TableReader",
     "text": "text:TextReader",
 }
-# Their files often just lie beside the samples, as notes, settings or a model's weights do.
-_BYSTANDERS: tuple[str, ...] = ("prose", "json", "xlsx", "hdf5", "audio")
 # The converter applies all other options, whatever the reader.
 _READERS_OWN = (
     *("features", "drop", "field", "each", "label", "label_from", "label_regex", "label_file"),
@@ -122,7 +119,7 @@ def registered() -> dict[str, EntryPoint]:
         name: EntryPoint(name, f"dataconv.readers.{target}", GROUP)
         for name, target in _BUILT_IN.items()
         # A plugin may have had such a name before there was a reader of it.
-        if not (name in plugins and name in _BYSTANDERS)
+        if not (name in plugins and name in BYSTANDERS)
     }
 
 
@@ -212,13 +209,17 @@ def _detect(
             rest = rest.without(refused := rest.ending_in(REFUSED))
         if rest and (claimed := reader.claim(rest, options)):
             rest = rest.without(claimed)
-            if not claims.keys() - {*_BYSTANDERS} or not all(
+            if not claims.keys() - {*BYSTANDERS} or not all(
                 is_label_file(path, options.labels) for path in claimed.paths
             ):
                 claims[reader_name] = reader, claimed
-    claims = _without_bystanders(claims, options)
-    if refused and _outweigh(refused, {n: own for n, (_, own) in claims.items()}, options):
-        raise DataconvError(f"{refused.tree.show(refused.paths[0])} is {refusal(refused.paths[0])}")
+    found = {reader_name: claimed for reader_name, (_, claimed) in claims.items()}
+    claims = {reader_name: claims[reader_name] for reader_name in contenders(found, options, notes)}
+    if refused and (not claims or are_described(refused, [found[n] for n in claims], options)):
+        other = "".join(f" For {_describe(found[n])} alone, give --from {n}." for n in claims)
+        raise DataconvError(
+            f"{refused.tree.show(refused.paths[0])} is {refusal(refused.paths[0])}{other}"
+        )
     if not claims:
         with naming_file(files.tree.show(first := files.spread(1)[0])):
             refuse_other_formats(files.head(first, 1 << 16).decode("latin-1"))
@@ -244,33 +245,6 @@ def _detect(
         )
     notes.guess(f"reading {_describe(claims[best][1])} as {best}", "--from")
     return best, *claims[best]
-
-
-def _without_bystanders(claims: _Claims, options: ReadOptions) -> _Claims:
-    """The claims less those of bystanders, or only that of one whose files are the samples."""
-    files = {name: own for name, (_, own) in claims.items()}
-    usual = {name: own for name, own in files.items() if name not in _BYSTANDERS}
-    for name in (name for name in _NOTES if name in files):
-        is_data = files[name].mention(".jsonl", ".ndjson") or len(files[name]) > _MOST_TABLES
-        if len(files) > 1 and not is_data:
-            del files[name]
-    for name in (name for name in _BYSTANDERS[::-1] if name in files):
-        if _outweigh(files[name], {n: own for n, own in files.items() if n != name}, options):
-            return {name: claims[name]}
-    return {name: claims[name] for name in usual or files}
-
-
-def _outweigh(files: Files, rivals: dict[str, Files], options: ReadOptions) -> bool:
-    """Whether the files are the samples, as the rivals are far fewer, or only tell of them."""
-    count = sum(map(len, rivals.values()))
-    if not count or (len(files) >= 9 * count and rivals.keys() <= {*_TELLING}):
-        return True
-    if count > _MOST_TABLES or not rivals.keys() <= {*_TELLING}:
-        return False
-    paths = [(own, path) for own in rivals.values() for path in own.paths]
-    if all(is_label_file(path, options.labels) for _, path in paths) and len(files) > 1:
-        return True
-    return len(files) > 1 and names_most(b"\n".join(text_of(*own) for own in paths), files)
 
 
 def _tell_of_images(claims: _Claims) -> bool:

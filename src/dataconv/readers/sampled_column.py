@@ -11,7 +11,7 @@ from enum import Enum
 
 from dataconv.messages import quoted, shell_word, some
 from dataconv.readers.delimited.cells import DATE, NUMBER_LIST, Syntax, is_missing, is_number
-from dataconv.readers.number_lists import are_number_lists
+from dataconv.readers.number_lists import are_number_lists, has_leading_zeros
 
 _DECORATED = re.compile(r"[-+(<>~$€£ ]*\d+([.,]\d+){0,1}(,\d{3})*(\.\d+)?[-)%$€£ ]*")
 _MOST_CLASSES_GUESSED = 100
@@ -77,8 +77,6 @@ class SampledColumn:
         is_text = (varied and (wordy or len(distinct) > 8)) or len(distinct) == len(strings) > 5
         if is_text and 2 * sum(map(bool, map(NUMBER_LIST.fullmatch, distinct))) > len(distinct):
             return cls(name, ColumnType.LISTS, strings)
-        if is_text and are_number_lists(strings, in_brackets=True):
-            return cls(name, ColumnType.LISTS, strings)
         return cls(name, ColumnType.TEXT if is_text else ColumnType.CATEGORY, strings)
 
     @property
@@ -89,7 +87,8 @@ class SampledColumn:
     def has_lists(self) -> bool:
         """Whether its cells hold many numbers each, even if too few differ to be sure."""
         is_text = self.type in (ColumnType.TEXT, ColumnType.CATEGORY)
-        return self.type is ColumnType.LISTS or (is_text and are_number_lists(self.values))
+        found = is_text and are_number_lists(self.values, self.type is ColumnType.TEXT)
+        return (found or self.type is ColumnType.LISTS) and not has_leading_zeros(self.values)
 
     @property
     def has_sentences(self) -> bool:

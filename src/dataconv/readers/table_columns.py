@@ -16,10 +16,10 @@ from dataconv.fields import INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes, some
 from dataconv.options import Selection
 from dataconv.readers.base import FieldPlan, names_column
-from dataconv.readers.dates import Dates, times_in
-from dataconv.readers.label_guess import ID_WORDS, guess_label, is_named_as_classes
+from dataconv.readers.dates import Dates, are_periods, times_in
+from dataconv.readers.label_guess import ID_WORDS, guess_label, is_named_as_classes, is_named_as_id
 from dataconv.readers.sampled_column import ColumnType, SampledColumn, as_argument, example, listed
-from dataconv.readers.selection import asked_fields, kind_given, select, words_in
+from dataconv.readers.selection import asked_fields, field_flag, kind_given, select, words_in
 from dataconv.readers.table_fields import CellParser, ColumnField, column_field, parsed, parser_for
 
 TABLE_OPTIONS = frozenset({"features", "drop", "field", "group_by", "date_order"})
@@ -35,8 +35,8 @@ _NUMERIC = (ColumnType.NUMBER, ColumnType.INDEX, ColumnType.EMPTY)
 class ColumnRoles:
     """The features and labels, by their places. `texts` are those of them that aren't numbers.
 
-    With `input_is_text`, the one feature is stored as a string. A label of tags or of text is
-    among the further `fields`, as any cell will do for it. `parsers` make numbers of the dates
+    With `input_is_text`, x is one cell: a string, or the numbers in it. A label of tags or of text
+    is among the further `fields`, as any cell will do for it. `parsers` make numbers of the dates
     among the features, or of the one feature's lists, by their places in `features`.
     """
 
@@ -186,14 +186,27 @@ def choose_columns(
         free = [n for n in range(len(rivals)) if n not in apart]
         labels = guess_label(rivals, names, free, label_first, bool(asked), notes)
     if both := set(labels) & set(asked):
-        raise UsageError(f"The column {names[min(both)]} can't be in both --features and --label.")
+        raise UsageError(
+            f"The column {names[min(both)]} can't be in both --features and --label. To forecast "
+            "it from its own past, give --label-from none: a window's y then has every column."
+        )
     for name, places in picks.items():
         if name != KEY and (both := set(places) & {*labels, *asked}):
             other = INPUT if min(both) in asked else LABEL
             raise UsageError(f"The column {names[min(both)]} can't be in both {other} and {name}.")
+    for place in {*asked, *(place for places in picks.values() for place in places)}:
+        if seen[place].type in (ColumnType.CATEGORY, ColumnType.TEXT) and are_periods(
+            seen[place].values
+        ):
+            seen[place] = replace(seen[place], type=ColumnType.DATE)
     label_kind = kind_given(options, LABEL)
+    # A few dates that repeat are classes.
+    repeats = bool(labels) and 2 * len(set(seen[labels[0]].values)) <= len(seen[labels[0]].values)
     is_parsed = len(labels) == 1 and (
-        (seen[labels[0]].type is ColumnType.DATE and not (label_kind or options.labels_are_names))
+        (
+            seen[labels[0]].type is ColumnType.DATE
+            and not (label_kind or options.labels_are_names or repeats)
+        )
         or (seen[labels[0]].has_lists and label_kind == "array")
     )
     if labels and (is_parsed or label_kind not in (None, "array", "category")):
@@ -246,6 +259,11 @@ def choose_columns(
     named = [n for number, n in enumerate(features) if n in texts and number not in parsers]
     if named and not input_is_text:
         notes.guess(f"the names in column {_shown(names, named)} are numbered", "--drop")
+    if wordy := [n for n in named if seen[n].has_sentences and not input_is_text]:
+        notes.notice(
+            f"The texts in column {_shown(names, wordy)} become numbers that say nothing of their "
+            f"words. To keep them, give {field_flag('NAME', 'text', names[wordy[0]])} instead."
+        )
     needs_float64 = any(
         isinstance(own, Dates) and _outgrow_float32(own, seen[features[number]])
         for number, own in parsers.items()
@@ -277,6 +295,11 @@ def choose_columns(
     )
 
 
+def _is_id(column: SampledColumn) -> bool:
+    is_name = column.is_whole or column.type is ColumnType.CATEGORY
+    return is_name and is_named_as_id(column.name or "")
+
+
 def _outgrow_float32(dates: Dates, column: SampledColumn) -> bool:
     times = np.array(list(times_in(dates, map(str, column.values)).values()))
     return bool((np.nan_to_num(times).astype(np.float32) != np.nan_to_num(times)).any())
@@ -287,12 +310,12 @@ def _lone_input(
 ) -> list[int]:
     """The one column of lists or sentences, where nothing beside it could be meant as x."""
     lists = [n for n in places if seen[n].type is ColumnType.LISTS]
-    found = lists or [n for n in places if seen[n].has_sentences]
+    texts = [n for n in places if seen[n].type is ColumnType.TEXT]
+    found = lists or [n for n in texts if seen[n].has_sentences or seen[n].has_lists]
+    # Beside a column of pixels, a few names only say which split a row is for.
     rivals = (ColumnType.NUMBER,) if lists else (ColumnType.NUMBER, ColumnType.CATEGORY)
     others = [n for n in places if n not in found[:1]]
-    if not found or any(
-        seen[n].type in rivals and ID_WORDS.isdisjoint(words_in(names[n])) for n in others
-    ):
+    if not found or any(seen[n].type in rivals and not _is_id(seen[n]) for n in others):
         return []
     if len(found) > 1:
         flags = "".join(f"\n  --features {as_argument(names, n)}" for n in found[:5])
@@ -322,6 +345,8 @@ def _usable(
             such = "".join(f" such as {example(value)}" for value in seen[left[0]].values[:1])
             advice = "To keep a column, list it in --features."
             advice = _KEEP_LISTS if unusable is ColumnType.LISTS else advice
+            if seen[left[0]].has_sentences:
+                advice = "To keep one as text, give it alone as --features, or --field NAME=COLUMN."
             notes.leave_out(
                 LeftOut("column", f"with {what}{such}", [names[n] for n in left], advice)
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +11,16 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.columns import Column
-from dataconv.dtypes import Array
+from dataconv.dtypes import EXACT_IN_FLOAT32, Array
 from dataconv.errors import BadSample, UsageError
 from dataconv.fields import BOXES, INPUT, KEY, LABEL
 from dataconv.messages import Notes, quoted, some
 from dataconv.options import Selection
 from dataconv.readers.dates import Dates, choose_dates
 from dataconv.readers.delimited.cells import Syntax, commonest
-from dataconv.readers.number_lists import NumberLists
+from dataconv.readers.number_lists import NumberLists, are_number_lists
 from dataconv.readers.sampled_column import ColumnType, SampledColumn
 from dataconv.readers.selection import field_flag, kind_given
-
-_EXACT_IN_FLOAT32 = 2**24
 
 CellParser = Dates | NumberLists
 
@@ -46,7 +45,7 @@ class ColumnField:
     ) -> tuple[Column, dict[int, str]]:
         """The column, and the problem of each row that has one."""
         title, problems = names[self.places[0]], dict[int, str]()
-        texts = cells[0] if len(cells) == 1 else list(map("/".join, zip(*cells, strict=True)))
+        texts = cells[0] if len(cells) == 1 else list(map(_joined_key, zip(*cells, strict=True)))
         for place, own in zip(self.places, cells, strict=True) if self.is_required else ():
             problem = f"expected a value in column {names[place]}, found none"
             problems |= {row: problem for row, cell in enumerate(own) if not cell.strip()}
@@ -71,9 +70,13 @@ class ColumnField:
             values.append([numbers[cell] or 0 for cell in own])
         exact = np.array(values).T
         if not (self.is_whole and exact.dtype.kind == "i"):
-            is_large = (np.abs(exact) > _EXACT_IN_FLOAT32).any()
+            is_large = (np.abs(exact) > EXACT_IN_FLOAT32).any()
             exact = exact.astype(np.float64 if is_large else np.float32)
         return np.ascontiguousarray(exact[:, 0] if len(self.places) == 1 else exact), problems
+
+
+def _joined_key(cells: Sequence[str]) -> str:
+    return "/".join(cell.replace("\\", "\\\\").replace("/", "\\/") for cell in cells)
 
 
 def parsed(parser: CellParser, cells: Sequence[str], title: str) -> tuple[Column, dict[int, str]]:
@@ -96,7 +99,10 @@ def parsed(parser: CellParser, cells: Sequence[str], title: str) -> tuple[Column
     filler = next((value for value in known.values() if not isinstance(value, str)), 0.0)
     for row in problems:
         values[row] = filler
-    return columns.from_arrays(values) if axes else np.array(values, np.float64), problems
+    if not (axes and isinstance(parser, NumberLists)):
+        return np.array(values, np.float64), problems
+    lists = columns.from_arrays(values)
+    return columns.with_values(lists, parser.finished(columns.values_of(lists))), problems
 
 
 def parser_for(
@@ -105,14 +111,14 @@ def parser_for(
     """What makes numbers of the cells of a column that goes into the field `name`."""
     if column.type is ColumnType.DATE:
         return choose_dates(title, map(str, column.values), options.date_order, notes)
-    if not column.has_lists:
+    is_asked = kind_given(options, name) == "array" and _has_strings(column)
+    if not (column.has_lists or (is_asked and are_number_lists(column.values, True))):
         return None
     notes.guess(
         f"each cell of column {title} is a list of numbers", field_flag(name, "text", title)
     )
-    return NumberLists.like(
-        column.values, options.dtype if name == INPUT else None, options.decimal
-    )
+    are_whole = not any(re.search(r"[.eEn]", str(cell)) for cell in column.values)
+    return NumberLists(are_whole, options.decimal or ".", bool(options.dtype) and name == INPUT)
 
 
 def column_field(

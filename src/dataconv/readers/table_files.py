@@ -10,7 +10,7 @@ from dataconv.errors import BadSample
 from dataconv.messages import Notes
 from dataconv.options import ReadOptions
 from dataconv.readers.delimited.cells import is_number
-from dataconv.readers.delimited.dialect import detect_delimiter
+from dataconv.readers.delimited.dialect import detect_delimiter, syntax_of_list_cells
 from dataconv.readers.delimited.other_text import are_prose
 from dataconv.readers.selection import LABEL_NAMES, plain
 from dataconv.readers.side_files import without_label_tables
@@ -72,6 +72,9 @@ def are_tables(files: Files, options: ReadOptions) -> bool:
     if _are_too_large(files):
         return True
     heads = [whole_lines(files.head(path, _HEAD), options.text.encoding) for path in probes]
+    is_whole = len(files) == 1 or named_as_collections(files)
+    if is_whole and syntax_of_list_cells([own for own in heads[0].split("\n") if own.strip()]):
+        return True
     try:
         found = detect_layout(list(filter(None, heads)), options.text, labels, Notes(quiet=True))
     except BadSample:

@@ -28,7 +28,6 @@ class _Fault(NamedTuple):
     lines: range
     column: int
     problem: str
-    is_merged: bool
 
 
 @dataclass
@@ -71,16 +70,26 @@ class XlsxReader(TableReader):
         text_options = replace(options.text, delimiter="\t", decimal=".", encoding="utf-8")
         options, files = replace(options, text=text_options), replace(files, tree=sheets)
         plan = super().inspect(replace(source, files=files, options=options))
-        return replace(plan, parts=(_with_faults(part, faults) for part in plan.parts))
+        # The parts' shares are of the workbooks' bytes, where they have read the texts'.
+        scale = sum(files.stamp(p)[0] for p in files.paths) / sum(map(len, sheets.texts.values()))
+        parts = (
+            replace(_with_faults(own, faults), share=scale * (own.share or 0)) for own in plan.parts
+        )
+        return replace(plan, parts=parts)
 
     def read(self, plan: Plan[None], part: Part) -> Iterator[Found]:
         text, faults = part.detail
         lines, first = text.block.data.split(b"\n"), text.block.line
         for own, problem in faults.items():
-            lines[own.start - first : own.stop - first] = [b""] * len(own)
+            if own.start >= first:
+                lines[own.start - first : own.stop - first] = [b""] * len(own)
             yield BadSample(problem)
         damaged = {line for own in faults for line in own}
-        yield from text.read(b"\n".join(lines), damaged)
+        for found in text.read(b"\n".join(lines), damaged):
+            if isinstance(found, BadSample) and "(--decimal)" in found.problem:
+                problem = found.problem.partition(", but the decimal")[0]
+                found = BadSample(f"{problem}, which is saved as text", found.line)
+            yield found
 
 
 def _with_faults(part: Part, faults: dict[str, list[_Fault]]) -> Part:
@@ -92,12 +101,14 @@ def _with_faults(part: Part, faults: dict[str, list[_Fault]]) -> Part:
         {*roles.features, *roles.labels, *roles.field_places},
         text.block.data.count(b"\n"),
     )
-    header = max({*range(dialect.first_line)} - {*dialect.empty}) if dialect.names else None
+    header = max({*range(dialect.first_line)} - {*dialect.empty}) if dialect.names else 0
     found: dict[range, str] = {}
-    for fault in (fault for fault in faults[path] if fault.column in used):
-        if fault.is_merged and header in fault.lines:
+    for fault in faults[path]:
+        if header in fault.lines:
             raise DataconvError(f"{part.files.tree.show(path)}: in the header, {fault.problem}.")
-        if text.block.line <= fault.lines.start < text.block.line + lines:
+        # A first row of nothing but errors was taken for an empty one.
+        first = header + 1 if header and text.block.line == dialect.first_line else text.block.line
+        if fault.column in used and first <= fault.lines.start < text.block.line + lines:
             found.setdefault(fault.lines, fault.problem)
     return replace(part, detail=(text, found))
 
@@ -147,7 +158,7 @@ def _as_text(sheet: Any) -> tuple[str, list[_Fault]]:
                 f"expected a value in cell {_address(number, left + column)} of {sheet.name}, "
                 f"found the error {row[left + column].value}"
             )
-            faults.append(_Fault(range(*starts[-2:]), column, problem, False))
+            faults.append(_Fault(range(*starts[-2:]), column, problem))
         writer.writerow(cells)
     for (top, first), (bottom, last) in sheet.merged_cell_ranges:
         problem = (
@@ -155,7 +166,7 @@ def _as_text(sheet: Any) -> tuple[str, list[_Fault]]:
             f"{_address(bottom, last)} of {sheet.name} are merged. Unmerge them, and fill each"
         )
         faults += [
-            _Fault(range(*starts[row : row + 2]), column - left, problem, True)
+            _Fault(range(*starts[row : row + 2]), column - left, problem)
             for row in range(top, min(bottom + 1, len(rows)))
             for column in range(first, min(last + 1, len(rows[0])))
         ]

@@ -250,14 +250,35 @@ def detect_delimiter(
         # Spaces in prose divide no cells where a delimiter does so evenly.
         even = {own: s for own, s in scores.items() if own.delimiter != SPACES and s[2] > 0.9}
         scores = even or scores
-    # Nor do those in a cell of many numbers, where the header shows the delimiter.
-    for own, score in scores.items():
-        if own.delimiter in ";,|" and score[2] == 1 and not re.search(r"\t|\d,\d| \d", lines[0]):
-            names, cells = own.split(lines[0]), own.split(lines[-1])
-            if all(map(is_word, names)) and any(map(NUMBER_LIST.fullmatch, cells)):
-                return own
+    if own := syntax_of_list_cells(lines, quote):
+        return own
     # With one column, any delimiter that is not in the lines will do.
     return max(scores, key=scores.__getitem__, default=Syntax("\t", quote=quote))
+
+
+def syntax_of_list_cells(lines: Sequence[str], quote: str = '"') -> Syntax | None:
+    """The delimiter that a header shows, where each row has a cell of many numbers."""
+    for syntax in (Syntax(mark, quote=quote) for mark in ",;|\t" if lines and mark in lines[-1]):
+        rows = [syntax.split(line) for line in lines[:50]]
+        headed = (
+            n
+            for n, row in enumerate(rows[:5])
+            if len(own := trimmed(row)) > 1 and all(map(is_word, own))
+        )
+        top = next((n for n in headed if not any(map(NUMBER_LIST.fullmatch, rows[n]))), None)
+        if (
+            top is None
+            or re.search(r"\d,\d| \d", lines[top])
+            or ("\t" in lines[top]) != (syntax.delimiter == "\t")
+        ):
+            continue
+        body = rows[top + 1 :]
+        fitting = sum(
+            len(row) == len(rows[top]) and any(map(NUMBER_LIST.fullmatch, row)) for row in body
+        )
+        if fitting > 0.8 * len(body):
+            return syntax
+    return None
 
 
 def _score(syntax: Syntax, lines: Sequence[str]) -> tuple[bool, float, float] | None:

@@ -16,7 +16,7 @@ from dataconv.readers.refused import refusal
 _SEEN = 1 << 16
 _ARFF = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\s", re.IGNORECASE)
 _LIBSVM = re.compile(r"[-+.,\de]++(?:[ \t]++(?:qid|\d++):[-+.\deE]++)*+")
-_TIMES = re.compile(r"\S+(?:\s+\d\d?:\d\d)+")
+_TIMES = re.compile(r"\S+(?:\s+\d\d?:\d\d(?:\.\d+)?)+")
 
 
 def other_format(text: str) -> str | None:
@@ -48,7 +48,9 @@ def refuse_other_formats(text: str, for_json: str = "Give --from json") -> None:
     if (ending := other_format(text)) == ".json":
         raise BadSample(f"expected rows of cells, found JSON: {quoted(text.strip())}. {for_json}")
     if ending:
-        raise BadSample(f"expected rows of cells, found {refusal(ending)}".removesuffix("."))
+        raise BadSample(
+            f"expected rows of cells, found {refusal(ending)} For a plain table, give --delimiter"
+        )
 
 
 def are_prose(texts: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataconv.dtypes import EXACT_IN_FLOAT64, Array, DType, cast, is_whole
+from dataconv.dtypes import EXACT_IN_FLOAT32, EXACT_IN_FLOAT64, Array, DType, cast, is_whole
 from dataconv.errors import BadSample
 from dataconv.messages import counted, quoted
 from dataconv.options import DIGITS, SPACES
@@ -29,7 +29,6 @@ ROUNDED = (
 )
 
 
-_EXACT_IN_FLOAT32 = 2**24
 _SPLIT = re.compile(r"(?<![^,])-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?(?![^,])")
 
 
@@ -226,7 +225,7 @@ class RowParser:
 def _narrow(values: Array, dtype: DType) -> tuple[Array, int] | None:
     """The numbers as `dtype` and how many it rounds, or None if some may not fit."""
     largest = max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
-    if largest <= _EXACT_IN_FLOAT32 and dtype == np.float32:
+    if largest <= EXACT_IN_FLOAT32 and dtype == np.float32:
         return values.astype(dtype), 0
     result, damaged = cast(values, dtype)
     if damaged is not None or largest >= (EXACT_IN_FLOAT64 if is_whole(dtype) else np.inf):
@@ -238,7 +237,7 @@ def count_rounded(values: Array, dtype: DType) -> int:
     """How many numbers are too large for float32 to tell them from their whole neighbours."""
     if dtype != np.float32 or values.dtype not in (np.float64, np.int64):
         return 0
-    large = values[np.abs(values) > _EXACT_IN_FLOAT32]
+    large = values[np.abs(values) > EXACT_IN_FLOAT32]
     large = large[np.abs(large) < 2**64]
     return int((large.astype(np.float32) != large).sum())
 

@@ -55,8 +55,12 @@ def batches_of(records: Iterable[tuple[str, Any]], roles: MemberRoles) -> Iterat
     if run:
         yield from _batch(keys, run, roles)
     if further:
-        advice = "To keep a member, give every sample a value for it."
-        yield LeftOut("member", "that the first samples lack", sorted(further), advice)
+        yield late_members(further)
+
+
+def late_members(names: Iterable[str]) -> LeftOut:
+    advice = "To keep a member, give every sample a value for it."
+    return LeftOut("member", "that the first samples lack", sorted(names), advice)
 
 
 def _batch(keys: list[str], run: list[dict[str, Value]], roles: MemberRoles) -> Iterator[Found]:

@@ -14,7 +14,7 @@ from dataconv.errors import BadSample, UsageError
 from dataconv.fields import BOX_LABELS, BOXES, INPUT, KEY, LABEL
 from dataconv.messages import LeftOut, Notes, merged, shell_word, some
 from dataconv.options import ReadOptions, Selection
-from dataconv.readers.label_guess import ID_WORDS
+from dataconv.readers.label_guess import is_named_as_id
 from dataconv.readers.objects.detection import (
     BOX_FORMATS,
     Boxes,
@@ -55,7 +55,6 @@ from dataconv.readers.selection import (
     kind_given,
     select,
     with_x_and_y,
-    words_in,
 )
 
 _TARGET_WORDS = LABEL_WORDS | set(
@@ -406,7 +405,7 @@ def _guess_features(free: list[str], values: dict[str, Value | None], labelled: 
     if len(named := named_like(large or free, FEATURE_WORDS)) == 1 and (large or len(free) < 3):
         return named
     texts = [name for name in free if isinstance(values[name], str)]
-    if not large and all(ID_WORDS.intersection(words_in(n)) for n in free if n not in texts):
+    if not large and all(is_named_as_id(n) for n in free if n not in texts):
         named = [name for name in texts if name.lower() == "text"]
         if len(found := named or [n for n in texts if are_sentences([str(values[n])])]) == 1:
             return found

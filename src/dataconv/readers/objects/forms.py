@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +86,9 @@ def as_distinct_numbers(thing: Any) -> Array:
 def as_string(thing: Any) -> str:
     if isinstance(thing, str | bytes):
         return as_text(thing)
+    if isinstance(thing, list) and all(isinstance(item, str | dict) for item in thing):
+        with suppress(TypeError):
+            return json.dumps(thing, ensure_ascii=False)
     value = to_value(thing)
     if isinstance(value, np.ndarray) and value.size == 1:
         return str(computable(value).item())

@@ -13,7 +13,7 @@ import numpy as np
 from dataconv.codecs.headers import read_npy_header, read_safetensors_header
 from dataconv.dtypes import Array, computable
 from dataconv.errors import BadSample
-from dataconv.readers.objects.hdf5 import HDF5_MAGIC, load_hdf5
+from dataconv.readers.objects.hdf5 import HDF5_HEAD, is_hdf5, load_hdf5
 from dataconv.readers.objects.lazy_array import array_at
 from dataconv.readers.objects.unpickle import (
     HEAD,
@@ -51,14 +51,20 @@ def load_objects(file: IO[bytes], trust: bool) -> Iterator[Any]:
         yield _load_safetensors(file)
     elif ZIP.match(head):
         yield _load_zip(file, trust)
-    elif head.startswith(HDF5_MAGIC):
-        yield load_hdf5(file)
     elif IDX.match(head):
         yield load_idx(file)
     elif NPY.match(head):
         yield from _load_arrays(file, trust)
+    elif not PICKLE.match(head) and _begins_as_hdf5(file):
+        yield load_hdf5(file)
     else:
         yield from _load_pickles(file, trust)
+
+
+def _begins_as_hdf5(file: IO[bytes]) -> bool:
+    head = file.read(HDF5_HEAD)
+    file.seek(0)
+    return is_hdf5(head)
 
 
 def _load_pickles(file: IO[bytes], trust: bool) -> Iterator[Any]:

@@ -92,7 +92,7 @@ def _result(transform: Transform, x: Any) -> Any:
     try:
         with torch.no_grad():
             result = transform(x)
-    except BadSample:
+    except (BadSample, UsageError):
         raise
     except Exception as error:
         hint = ""
@@ -130,7 +130,7 @@ def _loaded(copy: Location) -> Transform:
     return transform
 
 
-def with_features(
+def transformed(
     inputs: Staging,
     schema: Schema,
     transform: Transform,
