@@ -140,6 +140,8 @@ def test_a_table_beside_its_recordings_or_notes_is_still_read():
     rows = "".join(f"c{n}.wav,{n}.5,{n % 2}\n" for n in range(10))
     write({"t.csv": "clip,a,label\n" + rows} | {f"raw/c{n}.wav": sound(clip(n)) for n in range(10)})
     assert converted("src", features="a")[0][1] == [1.5]
+    write({"t.csv": "clip,a,b,label\n" + rows.replace(".5,", ".5,0.25,")})
+    assert converted("src")[0][1] == [1.5, 0.25]
     notes = {f"docs/{n}.md": "These are some notes." for n in range(10)}
     write({"t.csv": "clip,a,label\n" + rows, "talk.mp4": "x"} | notes, "noted")
     assert converted("noted")[0][1] == [1.5]

@@ -166,3 +166,25 @@ def test_a_header_shows_the_delimiter_beside_lists(head):
 def test_numbers_named_like_an_index_stay_the_features():
     rows = "".join(f"it was the day {n},{n}.5,{n % 2}\n" for n in range(30))
     assert converted(write({"t.csv": "name,heat_index,label\n" + rows}))[0][2] == [2.5]
+
+
+def test_days_are_not_taken_for_years():
+    dataconv.convert(
+        table([f"{m} {day}" for m in ("Jan", "Feb") for day in (10, 11)] * 3), "out", field="t=c"
+    )
+    assert dataconv.open("out").schema["t"].kind == "category"
+    with pytest.raises(DataconvError, match="year first"):
+        first_column(
+            table([f"{year}-{month:02}-01" for year in (13, 14) for month in range(1, 13)])
+        )
+
+
+def test_a_comma_in_a_title_is_no_delimiter():
+    rows = "".join(f"{n};2;3;4;0,5;{n % 2}\n" for n in range(20))
+    assert converted(write({"t.csv": "Run A, hall\na;b;c;d;e;label\n" + rows}))[0][1] == [
+        1,
+        2,
+        3,
+        4,
+        0.5,
+    ]

@@ -83,3 +83,15 @@ def test_a_dataset_for_each_recording():
 def test_a_compound_dataset_of_single_numbers_is_a_table():
     rows = np.rec.fromarrays([X[:, 0, 0], X[:, 0, 1], Y], names="a,b,label")
     assert converted(saved({"data": rows})) == [X[:, 0, :2].tolist(), Y.tolist()]
+
+
+def test_numbered_fields_are_no_samples():
+    assert converted(saved({"x0": X, "x1": X, "x2": X}), features="x0", label="x1")[0] == X.tolist()
+
+
+def test_the_weights_of_runs_are_not_the_dataset(tmp_path):
+    for n in range(10):
+        (tmp_path / f"src/runs/{n % 2}").mkdir(parents=True, exist_ok=True)
+        saved({"w": X}, f"src/runs/{n % 2}/{n}.h5")
+    np.savez("src/data.npz", x=X, y=Y)
+    assert dataconv.convert("src").count == 100

@@ -181,3 +181,14 @@ def test_folders_label_their_files_and_an_index_is_named():
     assert converted("src")[1] == [0, 0, 1, 1]
     pd.DataFrame(RECORDS, index=range(100, 112)).to_json("t.json")
     assert "12 row names of the index" in said(dataconv.convert("t.json"))
+
+
+def test_a_list_of_numbers_is_the_input_before_a_text():
+    write(
+        {
+            "t.jsonl": lines(
+                {"text": f"it was film {n}", "emb": [n, 0.5], "label": 0} for n in range(9)
+            )
+        }
+    )
+    assert converted("src")[0][1] == converted("src", drop=0)[0][1] == [1, 0.5]

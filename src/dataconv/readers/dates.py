@@ -74,8 +74,21 @@ def are_periods(cells: Sequence[object]) -> bool:
     found = (
         _QUARTER.fullmatch(own) or _MONTH.fullmatch(own) for own in (str(c).lower() for c in cells)
     )
-    different = set(map(str, cells))
-    return bool(cells) and all(found) and len(times_in(Dates("ymd"), different)) == len(different)
+    different = list(dict.fromkeys(map(str, cells)))
+    if not (cells and all(found)) or len(times := times_in(Dates("ymd"), different)) < len(
+        different
+    ):
+        return False
+    # Jan-20 may as well be a day.
+    has_months = len({cell[:3] for cell in different}) > 1
+    return (has_months and _are_in_order(times)) or all(
+        re.search(r"\d{4}", cell) for cell in different
+    )
+
+
+def _are_in_order(times: dict[str, float]) -> bool:
+    present = [seconds for seconds in times.values() if not math.isnan(seconds)]
+    return sorted(present) in (present, present[::-1])
 
 
 def _day(parts: list[str], order: str) -> datetime:
@@ -120,9 +133,14 @@ def times_in(dates: Dates, cells: Iterable[str]) -> dict[str, float]:
     return found
 
 
-def _spread(times: dict[str, float]) -> float:
-    present = [seconds for seconds in times.values() if not math.isnan(seconds)]
-    return max(present, default=0) - min(present, default=0)
+def _is_likelier(one: dict[str, float], other: dict[str, float]) -> bool:
+    """Whether one reading of some dates alone puts them in order, or else closer together."""
+
+    def rank(times: dict[str, float]) -> tuple[bool, float]:
+        present = [seconds for seconds in times.values() if not math.isnan(seconds)]
+        return not _are_in_order(times), max(present, default=0) - min(present, default=0)
+
+    return rank(one) < rank(other)
 
 
 def choose_dates(column: str, cells: Iterable[str], order: str | None, notes: Notes) -> Dates:
@@ -152,7 +170,8 @@ def choose_dates(column: str, cells: Iterable[str], order: str | None, notes: No
     elif (
         not order
         and len(year_first) >= len(read[best])
-        and _spread(year_first) < _spread(read[best])
+        and _is_likelier(year_first, read[best])
+        and not re.search("[a-zA-Z]{3}", cells[0])
     ):
         raise BadSample(
             f"the dates in column {column}, such as {quoted(cells[0])}, could have the year first "

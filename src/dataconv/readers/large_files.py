@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -19,11 +20,11 @@ from dataconv.readers.base import FieldPlan, Found, Part, Plan, Source
 from dataconv.readers.class_folders import class_names_of
 from dataconv.readers.delimited.cells import Label
 from dataconv.readers.delimited.left_out import EMPTY, lines_left_out
-from dataconv.readers.label_guess import ID_WORDS
+from dataconv.readers.label_guess import is_named_as_classes, is_named_as_id
 from dataconv.readers.labels import find_labels
 from dataconv.readers.objects.batches import batches_of
 from dataconv.readers.objects.choose_roles import choose_roles, typical_first
-from dataconv.readers.objects.records import member_names, members_of, named_like
+from dataconv.readers.objects.records import FEATURE_WORDS, member_names, members_of, named_like
 from dataconv.readers.objects.roles import MemberRoles
 from dataconv.readers.per_file import label_column
 from dataconv.readers.plugin import (
@@ -35,7 +36,14 @@ from dataconv.readers.plugin import (
 )
 from dataconv.readers.record_tables import RecordTable, sampled_columns
 from dataconv.readers.sampled_column import ColumnType, SampledColumn, are_sentences
-from dataconv.readers.selection import LABEL_WORDS, kind_given, plain, with_x_and_y, words_in
+from dataconv.readers.selection import (
+    LABEL_WORDS,
+    kind_given,
+    plain,
+    select,
+    with_x_and_y,
+    words_in,
+)
 from dataconv.readers.splits import find_splits, named_as_collections
 from dataconv.readers.table_columns import TABLE_OPTIONS, choose_columns
 from dataconv.storage.files import Files
@@ -176,7 +184,7 @@ def _lie_in_class_folders(plugin: Plugin, source: Source) -> bool:
     names = [
         n for own in _first_records(plugin, files, files.paths[0], 1) for n in member_names(own)
     ]
-    return not named_like(names, LABEL_WORDS | _REPLIES)
+    return not (named_like(names, LABEL_WORDS | _REPLIES) or any(map(is_named_as_classes, names)))
 
 
 def _are_a_table(seen: list[SampledColumn], options: ReadOptions) -> bool:
@@ -191,7 +199,8 @@ def _are_a_table(seen: list[SampledColumn], options: ReadOptions) -> bool:
         own
         for own in others
         if own.type is ColumnType.NUMBER
-        and (ID_WORDS | LABEL_WORDS).isdisjoint(words_in(own.name or ""))
+        and LABEL_WORDS.isdisjoint(words_in(own.name or ""))
+        and not is_named_as_id(own.name or "")
     ]
     has_text = "text" in by_name or any(own.has_sentences for own in others)
     return len(numbers) > 1 or not (has_text or len(others) == 1)
@@ -200,12 +209,11 @@ def _are_a_table(seen: list[SampledColumn], options: ReadOptions) -> bool:
 def _with_text_as_input(selection: Selection, records: list[Any], notes: Notes) -> Selection:
     """With the one text as x, and not a number beside it. Words or messages are stored as JSON."""
     rows = [members_of(record) for record in records[:_RECORDS_SEEN] if isinstance(record, dict)]
-    taken = {
-        selection.label,
-        *(own.what for own in selection.fields),
-        *(selection.drop or "").split(","),
-    }
-    first = {n: own for n, own in (rows[0] if rows else {}).items() if n not in taken}
+    whole, taken = rows[0] if rows else {}, {own.what for own in selection.fields}
+    for what in (selection.label, selection.drop):
+        with suppress(UsageError):  # Choosing the roles says what is wrong with it.
+            taken |= {list(whole)[place] for place in select(what, list(whole), "", "")}
+    first = {name: own for name, own in whole.items() if name not in taken}
     lists = [
         n
         for n, own in first.items()
@@ -219,11 +227,14 @@ def _with_text_as_input(selection: Selection, records: list[Any], notes: Notes) 
             for n in first
             if n in free and are_sentences([row[n] for row in rows if isinstance(row.get(n), str)])
         ]
-        has_numbers = any(isinstance(first[n], list) and n not in lists for n in free)
-        found = [n for n in first if plain(n) == "text"] or [
-            n for n in lists if plain(n) in _WORD_LISTS
+        arrays = [n for n in free if isinstance(first[n], list) and n not in lists]
+        numbers = [n for n in free if isinstance(first[n], int | float) and not is_named_as_id(n)]
+        found = [
+            n for n in lists if plain(n) in _WORD_LISTS and not named_like(arrays, FEATURE_WORDS)
         ]
-        if len(found := found or ([] if has_numbers else texts)) > 1:
+        if not (found or arrays):
+            found = [n for n in first if plain(n) == "text"] or (texts if len(numbers) < 2 else [])
+        if len(found) > 1:
             flags = "".join(f"\n  --features {shell_word(own)}" for own in found[:5])
             raise BadSample(f"x could be any of {some(found, 5)}. Choose one:{flags}")
         name = next(iter(found), None)

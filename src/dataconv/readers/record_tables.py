@@ -40,6 +40,7 @@ def sampled_columns(records: Sequence[Any]) -> list[SampledColumn] | None:
         SampledColumn.of_strings(name, list(filter(None, own)))
         # Only in quotes can a number have leading zeros, which make it a code.
         if any(re.fullmatch(r"0\d+", cell) for cell in own)
+        and all(isinstance(row.get(name), str | None) for row in flat)
         else SampledColumn.of_cells(name, own, Syntax())
         for name, own in cells.items()
     ]

@@ -266,17 +266,14 @@ def syntax_of_list_cells(lines: Sequence[str], quote: str = '"') -> Syntax | Non
             if len(own := trimmed(row)) > 1 and all(map(is_word, own))
         )
         top = next((n for n in headed if not any(map(NUMBER_LIST.fullmatch, rows[n]))), None)
-        if (
-            top is None
-            or re.search(r"\d,\d| \d", lines[top])
-            or ("\t" in lines[top]) != (syntax.delimiter == "\t")
-        ):
+        if top is None or re.search(r"\d,\d| \d", lines[top]):
             continue
-        body = rows[top + 1 :]
-        fitting = sum(
-            len(row) == len(rows[top]) and any(map(NUMBER_LIST.fullmatch, row)) for row in body
-        )
-        if fitting > 0.8 * len(body):
+        has_rival = any(mark in lines[top] for mark in ";|\t" if mark != syntax.delimiter)
+        fits = [
+            len(row) == len(rows[top]) and any(map(NUMBER_LIST.fullmatch, row))
+            for row in rows[top + 1 :]
+        ]
+        if not has_rival and sum(fits) > 0.8 * len(fits) and fits[0]:
             return syntax
     return None
 

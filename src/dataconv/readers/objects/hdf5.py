@@ -16,7 +16,9 @@ from dataconv.errors import BadSample, import_extra
 from dataconv.messages import LeftOut
 from dataconv.natural_order import natural_key
 from dataconv.readers.objects.lazy_array import require_memory
+from dataconv.readers.objects.records import named_like
 from dataconv.readers.objects.values import DEEPEST, ArrayLike
+from dataconv.readers.selection import LABEL_WORDS
 
 HDF5_HEAD = 8200
 _MOST_FIELDS = 12
@@ -126,7 +128,18 @@ class _Walk:
                 members[name] = self.group(item, (*above, item))
             else:
                 self._leave_out("link", group, [name], "to another file or to no array")
-        if attributes.keys() == members.keys() and _are_recordings(members):
+        is_sample = bool(named_like(group.attrs, LABEL_WORDS))
+        has_labels = any(named_like(own, LABEL_WORDS) for own in attributes.values())
+        if (
+            attributes.keys() == members.keys()
+            and not is_sample
+            and _are_recordings(members, has_labels)
+        ):
+            self._leave_out(
+                "attribute",
+                group,
+                [f"{n}/{a}" for n, own in attributes.items() for a in own if a in ("data", "name")],
+            )
             members = {n: attributes[n] | {"data": own, "name": n} for n, own in members.items()}
         else:
             self._leave_out(
@@ -153,7 +166,7 @@ class _Walk:
         return {name: ArrayLike(own, own.dtype) for name, own in rows.items()}
 
 
-def _are_recordings(members: dict[str, Any]) -> bool:
+def _are_recordings(members: dict[str, Any], has_labels: bool) -> bool:
     """Whether arrays are a sample each, as rec0, rec1 and rec2 are, and not the samples' fields."""
     arrays = [own for own in members.values() if isinstance(own, ArrayLike)]
     if (
@@ -163,6 +176,7 @@ def _are_recordings(members: dict[str, Any]) -> bool:
         return False
     is_numbered = len({re.sub(r"\d+", "", name) for name in members}) == 1
     is_uneven = len(set(map(len, arrays))) > 1
-    return (is_numbered and (is_uneven or arrays[0].ndim > 1)) or (
-        is_uneven and len(arrays) > _MOST_FIELDS
-    )
+    is_many = len(arrays) > _MOST_FIELDS
+    if is_numbered:
+        return has_labels or is_uneven or (is_many and arrays[0].ndim > 1)
+    return is_uneven and is_many
