@@ -27,6 +27,13 @@ def texts(path, size, random):
     write_lines(path, size, record)
 
 
+def pairs(path, size, random):
+    def sentence():
+        return "film " + " ".join(random.choice(WORDS, random.integers(20, 150)))
+
+    write_lines(path, size, lambda n: {"question": sentence(), "answer": sentence()})
+
+
 def vectors(path, size, random):
     write_lines(path, size, lambda n: {"x": random.random(64).round(6).tolist(), "label": n % 5})
 
@@ -41,7 +48,13 @@ def arrays(path, size, random):
 
 if __name__ == "__main__":
     args = harness.arguments(__doc__, size=2_000_000_000)
-    for name, write in ("texts.jsonl", texts), ("vectors.jsonl", vectors), ("arrays.h5", arrays):
+    sources = {
+        "texts.jsonl": texts,
+        "pairs.jsonl": pairs,
+        "vectors.jsonl": vectors,
+        "arrays.h5": arrays,
+    }
+    for name, write in sources.items():
         path, out, results = args.folder / name, args.folder / "large.shards", []
         for size in (args.size // 10, args.size):
             write(path, size, np.random.default_rng(0))

@@ -27,8 +27,8 @@ UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 MOST_CLASSES = 1_000_000
 _EXAMPLES = 1000
-# Different labels with more characters than this in all are sentences, and would fill the memory.
-_MOST_CHARACTERS = 100_000_000
+# Labels with so many characters in all, and in each, are sentences that would fill the memory.
+_MOST_CHARACTERS, _LONGEST_NAME = 20_000_000, 100
 
 Shape = tuple[int, ...]
 
@@ -209,8 +209,9 @@ class ColumnSurvey:
             self.distinct |= other.distinct
             for split, own in other.by_split.items():
                 self.by_split.setdefault(split, set()).update(own)
-        is_too_many = len(self.distinct or ()) > MOST_CLASSES or self.characters > _MOST_CHARACTERS
-        if other.distinct is None or is_too_many:
+        count = len(self.distinct or ())
+        are_sentences = self.characters > max(_MOST_CHARACTERS, _LONGEST_NAME * count)
+        if other.distinct is None or count > MOST_CLASSES or are_sentences:
             self.distinct, self.by_split = None, {}
 
     @property
