@@ -147,7 +147,7 @@ def test_a_loader_with_a_slow_transform(transform, verdict, shape):
     assert report.verdict == verdict and "dataconv.Loader" not in report.advice
     assert "the Loader num_workers" in report.advice
     assert ("images" in report.advice) == (len(shape) == 3)
-    assert 'dataconv.convert(data, "features")' in report.advice
+    assert 'dataconv.convert(source, "features", transform=f)' in report.advice
     assert dataconv.open(dataconv.convert(data, "features"))[7][0].unique().tolist() == [2]
 
 
