@@ -119,7 +119,10 @@ class Plugin:
         return self.plugin.parts(file)  # type: ignore[no-any-return]
 
     def samples(self, file: IO[bytes], *part: Any) -> Iterator[Any]:
-        return map(_with_own_arrays, self.plugin.samples(file, *part))
+        found: Iterable[Any] = self.plugin.samples(file, *part)
+        # Our own readers make each sample anew, and a copy would slow the parsing of JSON.
+        is_ours = type(self.plugin).__module__.startswith("dataconv.")
+        return iter(found) if is_ours else map(_with_own_arrays, found)
 
 
 def _with_own_arrays(sample: Any) -> Any:
