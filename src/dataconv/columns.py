@@ -190,6 +190,10 @@ def strings_of(column: Column) -> list[str]:
     return column.strings()
 
 
+def string_at(column: Column, row: int) -> str:
+    return strings_of(take(column, slice(row, row + 1)))[0]
+
+
 def shapes_of(column: Column) -> Array:
     if isinstance(column, Ragged):
         return column.shapes

@@ -17,7 +17,7 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.columns import NAME_END, RAW, UTF8, Batch, Column, Ragged
-from dataconv.dtypes import Array, DType, computable, is_whole
+from dataconv.dtypes import EXACT_IN_FLOAT32, Array, DType, computable, is_whole
 from dataconv.errors import BadSample
 from dataconv.fields import KEY
 from dataconv.readers.base import LINE, NAMES, file_column, rate_column
@@ -47,6 +47,10 @@ def is_hidden(name: str) -> bool:
     return name.startswith("_")
 
 
+def without_hidden(batch: Batch) -> Batch:
+    return {name: column for name, column in batch.items() if not is_hidden(name)}
+
+
 def bad_samples(batch: Batch, problems: dict[int, str]) -> Iterator[BadSample]:
     """An error for each row that has a problem."""
     keys = columns.strings_of(batch[KEY])
@@ -57,7 +61,7 @@ def bad_samples(batch: Batch, problems: dict[int, str]) -> Iterator[BadSample]:
 
 def located(bad: BadSample, batch: Batch, name: str, row: int) -> BadSample:
     """The error, saying which of a sample's files or fields it is about."""
-    place = _text(batch[own], row) if (own := file_column(name)) in batch else ""
+    place = columns.string_at(batch[own], row) if (own := file_column(name)) in batch else ""
     return BadSample(f"in {place or name}: {bad.problem}")
 
 
@@ -140,10 +144,12 @@ class ColumnSurvey:
         shape, row = max(survey.shapes, key=math.prod), 0
         if isinstance(column, Ragged) and shape:
             row = int((column.shapes == shape).all(axis=1).argmax())
-        survey.largest = math.prod(shape), _text(batch[KEY], row), shape
+        survey.largest = math.prod(shape), columns.string_at(batch[KEY], row), shape
         if rate_column(name) in batch:
             rates, rows = np.unique(columns.values_of(batch[rate_column(name)]), return_index=True)
-            survey.rates = {int(rates[n]): _text(batch[KEY], rows[n]) for n in rows.argsort()}
+            survey.rates = {
+                int(rates[n]): columns.string_at(batch[KEY], rows[n]) for n in rows.argsort()
+            }
         if is_label and UTF8 in survey.encodings:
             names = columns.strings_of(column)
             survey.distinct, survey.examples = set(names), names[:_EXAMPLES]
@@ -172,7 +178,7 @@ class ColumnSurvey:
                 if len(numbers := numbers[numbers == different]) < len(different):
                     strays = values.astype(np.int64) != values
                     self.fractions, row = int(np.count_nonzero(strays)), int(strays.argmax())
-                    self.first_fraction = _text(batch[KEY], row), float(values[row])
+                    self.first_fraction = columns.string_at(batch[KEY], row), float(values[row])
         self.whole, self.distinct = not self.fractions, set(numbers.tolist())
         return different
 
@@ -183,7 +189,9 @@ class ColumnSurvey:
         if not (math.isfinite(low) and math.isfinite(high)):
             return self._note_range(values[np.isfinite(values)])
         self.low, self.high = low, high
-        if values.dtype == np.float64 or (values.dtype.kind != "f" and max(high, -low) > 2**24):
+        if values.dtype == np.float64 or (
+            values.dtype.kind != "f" and max(high, -low) > EXACT_IN_FLOAT32
+        ):
             with np.errstate(over="ignore"):
                 errors = values - values.astype(np.float32)
             worst = np.abs(errors, out=errors).argmax()
@@ -227,10 +235,6 @@ class ColumnSurvey:
         return list(marked) if is_mark and not self.fractions else []
 
 
-def _text(column: Column, row: int) -> str:
-    return columns.strings_of(columns.take(column, slice(row, row + 1)))[0]
-
-
 @dataclass(frozen=True)
 class Chunk:
     """One batch in a scratch file. `shapes` has None for a column whose samples differ.
@@ -262,7 +266,7 @@ def survey_chunk(
     lists: Container[str] = (),
 ) -> tuple[Chunk, Survey]:
     """Describe a saved batch. The values of `labels`, `lists` and names are noted too."""
-    stored = {name: column for name, column in batch.items() if not is_hidden(name)}
+    stored = without_hidden(batch)
     survey = {n: ColumnSurvey.of(batch, n, split, n in labels, n in lists) for n in stored}
     shapes = {
         name: next(iter(s.shapes)) if len(s.shapes) == 1 else None for name, s in survey.items()

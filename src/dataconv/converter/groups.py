@@ -11,7 +11,7 @@ import numpy as np
 from dataconv import columns
 from dataconv.columns import Batch, Column, Ragged
 from dataconv.converter.append import Existing
-from dataconv.converter.chunks import Chunk, is_hidden
+from dataconv.converter.chunks import Chunk, without_hidden
 from dataconv.converter.rework import restaging
 from dataconv.converter.schema import Schema
 from dataconv.converter.stage import Staging
@@ -83,7 +83,7 @@ def grouped(rows: Staging, schema: Schema, existing: Existing | None) -> Staging
     for own in (own for split in splits if undecided for own in groups(split)):
         for name in sorted(own.rows.keys() & undecided - per_row):
             if (row := own.varying(name)) is not None:
-                key = _key_at(own.rows, row)
+                key = columns.string_at(own.rows[KEY], row)
                 _require_numbers(name, schema.fields[name], key)
                 per_row.add(name)
                 notes.guess(
@@ -115,10 +115,6 @@ def _require_numbers(name: str, field: Field, key: str) -> None:
             f"{key and f' that changes in {quoted(key)}'}. Choose other columns, or give names the "
             f"kind category, as in --field {name}:category=COLUMN."
         )
-
-
-def _load(chunk: Chunk, schema: Schema) -> Batch:
-    return {name: column for name, column in schema.load(chunk).items() if not is_hidden(name)}
 
 
 def _codes(column: Ragged) -> Array:
@@ -166,19 +162,15 @@ def _adjacent(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
     """Of the rows, only a chunk and the group that runs into it are in memory."""
     held: list[Batch] = []
     for chunk in chunks:
-        rows = _load(chunk, schema)
+        rows = without_hidden(schema.load(chunk))
         if len(changes := _changes(rows[KEY])):
             yield _whole_groups(_joined([*held, columns.take_batch(rows, slice(changes[-1]))]))
             held, rows = [], columns.take_batch(rows, slice(changes[-1], None))
-        elif held and _key_at(held[-1], 0) != _key_at(rows, 0):
+        elif held and columns.string_at(held[-1][KEY], 0) != columns.string_at(rows[KEY], 0):
             yield _whole_groups(_joined(held))
             held = []
         held.append(rows)
     yield _whole_groups(_joined(held))
-
-
-def _key_at(rows: Batch, row: int) -> str:
-    return columns.strings_of(columns.take(rows[KEY], slice(row, row + 1)))[0]
 
 
 def _sorted(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
@@ -189,7 +181,7 @@ def _sorted(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
             f"{counted(sum(chunk.kept for chunk in chunks), 'row')} takes about {show_size(size)} "
             f"of memory, where {show_size(free)} are free. Sort the table by that column first."
         )
-    rows = _joined([_load(chunk, schema) for chunk in chunks])
+    rows = _joined([without_hidden(schema.load(chunk)) for chunk in chunks])
     codes = _codes(columns.to_ragged(rows[KEY]))
     order, offsets = codes.argsort(kind="stable"), columns.offsets_of(np.bincount(codes))
     cuts = offsets[:-1][np.diff(offsets[:-1] // _ROWS_IN_A_PART, prepend=0) > 0]

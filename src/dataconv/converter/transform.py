@@ -16,7 +16,7 @@ import torch
 
 from dataconv import columns
 from dataconv.converter.append import Existing
-from dataconv.converter.chunks import Chunk, is_hidden
+from dataconv.converter.chunks import Chunk, without_hidden
 from dataconv.converter.rework import restaging
 from dataconv.converter.schema import Schema
 from dataconv.converter.stage import Staging
@@ -49,11 +49,8 @@ class _Samples:
     stop: int
 
     def transformed(self, transform: Transform) -> Iterator[Found]:
-        batch, field = (
-            self.schema.load(self.chunk, self.start, self.stop),
-            self.schema.fields[self.main],
-        )
-        batch = {name: column for name, column in batch.items() if not is_hidden(name)}
+        batch = without_hidden(self.schema.load(self.chunk, self.start, self.stop))
+        field = self.schema.fields[self.main]
         kind, inputs = kind_of(field), Buffer({self.main: batch.pop(self.main)})
         wants_pil = expects_pil(list(flattened(transform)), field)
         rows: list[int] = []

@@ -299,13 +299,11 @@ class Decoder:
             name = self.label
             values[name] = relabelled(data.target_transform, values[name], name)
         for name, origin in zip(self.fields, self.origins, strict=True):
-            if (
-                name != origin
-                and origin in self._cropped
-                and self._has_cropped_shape(origin, values[origin][0])
-            ):
+            if name == origin:
+                continue
+            if origin in self._cropped and self._has_cropped_shape(origin, values[origin][0]):
                 values[name] = values[_STEPS]
-            elif name != origin:
+            else:
                 axis = length_axis(self.kinds[origin].field)
                 values[name] = [torch.tensor(v.shape[axis], device="cpu") for v in values[origin]]
         columns = (values[name] for name in self.fields)

@@ -231,12 +231,8 @@ def _require_agreement(each: list[Description]) -> None:
                 f"{', as dicts in one' * (one.as_dict != other.as_dict)}. Open them alike."
             )
         for name in one.stored.keys() & other.stored.keys():
-            if (
-                len(
-                    rates := {one.stored[name].sample_rate, other.stored[name].sample_rate} - {None}
-                )
-                > 1
-            ):
+            rates = {one.stored[name].sample_rate, other.stored[name].sample_rate} - {None}
+            if len(rates) > 1:
                 raise UsageError(
                     f"ConcatDataset: expected one sample rate in {name}, found {some(rates)} Hz "
                     f"in {one.name} and {other.name}. Resample one source, and convert it again."

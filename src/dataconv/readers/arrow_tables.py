@@ -82,8 +82,7 @@ def read_frame(
     }
     features = [_numbers(used[place]) for place in roles.numeric_features]
     has_names = len(features) < len(roles.features)
-    least = np.float64 if roles.needs_float64 else np.float32
-    dtype = np.result_type(*(f.dtype for f in features), *[least] * has_names)
+    dtype = np.result_type(*(f.dtype for f in features), *[np.dtype(roles.float_dtype)] * has_names)
     x = np.empty((len(table), len(features)), dtype)
     for number, values in enumerate(features):
         x[:, number] = values

@@ -71,13 +71,11 @@ class Dates:
 
 def are_periods(cells: Sequence[object]) -> bool:
     """Whether cells are months or quarters, such as Jan 2020 and 2020Q1, which pass for names."""
-    found = (
-        _QUARTER.fullmatch(own) or _MONTH.fullmatch(own) for own in (str(c).lower() for c in cells)
-    )
     different = list(dict.fromkeys(map(str, cells)))
-    if not (cells and all(found)) or len(times := times_in(Dates("ymd"), different)) < len(
-        different
-    ):
+    found = (_QUARTER.fullmatch(own) or _MONTH.fullmatch(own) for own in map(str.lower, different))
+    if not (different and all(found)):
+        return False
+    if len(times := times_in(Dates("ymd"), different)) < len(different):
         return False
     # Jan-20 may as well be a day.
     has_months = len({cell[:3] for cell in different}) > 1

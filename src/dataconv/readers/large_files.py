@@ -112,9 +112,8 @@ class LargeFilePluginReader(PluginReader):
                 options = replace(options, selection=selection)
         if (seen := sampled_columns(records)) and _are_a_table(seen, options):
             roles = choose_columns(seen, selection, notes, source.files.tree.show(path))
-            dtype = "float64" if roles.needs_float64 else "float32"
             fields = {INPUT: FieldPlan(columns=roles.feature_names)} | roles.plans({})
-            return RecordTable(roles, None if options.arrays.dtype else dtype), fields
+            return RecordTable(roles, None if options.arrays.dtype else roles.float_dtype), fields
         options = replace(options, selection=_with_text_as_input(selection, records, notes))
         members = choose_roles(records[:_RECORDS_SEEN], options, notes, path)
         fields = members.plans_with_store(records[:1], options, notes)

@@ -402,8 +402,7 @@ def _text_blocks(
         # What is guessed of the first files is said; many more would drown it.
         notes = source.notes if len(source.files) <= _FILES_SEEN else Notes(quiet=True)
         dialect = detect_dialect(file, options.text, notes)
-        usual = "float64" if shared.roles.needs_float64 else "float32"
-        dtype = DTYPES[options.arrays.dtype or usual]
+        dtype = DTYPES[options.arrays.dtype or shared.roles.float_dtype]
         reader = shared.reader_for(one, dialect, dtype, source.notes)
         file.seek(0)
         stream, done = TableStream(file, options.text.encoding), 0

@@ -48,8 +48,8 @@ class ColumnRoles:
     fields: tuple[ColumnField, ...] = ()
     label_kind: str | None = None
     parsers: Mapping[int, CellParser] = field(default_factory=dict)
-    # Whether x has times that float32 would round.
-    needs_float64: bool = False
+    # It is float64 where x has times that float32 would round.
+    float_dtype: str = "float32"
 
     @property
     def has_names(self) -> bool:
@@ -291,7 +291,7 @@ def choose_columns(
         fields,
         label_kind,
         parsers,
-        needs_float64,
+        "float64" if needs_float64 else "float32",
     )
 
 
