@@ -1,24 +1,36 @@
 """Fuzz a parser: python benchmarks/fuzz.py TARGET FOLDER -max_total_time=600
 
-TARGET is text, table, idx, manifest or index. It needs atheris. Any exception but dataconv's own
-is a finding, and so is an input that takes ten seconds. Name a finding's file to run it again.
+TARGET is text, table, json, prose, xlsx, hdf5, audio, boxes, idx, manifest or index. It needs
+atheris. Any exception but dataconv's own is a finding, and so is an input that takes ten seconds.
+Name a finding's file to run it again.
 """
 
 import io
 import logging
+import shutil
 import struct
 import sys
 import warnings
+import zipfile
 import zlib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import atheris
+import h5py
 import numpy as np
+import openpyxl
+import soundfile
+from PIL import Image
 
 with atheris.instrument_imports(include=["dataconv"]):
+    import dataconv.readers.arrays
+    import dataconv.readers.json_records
+    import dataconv.readers.prose
     import dataconv.readers.table
     import dataconv.readers.text
+    import dataconv.readers.xlsx
     from dataconv import DataconvError, convert
     from dataconv.cli import summary
     from dataconv.formats.open_dataset import OpenDataset
@@ -36,6 +48,21 @@ TEXTS = [
     b"0101\r\n1100\r\n",
     ",a,class\n0,1.5,é\n1,2.5,b\n".encode("utf-16"),
 ]
+JSONS = [
+    b'{"text": "a fine film", "label": "pos"}\n{"text": "dull", "label": "neg", "n": null}\n',
+    b'[{"x": [1, 2.5], "y": 0, "m": {"a": "2020-01-02"}}, {"x": [3, NaN], "y": 1}]',
+    b'{"columns": ["a", "label"], "index": [0, 1], "data": [[1.5, 0], [2, 1]]}',
+]
+BOXES = {
+    "annotations.json": b'{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 8}], '
+    b'"annotations": [{"id": 1, "image_id": 1, "category_id": 2, "bbox": [1, 1, 3, 4]}], '
+    b'"categories": [{"id": 2, "name": "cat"}]}',
+    "Annotations/a.xml": b"<annotation><size><width>8</width><height>8</height></size><object>"
+    b"<name>cat</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4</xmax><ymax>5</ymax></bndbox>"
+    b"</object></annotation>",
+    "labels/a.txt": b"0 0.5 0.5 0.25 0.25\n1 0.1 0.1 0.2 0.1 0.2 0.3\n",
+}
+SHEET = "xl/worksheets/sheet1.xml"
 
 
 class InMemory(Tree):
@@ -50,6 +77,8 @@ class InMemory(Tree):
 
     def stamp(self, path):
         return len(self.contents[path]), 0
+
+    version = stamp
 
 
 def read_with(kind, contents):
@@ -68,6 +97,63 @@ def text(data):
 
 def table(data):
     read_with(dataconv.readers.table.TableReader, {"t.csv": data})
+
+
+def json(data):
+    read_with(dataconv.readers.json_records.JsonReader, {"t.json" + "l" * (len(data) % 2): data})
+
+
+def prose(data):
+    read_with(dataconv.readers.prose.ProseReader, {"a/0.txt": data, "b/1.txt": data[::-1]})
+
+
+def saved(save):
+    save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def workbook():
+    book = openpyxl.Workbook()
+    for row in (["a", "b", "label"], [1.5, True, "cat"], [2, "=1/0", "dog"], [3, None, "cat"]):
+        book.active.append(row)
+    return zipfile.ZipFile(io.BytesIO(saved(book.save)))
+
+
+def xlsx(data):
+    """The data is the sheet, as any change to a whole workbook would fail a checksum."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as book:
+        for name in WORKBOOK.namelist():
+            book.writestr(name, data if name == SHEET else WORKBOOK.read(name))
+    read_with(dataconv.readers.xlsx.XlsxReader, {"t.xlsx": file.getvalue()})
+
+
+def convert_files(contents):
+    for name, data in contents.items():
+        (FOLDER / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        (FOLDER / "source" / name).write_bytes(data)
+    try:
+        convert(FOLDER / "source", FOLDER / "out", dry_run=True, workers=1)
+    finally:
+        shutil.rmtree(FOLDER / "source")
+
+
+def hdf5(data):
+    convert_files({"t.h5": data})
+
+
+def save_hdf5(file):
+    with h5py.File(file, "w") as arrays:
+        arrays["x"], arrays["y"] = np.ones((3, 2), "f4"), ["a", "b", "a"]
+
+
+def audio(data):
+    convert_files({"cat/0.wav": data, "dog/1.wav": CLIPS[0]})
+
+
+def boxes(data):
+    """The first byte chooses COCO, VOC or YOLO."""
+    name = list(BOXES)[data[0] % len(BOXES) if data else 0]
+    convert_files({name: data[1:], "images/a.png": PICTURE})
 
 
 def idx(data):
@@ -118,7 +204,18 @@ if __name__ == "__main__":
     INDEXES = sorted(
         p for p in FOLDER.glob("*/*.*") if p.suffix in (".index", ".safetensors", ".npy")
     )
+    WORKBOOK, PICTURE = workbook(), saved(lambda file: Image.new("L", (8, 8)).save(file, "PNG"))
+    CLIPS = [
+        saved(partial(soundfile.write, data=np.ones(20) / 2, samplerate=8000, format=ending))
+        for ending in ("WAV", "FLAC")
+    ]
     seeds = {
+        "json": JSONS,
+        "prose": [b"It was a fine film, and the cast was good.\nI would see it again.\n"],
+        "xlsx": [WORKBOOK.read(SHEET)],
+        "hdf5": [saved(save_hdf5)],
+        "audio": CLIPS,
+        "boxes": [bytes([n]) + content for n, content in enumerate(BOXES.values())],
         "idx": [struct.pack(">HBB2I", 0, 8, 2, 2, 3) + bytes(6)],
         "manifest": [(FOLDER / "shards" / "manifest.json").read_bytes()],
         "index": [bytes([n]) + path.read_bytes() for n, path in enumerate(INDEXES)],
@@ -126,7 +223,8 @@ if __name__ == "__main__":
     (corpus := FOLDER / "corpus").mkdir(exist_ok=True)
     for number, seed in enumerate(seeds.get(TARGET, TEXTS)):
         (corpus / f"seed{number}").write_bytes(seed)
-    flags = ["-timeout=10", "-max_len=3000", f"-artifact_prefix={FOLDER}/"]
+    longest = max(3000, *map(len, seeds.get(TARGET, TEXTS)))
+    flags = ["-timeout=10", f"-max_len={longest}", f"-artifact_prefix={FOLDER}/"]
     inputs = [name for name in sys.argv[3:] if not name.startswith("-")] or [str(corpus)]
     given = [flag for flag in sys.argv[3:] if flag.startswith("-")]
     atheris.Setup([sys.argv[0], *flags, *given, *inputs], guarded)

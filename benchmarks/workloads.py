@@ -63,6 +63,21 @@ def photos(parent, count=4000):
     return made_once(parent / f"photos-{count}", make)
 
 
+def large_photos(parent, count=200):
+    """JPEGs of 12 megapixels and about 4 MB, as a phone takes them, in ten class folders."""
+
+    def make(folder):
+        random = np.random.default_rng(0)
+        scenes = [_photo(random, 3300, 4300, 3) for _ in range(2)]
+        for number in range(count):
+            left, top = random.integers(0, 300, 2).tolist()
+            path = folder / f"class{number * 10 // count}" / f"{number}.jpg"
+            path.parent.mkdir(exist_ok=True)
+            scenes[number % 2].crop((left, top, left + 4000, top + 3000)).save(path, quality=92)
+
+    return made_once(parent / f"large-photos-{count}", make)
+
+
 def photos_with_masks(parent):
     """The photos in images/, and in masks/ palette PNGs of a few outlined objects, like VOC's."""
 
@@ -117,16 +132,16 @@ def gray(parent, count=25_000):
 
 
 def table(parent, size):
-    """A CSV of 100 columns of numbers and a label."""
+    """A CSV of 50 columns of numbers and a label. A gigabyte has 2,100,000 rows."""
 
     def make(folder):
-        values = np.random.default_rng(0).standard_normal((10_000, 100))
-        rows = "".join(("%.6f," * 100 + f"{n % 10}\n") % tuple(row) for n, row in enumerate(values))
+        values = np.random.default_rng(0).standard_normal((10_000, 50))
+        rows = "".join(("%.6f," * 50 + f"{n % 10}\n") % tuple(row) for n, row in enumerate(values))
         with (folder / "table.csv").open("w") as file:
-            file.write("".join(f"c{n}," for n in range(100)) + "label\n")
+            file.write("".join(f"c{n}," for n in range(50)) + "label\n")
             file.writelines([rows] * round(size / len(rows)))
 
-    return made_once(parent / f"table-{size}", make) / "table.csv"
+    return made_once(parent / f"table-50-{size}", make) / "table.csv"
 
 
 def dumps(parent, size):
