@@ -6,7 +6,7 @@ from helpers import tab_folder
 from tqdm import tqdm
 
 import dataconv
-from dataconv.converter import progress, write
+from dataconv.converter import progress
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +35,10 @@ def test_a_short_step_shows_nothing(capsys, monkeypatch):
     assert capsys.readouterr().err == "a note\n"
 
 
-def test_the_bar_follows_a_file_that_is_being_written(capsys, tmp_path):
-    (tmp_path / "writing-a").mkdir()
-    (tmp_path / "writing-a" / "x.npy").write_bytes(bytes(400))
-    with progress.progress_bar("Writing", True, lambda: write.share_under_way(tmp_path, 1000)):
+def test_a_bar_ticks_through_a_long_step(capsys):
+    with progress.progress_bar("Writing", True) as advance:
+        advance(0.4, 10)
+        capsys.readouterr()
         assert shown_within(capsys, "Writing  40%")
     assert "Writing 100%" in capsys.readouterr().err
 

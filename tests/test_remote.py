@@ -62,7 +62,8 @@ def proxy(tmp_path_factory):
 @pytest.fixture
 def url(proxy):
     proxy.faults = itertools.repeat(None)
-    return f"s3://bucket/{next(NAMES)}"
+    # A scratch folder is named after its URL, and tests run in several processes.
+    return f"s3://bucket/{os.getpid()}-{next(NAMES)}"
 
 
 def contents(proxy, url):

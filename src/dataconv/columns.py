@@ -185,6 +185,14 @@ def with_values(column: Column, values: Array) -> Column:
     return replace(column, values=values) if isinstance(column, Ragged) else values
 
 
+def copy_of(column: Column) -> Column:
+    """A column that shares no memory with this one."""
+    if isinstance(column, Ragged):
+        values, offsets, shapes = map(np.array, (column.values, column.offsets, column.shapes))
+        return Ragged(values, offsets, shapes, column.encoding)
+    return np.array(column, order="C")
+
+
 def strings_of(column: Column) -> list[str]:
     assert isinstance(column, Ragged)
     return column.strings()

@@ -62,12 +62,22 @@ def results_in_order(
             # Only the queue may hold it, or its result would outlive its turn.
             del future
             while running and (len(running) >= at_once or running[0].done()):
-                yield _when_done(running.popleft(), stop).result()
+                yield when_done(running.popleft(), stop).result()
         while running:
-            yield _when_done(running.popleft(), stop).result()
+            yield when_done(running.popleft(), stop).result()
     finally:
         for future in running:
             future.cancel()
+
+
+class Held(Generic[T]):
+    """A large part of a task's result. A cluster keeps it, until another task asks for it."""
+
+    def __init__(self, value: T) -> None:
+        self._value = value
+
+    def get(self) -> T:
+        return self._value
 
 
 def for_the_parent(error: Exception) -> Exception:
@@ -87,7 +97,7 @@ def has_several(tasks: Iterator[T]) -> tuple[bool, Iterator[T]]:
     return len(first) > 1, chain(first, tasks)
 
 
-def _when_done(future: Future[R], stop: threading.Event | None) -> Future[R]:
+def when_done(future: Future[R], stop: threading.Event | None = None) -> Future[R]:
     # On Windows, Ctrl-C does not interrupt a wait that has no time limit.
     while not wait([future], _PATIENCE_SECONDS).done:
         if stop is not None and stop.is_set():
@@ -148,7 +158,7 @@ class Job(Generic[T]):
 
     def result(self, stop: threading.Event | None = None) -> T:
         self.require_thread()
-        _when_done(self._future, stop)
+        when_done(self._future, stop)
         self.cancel()
         return self._future.result()
 

@@ -25,9 +25,17 @@ from dataconv.converter.chunks import Chunk
 from dataconv.converter.groups import grouped
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import Schema
+from dataconv.converter.shard_task import (
+    Cut,
+    Destination,
+    Written,
+    output_size,
+    plan_shards,
+    write_shard,
+)
 from dataconv.converter.stage import Staging
 from dataconv.converter.stored_options import as_flags
-from dataconv.converter.write import Destination, Written, output_size, plan_shards, write_shard
+from dataconv.converter.write import manifest_of
 from dataconv.errors import DataconvError
 from dataconv.fields import AudioKind
 from dataconv.formats import FORMATS
@@ -230,10 +238,11 @@ def _trial(
     own *= min(30, int(_TRIAL_BYTES // output_size(own, schema, format)) + 1)
     folder.mkdir()
     written = Written()
-    for task in plan_shards(own, schema, Destination(format, 2**40, folder, folder)):
+    cuts = [Cut(chunk, 0, chunk.kept) for chunk in own]
+    for task in plan_shards(cuts, schema, Destination(format, 2**40, folder, folder), 0, 0):
         shard = write_shard(task)
         written.add(shard.statistics, shard.files)
-    manifest = written.manifest(format, task.shard.fields)
+    manifest = manifest_of(written, format, task.shard.fields)
     (folder / MANIFEST).write_bytes(manifest.to_bytes())
     rate = _loader_rate(_opened(folder), seconds)
     shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO
@@ -17,6 +18,9 @@ from dataconv.errors import BadSample, DataconvError
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 F32 F64 BF16"
 _DTYPE_BY_CODE = dict(zip(_CODES.split(), DTYPES.values(), strict=True))
+_CODE_BY_DTYPE = {dtype: code for code, dtype in _DTYPE_BY_CODE.items()}
+# The safetensors library's own order, which keeps every array aligned.
+_WIDEST_FIRST = "U64 I64 F64 F32 U32 I32 BF16 F16 U16 I16 I8 U8 BOOL".split()
 _LONGEST_HEADER = 100_000_000
 _LONGEST_NPY_HEADER = 1 << 16
 _MALFORMED = ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError
@@ -59,6 +63,22 @@ def read_npy_header(file: IO[bytes]) -> ArrayHeader:
     except Exception as error:  # NumPy lets its tokenizer's and evaluator's errors out.
         raise BadSample(f"its NumPy header is damaged ({error!s:.100})") from error
     return ArrayHeader(file.tell(), dtype, shape, fortran_order)
+
+
+def safetensors_header(
+    arrays: Mapping[str, tuple[DType, tuple[int, ...]]],
+) -> tuple[bytes, list[str]]:
+    """The header for arrays of these dtypes and shapes, and the order in which they follow it."""
+    codes = {name: _CODE_BY_DTYPE[dtype] for name, (dtype, _) in arrays.items()}
+    order = sorted(arrays, key=lambda name: (_WIDEST_FIRST.index(codes[name]), name))
+    entries, end = {}, 0
+    for name in order:
+        dtype, shape = arrays[name]
+        start, end = end, end + math.prod(shape) * dtype.itemsize
+        entries[name] = {"dtype": codes[name], "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text, order
 
 
 def read_safetensors_header(file: IO[bytes]) -> dict[str, ArrayHeader]:

@@ -1,13 +1,8 @@
-"""Chunks: batches in scratch files, and the surveys of them that the schema is decided from.
-
-The files are .npz, so a damaged one fails its own checksum.
-"""
+"""Chunks: staged batches, and the surveys of them that the schema is decided from."""
 
 from __future__ import annotations
 
-import io
 import math
-import zipfile
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -17,13 +12,11 @@ import numpy as np
 
 from dataconv import columns
 from dataconv.columns import NAME_END, RAW, UTF8, Batch, Column, Ragged
+from dataconv.converter.scratch import StagedBatch
 from dataconv.dtypes import EXACT_IN_FLOAT32, Array, DType, computable, is_whole
 from dataconv.errors import BadSample
 from dataconv.fields import KEY
 from dataconv.readers.base import LINE, NAMES, file_column, rate_column
-from dataconv.storage.locations import Location, Url, write_whole
-
-UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 MOST_CLASSES = 1_000_000
 _EXAMPLES = 1000
@@ -63,40 +56,6 @@ def located(bad: BadSample, batch: Batch, name: str, row: int) -> BadSample:
     """The error, saying which of a sample's files or fields it is about."""
     place = columns.string_at(batch[own], row) if (own := file_column(name)) in batch else ""
     return BadSample(f"in {place or name}: {bad.problem}")
-
-
-def save_batch(path: Location, batch: Batch) -> None:
-    arrays: dict[str, Any] = {}
-    for name, column in batch.items():
-        if isinstance(column, Ragged):
-            arrays[f"{name}/{column.encoding}"] = column.values
-            arrays[f"offsets of {name}"] = column.offsets
-            arrays[f"shapes of {name}"] = column.shapes
-        else:
-            arrays[f"{name}/"] = column
-    write_whole(path, lambda file: np.savez(file, **arrays))
-
-
-def load_batch(path: Location) -> Batch:
-    try:
-        return _load_batch(path)
-    except SystemError:
-        # In some versions of Python 3.11, parsing a header fails if another thread parses one too.
-        return _load_batch(path)
-
-
-def _load_batch(path: Location) -> Batch:
-    batch: Batch = {}
-    file = io.BytesIO(path.read_bytes()) if isinstance(path, Url) else path
-    with np.load(file, allow_pickle=False) as arrays:
-        for entry in arrays.files:
-            name, slash, encoding = entry.partition("/")
-            if encoding:
-                tables = arrays[f"offsets of {name}"], arrays[f"shapes of {name}"]
-                batch[name] = Ragged(arrays[entry], *tables, encoding)
-            elif slash:
-                batch[name] = arrays[entry]
-    return batch
 
 
 @dataclass
@@ -237,35 +196,45 @@ class ColumnSurvey:
 
 @dataclass(frozen=True)
 class Chunk:
-    """One batch in a scratch file. `shapes` has None for a column whose samples differ.
+    """One staged batch. `shapes` has None for a column whose samples differ.
 
     `dropped` are the rows that are left out. A `finished` chunk has had the schema applied.
     """
 
-    path: Location
+    batch: StagedBatch
     split: str
-    count: int
     sizes: dict[str, int]
     shapes: dict[str, Shape | None]
     dropped: tuple[int, ...] = ()
     finished: bool = False
 
     @property
+    def count(self) -> int:
+        return self.batch.count
+
+    @property
     def kept(self) -> int:
         return self.count - len(self.dropped)
+
+    def load(self, start: int = 0, stop: int | None = None) -> Batch:
+        """Some of the kept samples."""
+        if not self.dropped:
+            return self.batch.load(start, stop)
+        rows = np.delete(np.arange(self.count), self.dropped)
+        return columns.take_batch(self.batch.load(), rows[start:stop])
 
 
 Survey = dict[str, ColumnSurvey]
 
 
 def survey_chunk(
-    path: Location,
+    staged: StagedBatch,
     split: str,
     batch: Batch,
     labels: Container[str] = (),
     lists: Container[str] = (),
 ) -> tuple[Chunk, Survey]:
-    """Describe a saved batch. The values of `labels`, `lists` and names are noted too."""
+    """Describe a batch. The values of `labels`, `lists` and names are noted too."""
     stored = without_hidden(batch)
     survey = {n: ColumnSurvey.of(batch, n, split, n in labels, n in lists) for n in stored}
     shapes = {
@@ -273,7 +242,7 @@ def survey_chunk(
     }
     survey |= {n: ColumnSurvey.of(batch, n, split, True) for n in batch if n.startswith(NAMES)}
     sizes = {name: column.nbytes for name, column in stored.items()}
-    return Chunk(path, split, columns.length_of(batch), sizes, shapes), survey
+    return Chunk(staged, split, sizes, shapes), survey
 
 
 def _count_shapes(column: Column) -> Counter[Shape]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -71,8 +71,14 @@ def grouped(rows: Staging, schema: Schema, existing: Existing | None) -> Staging
     if any(rows.skipped.values()):
         notes.notice("Where a bad row is skipped, the later steps of its sequence move up by one.")
 
-    def groups(split: str) -> Iterator[_Groups]:
-        return (_sorted if scattered[split] else _adjacent)(splits[split], schema)
+    def groups(split: str, is_last_reading: bool = False) -> Iterator[_Groups]:
+        def batches() -> Iterator[Batch]:
+            for chunk in splits[split]:
+                yield without_hidden(schema.load(chunk))
+                if is_last_reading:
+                    chunk.batch.discard_file()
+
+        return _sorted(splits[split], batches()) if scattered[split] else _adjacent(batches())
 
     per_row, old = {main}, existing.fields if existing else {}
     per_row |= {
@@ -95,7 +101,7 @@ def grouped(rows: Staging, schema: Schema, existing: Existing | None) -> Staging
     parts = (
         Part(no_files, split, None, int(own.offsets[-1]) / total, partial(own.sequences, per_row))
         for split in splits
-        for own in groups(split)
+        for own in groups(split, is_last_reading=True)
     )
     return restaging(rows, parts, plans_of_stored(fields, main), existing)
 
@@ -158,11 +164,10 @@ def _whole_groups(rows: Batch) -> _Groups:
     return _Groups(rows, np.concatenate([[0], _changes(rows[KEY]), [columns.length_of(rows)]]))
 
 
-def _adjacent(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
+def _adjacent(batches: Iterable[Batch]) -> Iterator[_Groups]:
     """Of the rows, only a chunk and the group that runs into it are in memory."""
     held: list[Batch] = []
-    for chunk in chunks:
-        rows = without_hidden(schema.load(chunk))
+    for rows in batches:
         if len(changes := _changes(rows[KEY])):
             yield _whole_groups(_joined([*held, columns.take_batch(rows, slice(changes[-1]))]))
             held, rows = [], columns.take_batch(rows, slice(changes[-1], None))
@@ -173,7 +178,7 @@ def _adjacent(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
     yield _whole_groups(_joined(held))
 
 
-def _sorted(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
+def _sorted(chunks: Sequence[Chunk], batches: Iterable[Batch]) -> Iterator[_Groups]:
     size = _COPIES_WHILE_SORTING * sum(sum(chunk.sizes.values()) for chunk in chunks)
     if size > (free := system.free_memory()):
         raise DataconvError(
@@ -181,7 +186,7 @@ def _sorted(chunks: Sequence[Chunk], schema: Schema) -> Iterator[_Groups]:
             f"{counted(sum(chunk.kept for chunk in chunks), 'row')} takes about {show_size(size)} "
             f"of memory, where {show_size(free)} are free. Sort the table by that column first."
         )
-    rows = _joined([without_hidden(schema.load(chunk)) for chunk in chunks])
+    rows = _joined(list(batches))
     codes = _codes(columns.to_ragged(rows[KEY]))
     order, offsets = codes.argsort(kind="stable"), columns.offsets_of(np.bincount(codes))
     cuts = offsets[:-1][np.diff(offsets[:-1] // _ROWS_IN_A_PART, prepend=0) > 0]

@@ -21,25 +21,20 @@ _LOG_SECONDS = 10
 
 
 @contextmanager
-def progress_bar(
-    title: str, shown: bool, begun: Callable[[], float] = lambda: 0
-) -> Iterator[Advance]:
-    """Yields a function that takes a further share of the work, and its number of samples.
+def progress_bar(title: str, shown: bool) -> Iterator[Advance]:
+    """Yields a function that takes a further share of the work, and its number of samples."""
+    samples, lock = 0, threading.Lock()
 
-    `begun` gives the share that unfinished steps have done so far.
-    """
-    samples, done, lock = 0, 0.0, threading.Lock()
-
-    def advance(share: float, count: int, unfinished: float = 0) -> None:
-        nonlocal samples, done
+    def advance(share: float, count: int) -> None:
+        nonlocal samples
         with lock:
-            samples, done = samples + count, done + share
+            samples += count
             if samples:
                 bar.set_postfix_str(f"{samples:,} samples", refresh=False)
-            bar.update(max(0, min(1, max(done, min(0.99, done + unfinished))) - bar.n))
+            bar.update(min(share, 1 - bar.n))
 
     with _bar(title, shown, bar_format=_BAR, smoothing=0) as bar:
-        with _ticking(lambda: advance(0, 0, begun()), shown):
+        with _ticking(lambda: advance(0, 0), shown):
             yield advance
         advance(1, 0)
 

@@ -17,6 +17,8 @@ from dataconv.converter.account import refuse_unread_sources
 from dataconv.converter.append import Existing
 from dataconv.converter.changes import SourceChanged, SourceWatch
 from dataconv.converter.classes import read_classes
+from dataconv.converter.cluster import Cluster
+from dataconv.converter.drafts import Drafts
 from dataconv.converter.groups import grouped
 from dataconv.converter.output import (
     choose_output,
@@ -28,10 +30,11 @@ from dataconv.converter.output import (
 from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import Schema
+from dataconv.converter.shard_task import ShardWriters, Written, output_size
 from dataconv.converter.stage import Staging, Stamp
-from dataconv.converter.workers import Cluster, WorkerPool
+from dataconv.converter.workers import WorkerPool
 from dataconv.converter.workspace import Workspace, holding_parent, workspace_for
-from dataconv.converter.write import Writer, Written, output_size, report_missing
+from dataconv.converter.write import Writer, manifest_of, report_missing
 from dataconv.errors import DataconvError, UsageError
 from dataconv.fields import input_of, label_of
 from dataconv.manifest import MANIFEST, Manifest, Provenance, dataset_folders
@@ -51,7 +54,7 @@ _Plugin: TypeAlias = FileReader | LargeFileReader
 _Lengths: TypeAlias = str | int | Sequence[int]
 
 
-_WORKERS_NEED = ("dataconv.converter.write",)
+_WORKERS_NEED = ("dataconv.converter.stage",)
 _DRY_RUN_PARTS = 3
 _SAMPLES_SHOWN = 3
 
@@ -381,12 +384,40 @@ class _Conversion:
                 name = workspace.out.name
                 self.notes.notice(f"{name} exists. Reading the source to see if it has changed.")
 
-        try:
-            self._stage(staging, workspace, pool, prefetched)
-        except (DataconvError, OSError):
-            staging.watch.check()  # A file that is cut looks damaged.
-            raise
-        staging.watch.check()
+        options = self.options.group(WriteOptions)
+        options = replace(options, to=self.existing.format) if self.existing else options
+        writers = ShardWriters(options, workspace, pool, keep=not earlier)
+        drafts = Drafts(writers, self._may_draft(workspace) and not earlier)
+        with drafts.saved_on_failure(resumes=bool(files)):
+            self._stage(staging, workspace, pool, prefetched, drafts)
+            manifests, skipped, added = self._write(staging, writers, drafts, pool)
+            digest = staging.stamp.digest + side
+            if self.existing is not None:
+                workspace.extend(manifests, skipped)
+            elif earlier is None:
+                workspace.publish(manifests, skipped, digest)
+            else:
+                workspace.discard_staged()
+                if not hold_the_same(earlier, manifests):
+                    raise _exists(workspace.out)
+                workspace.mark(digest)
+                return earlier, 0
+        return manifests, added
+
+    def _may_draft(self, workspace: Workspace) -> bool:
+        """Whether shards can be written before all samples are known."""
+        options = self.options
+        # In a bucket they would lie among the files of a dataset that may turn out to be kept.
+        is_shared = not isinstance(workspace.out, Path) and workspace.is_taken()
+        return not (
+            options.shuffle or options.group_by or self.transform or self.existing or is_shared
+        )
+
+    def _write(
+        self, staging: Staging, writers: ShardWriters, drafts: Drafts, pool: WorkerPool | Cluster
+    ) -> tuple[dict[str, Manifest], dict[str, bytes], int]:
+        """Return the manifests and skipped samples by split, and how many samples were written."""
+        workspace, files = writers.workspace, staging.source.files
         splits = {chunk.split for chunk in staging.chunks}
         if self.existing is None and workspace.is_taken():
             family.refuse_strangers(self.out, splits.__contains__)
@@ -402,25 +433,11 @@ class _Conversion:
             if not self.class_order:
                 schema = family.numbered_like(schema, others, self.notes)
             family.point_out_differences(schema, others[0], self.notes)
-        options = self.options.group(WriteOptions)
-        writer = Writer(last, schema, options, workspace, pool, self.progress, keep=not earlier)
+        writer = Writer(last, schema, writers, drafts, self.progress)
         recipe = recipe_of(self.options.given, files, staging.stamp, splits)
         kin = family.own_family(self.out) if splits == {""} else recipe
         made = stored_options.provenance_of(self.options, staging.source, staging.plan, kin)
-        manifests, skipped = writer.run(recipe, made)
-
-        digest = staging.stamp.digest + side
-        if self.existing is not None:
-            workspace.extend(manifests, skipped)
-        elif earlier is None:
-            workspace.publish(manifests, skipped, digest)
-        else:
-            workspace.discard_staged()
-            if not hold_the_same(earlier, manifests):
-                raise _exists(workspace.out)
-            workspace.mark(digest)
-            return earlier, 0
-        return manifests, writer.added
+        return *writer.run(recipe, made), writer.added
 
     def _reworked(
         self,
@@ -441,6 +458,8 @@ class _Conversion:
             with progress_bar(title, self.progress) as advance, closing(steps):
                 for share, count in steps:
                     advance(share, count)
+            for chunk in staging.chunks:
+                chunk.batch.discard_file()
             return after, after.conclude(is_whole)
 
         if groups:
@@ -470,25 +489,36 @@ class _Conversion:
         return earlier
 
     def _stage(
-        self, staging: Staging, workspace: Workspace, pool: WorkerPool | Cluster, prefetched: int
+        self,
+        staging: Staging,
+        workspace: Workspace,
+        pool: WorkerPool | Cluster,
+        prefetched: int,
+        drafts: Drafts,
     ) -> None:
-        executor = pool if pool.size > 1 else None
-        steps = staging.run(
-            workspace.staged, executor, pool.size, prefetched, isinstance(pool, Cluster)
-        )
-        with progress_bar("Reading", self.progress) as advance, closing(steps):
-            for share, count in steps:
-                advance(share, count)
-                if staging.parts == 1 and 0 < share < 1 and not staging.reused:
-                    self._check_space(staging, workspace)
+        if not drafts.is_open:
+            workspace.discard_drafts()
+        executor, is_cluster = pool if pool.size > 1 else None, isinstance(pool, Cluster)
+        steps = staging.run(workspace.staged, executor, pool.size, prefetched, is_cluster, drafts)
+        try:
+            with progress_bar("Reading", self.progress) as advance, closing(steps):
+                for share, count in steps:
+                    advance(share, count)
+                    if staging.parts == 1 and 0 < share < 1 and not staging.reused:
+                        self._check_space(staging, workspace, drafts)
+                drafts.wait()
+        except (DataconvError, OSError):
+            staging.watch.check()  # A file that is cut looks damaged.
+            raise
+        staging.watch.check()
 
-    def _check_space(self, staging: Staging, workspace: Workspace) -> None:
+    def _check_space(self, staging: Staging, workspace: Workspace, drafts: Drafts) -> None:
         """Estimate the output's size from the first part, and stop now if it won't fit."""
         size = sum(sum(chunk.sizes.values()) for chunk in staging.chunks) / staging.share
         if size and any(treatment.store for treatment in staging.rules.treatments().values()):
             self.notes.guess(f"the output will take about {show_size(size)}", "--store, --resize")
-        # Less a margin for an unusual first part.
-        workspace.require_space(scratch=0.75 * size, output=0.75 * size)
+        size *= 0.75  # Less a margin for an unusual first part.
+        workspace.require_space(*((0, size) if drafts.is_open else (size, 0)))
 
     def dry_run(self) -> Report:
         """Convert the first parts in a temporary folder."""
@@ -506,7 +536,7 @@ class _Conversion:
                 written.add(schema.measure(schema.load(chunk)))
             first = schema.load(chunks[0], 0, _SAMPLES_SHOWN)
         count = sum(chunk.kept for chunk in chunks)
-        manifest = replace(written.manifest(self.options.to, schema.fields), count=count)
+        manifest = replace(manifest_of(written, self.options.to, schema.fields), count=count)
         report_missing(manifest, "", self.notes)
         scale = 1 if is_whole or not staging.share else 1 / staging.share
         size = output_size(chunks, schema, self.options.to)

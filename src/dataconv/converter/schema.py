@@ -20,7 +20,6 @@ from dataconv.converter.chunks import (
     Shape,
     Survey,
     bad_samples,
-    load_batch,
     sums_column,
 )
 from dataconv.converter.classes import Labelling, decide_labels, read_classes, renumber
@@ -98,6 +97,45 @@ class FieldSchema:
             return _with_names_numbered(columns.values_of(column), name, batch, self.named_columns)
         return column
 
+    def keeps_values(self, staged: Column) -> bool:
+        """Whether `finish` leaves the values as they are, but for the named columns' zeros."""
+        if self.class_numbers is not None or staged.dtype != self.field.stored_dtype:
+            return False
+        values = columns.values_of(staged)
+        if places := [column.place for column in self.named_columns]:
+            if (
+                np.ascontiguousarray(values.reshape(len(staged), -1)[:, places])
+                .view(np.uint8)
+                .any()
+            ):
+                return False
+        return np.may_share_memory(columns.values_of(kind_of(self.field).store(staged)), values)
+
+    @property
+    def layout(self) -> object:
+        """All that decides how many bytes a sample takes, and so where the others lie."""
+        field = self.field
+        return field.encoding, field.encoding == RAW and (field.dtype, field.shape), self.separator
+
+    def extends(self, earlier: FieldSchema) -> bool:
+        """Whether it only adds names, and so stores and measures what `earlier` did as that did."""
+        forms = [
+            (replace(own.field, classes=None, categories=None), own.is_label, own.separator)
+            for own in (self, earlier)
+        ]
+        numbers, old = self.class_numbers, earlier.class_numbers
+        names = {own.place: own.categories for own in self.named_columns}
+        return (
+            forms[0] == forms[1]
+            and (
+                numbers is old if numbers is None or old is None else numbers.items() >= old.items()
+            )
+            and all(
+                names[own.place][: len(own.categories)] == own.categories
+                for own in earlier.named_columns
+            )
+        )
+
     def measure(self, name: str, batch: Batch) -> FieldStatistics:
         sums = batch.get(sums_column(name))
         found = kind_of(self.field).measure(
@@ -122,14 +160,19 @@ class Schema:
 
     def load(self, chunk: Chunk, start: int = 0, stop: int | None = None) -> Batch:
         """Some of a chunk's kept samples as they are stored, with the sums that `measure` needs."""
-        batch = load_batch(chunk.path)
-        if chunk.dropped:
-            batch = columns.take_batch(batch, np.delete(np.arange(chunk.count), chunk.dropped))
-        batch = columns.take_batch(batch, slice(start, stop))
-        if chunk.finished:
-            return batch
+        batch = chunk.load(start, stop)
+        return batch if chunk.finished else self.finish(batch)
+
+    def finish(self, batch: Batch) -> Batch:
         finished = {n: own.finish(n, batch) for n, own in self.by_name.items() if n in batch}
         return finished | {n: batch[n] for n in map(sums_column, finished) if n in batch}
+
+    def extends(self, earlier: Schema) -> bool:
+        return all(self.by_name[name].extends(own) for name, own in earlier.by_name.items())
+
+    def moved_since(self, earlier: Schema) -> set[str]:
+        """The fields whose layout has changed."""
+        return {n for n, own in earlier.by_name.items() if own.layout != self.by_name[n].layout}
 
     def measure(self, batch: Batch) -> dict[str, FieldStatistics]:
         return {n: own.measure(n, batch) for n, own in self.by_name.items() if n in batch}
@@ -373,7 +416,7 @@ def drop_misfits(
     ]
     if not suspects:
         return chunk, iter(())
-    batch = load_batch(chunk.path)
+    batch = chunk.load()
     problems = {}
     for name in suspects:
         for row, shape in enumerate(map(tuple, columns.shapes_of(batch[name]).tolist())):

@@ -14,8 +14,9 @@ from itertools import pairwise
 import numpy as np
 
 from dataconv import columns
-from dataconv.converter.chunks import Chunk, save_batch, survey_chunk
+from dataconv.converter.chunks import Chunk, survey_chunk
 from dataconv.converter.schema import Schema
+from dataconv.converter.scratch import StagedBatch, save_batch
 from dataconv.storage.locations import Location
 
 PILE_BYTES = 96_000_000
@@ -29,13 +30,17 @@ Seed = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Deal:
-    """One task: shuffle some chunks, and cut them into random `piles` or, if 0, into chunks."""
+    """One task: shuffle some chunks, and cut them into random `piles` or, if 0, into chunks.
+
+    It deletes their files before it writes its own, unless it `may_run_twice`.
+    """
 
     chunks: list[Chunk]
     piles: int
     seed: Seed
     folder: Location
     schema: Schema
+    may_run_twice: bool = False
 
 
 def shuffled(
@@ -51,7 +56,6 @@ def shuffled(
         count = needed if needed <= _MOST_PILES else _PILES_IN_SEVERAL_ROUNDS
         deals = [Deal(own, count, (*seed, 1, n), folder, schema) for n, own in enumerate(groups)]
         piles = [list(filter(None, pile)) for pile in zip(*run(deals), strict=True)]
-        _remove(chunks)
     else:
         piles = [chunks]
     # A pile of a few huge samples could be dealt out for ever.
@@ -63,7 +67,6 @@ def shuffled(
     for number, pile in enumerate(piles):
         if number in done:
             result += filter(None, done[number])
-            _remove(pile)
         elif pile:
             result += shuffled(pile, (*seed, 3, number), folder, schema, run)
     return result
@@ -71,6 +74,8 @@ def shuffled(
 
 def deal(task: Deal) -> list[Chunk | None]:
     batches = [task.schema.load(chunk) for chunk in task.chunks]
+    for chunk in () if task.may_run_twice else task.chunks:
+        chunk.batch.discard_file()
     batch = {
         name: columns.concatenate([own.pop(name) for own in batches]) for name in [*batches[0]]
     }
@@ -87,7 +92,8 @@ def deal(task: Deal) -> list[Chunk | None]:
         if start < stop:
             path = task.folder / f"pile-{'-'.join(map(str, task.seed))}-{number}.npz"
             save_batch(path, own := columns.take_batch(batch, order[start:stop]))
-            chunks[-1] = replace(survey_chunk(path, task.chunks[0].split, own)[0], finished=True)
+            staged = StagedBatch(path, stop - start, is_saved=True)
+            chunks[-1] = replace(survey_chunk(staged, task.chunks[0].split, own)[0], finished=True)
     return chunks
 
 
@@ -105,10 +111,3 @@ def _groups(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
         group.append(chunk)
         size += _size(chunk)
     yield group
-
-
-def _remove(chunks: list[Chunk]) -> None:
-    """Delete the shuffle's own files. The staged parts stay, for a run that resumes."""
-    for chunk in chunks:
-        if chunk.finished:
-            chunk.path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Step one: each part becomes chunks in scratch files, and their surveys are merged.
+"""Step one: each part becomes chunks, and their surveys are merged.
 
 `stage` runs in a worker, on one part. `Staging` runs in the parent, and hands the parts out.
 """
@@ -7,20 +7,19 @@ from __future__ import annotations
 
 import hashlib
 import io
-import json
 import pickle
 import zlib
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import closing
-from dataclasses import astuple, dataclass, field, replace
-from functools import cache
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from dataconv import __version__
-from dataconv.columns import Batch, count_axes, length_of, shapes_of
+from dataconv.columns import Batch, copy_of, count_axes, length_of, shapes_of, take_batch
 from dataconv.converter import prefetch
 from dataconv.converter.account import unread_files
 from dataconv.converter.append import Existing
@@ -28,27 +27,36 @@ from dataconv.converter.audio import require_one_rate
 from dataconv.converter.changes import SourceWatch
 from dataconv.converter.checks import check_result
 from dataconv.converter.chunks import (
-    UNREADABLE,
     Chunk,
     ColumnSurvey,
     Survey,
     is_hidden,
-    load_batch,
-    save_batch,
     survey_chunk,
 )
 from dataconv.converter.conform import conform
+from dataconv.converter.drafts import Drafts
+from dataconv.converter.receipt import Receipt
 from dataconv.converter.rules import Rules, Treatment
-from dataconv.converter.schema import Schema, decide_schema, drop_misfits, fits, shape_for
+from dataconv.converter.schema import (
+    Schema,
+    ShapePattern,
+    decide_schema,
+    drop_misfits,
+    fits,
+    shape_for,
+)
+from dataconv.converter.scratch import UNREADABLE, StagedBatch, save_batch
 from dataconv.converter.targets import labels_are_parsed
-from dataconv.errors import BadSample, DataconvError, Unreadable
+from dataconv.errors import BadSample, DataconvError
 from dataconv.fields import guessed_kind
-from dataconv.messages import LeftOut, counted, merged
+from dataconv.messages import LeftOut, Notes, counted, merged, some
 from dataconv.readers.base import Found, Part, Plan, Reader, Source, Tally
 from dataconv.storage.files import Files
-from dataconv.storage.locations import Location, write_whole
-from dataconv.tasks import has_several, run_in_order
+from dataconv.storage.locations import Location
+from dataconv.tasks import Held, has_several, run_in_order
 
+# A part may be any size, so what comes after this many of its bytes goes to scratch files.
+_MOST_HELD = 64_000_000
 _LIBRARIES = (
     "numpy",
     "pyarrow",
@@ -82,7 +90,10 @@ class Stamp:
 
 @dataclass(frozen=True)
 class StageTask:
-    """`context` is whatever else the result depends on, such as the libraries' versions."""
+    """`context` is whatever else the result depends on, such as the libraries' versions.
+
+    If it `holds`, its batches stay in memory, as they can go straight into shards.
+    """
 
     reader: Reader[Any]
     plan: Plan[Any]
@@ -91,19 +102,16 @@ class StageTask:
     number: int
     folder: Location
     context: str
+    holds: bool = False
 
     @property
     def receipt(self) -> Location:
-        """Written last: the part is staged if and only if this exists."""
         return self.folder / f"{self.number}.json"
 
-    def chunk_path(self, number: int) -> Location:
-        return self.folder / f"{self.number}-{number}.npz"
-
-    def survey(self, path: Location, batch: Batch) -> tuple[Chunk, Survey]:
+    def survey(self, staged: StagedBatch, batch: Batch) -> tuple[Chunk, Survey]:
         labels = [name for name, treatment in self.treatments.items() if treatment.is_label]
         lists = [name for name, treatment in self.treatments.items() if treatment.is_list]
-        chunk, survey = survey_chunk(path, self.part.split, batch, labels, lists)
+        chunk, survey = survey_chunk(staged, self.part.split, batch, labels, lists)
         if (main := batch.get(self.plan.input)) is not None and count_axes(main) == 3:
             for name in (
                 n for n in chunk.sizes if n != self.plan.input and count_axes(batch[n]) > 1
@@ -117,13 +125,25 @@ class StageTask:
 class StagedPart:
     """What a worker reports. `redone` says that an earlier run's result was out of date."""
 
-    stamp: Stamp = field(default_factory=Stamp)
+    receipt: Receipt
+    stamp: Stamp
     summaries: list[tuple[Chunk, Survey]] = field(default_factory=list)
-    bad: list[BadSample] = field(default_factory=list)
-    left_out: list[LeftOut] = field(default_factory=list)
-    tallies: Counter[str] = field(default_factory=Counter)
     reused: bool = False
     redone: bool = False
+
+    def add(self, task: StageTask, batch: Batch, is_saved: bool = False) -> None:
+        batch = take_batch(batch, slice(None))  # Its ragged columns then begin at 0.
+        path = task.folder / f"{task.number}-{len(self.summaries)}.npz"
+        self.receipt.batches.append(staged := StagedBatch(path, length_of(batch)))
+        self.summaries.append(task.survey(staged, batch))
+        size = sum(sum(chunk.sizes.values()) for chunk, _ in self.summaries)
+        if task.holds and size <= _MOST_HELD and not is_saved:
+            # A reader may fill its arrays again, and a view would keep all of its file in memory.
+            staged.held = Held({name: copy_of(column) for name, column in batch.items()})
+            return
+        if not is_saved:
+            save_batch(path, batch)
+        staged.is_saved = True
 
 
 def stage(task: StageTask) -> StagedPart:
@@ -131,42 +151,33 @@ def stage(task: StageTask) -> StagedPart:
 
     Bad samples are always recorded and never raised, so --skip-bad changes no staged part.
     """
-    files = task.part.files
-    staged = StagedPart(redone=task.receipt.is_file())
+    files, receipt, earlier = task.part.files, Receipt(task.receipt), _earlier_receipt(task)
     # Many small files are stamped as they are read. A large one might change meanwhile.
-    stamp_first = staged.redone or len(files) == 1
-    if stamp_first:
-        staged.stamp = Stamp.of(files, files.paths)
-    if staged.redone:
-        if (earlier := _reuse(task, staged.stamp)) is not None:
-            return earlier
-        task.receipt.unlink(missing_ok=True)
+    stamp_first = earlier is not None or len(files) == 1
+    staged = StagedPart(receipt, Stamp.of(files, files.paths) if stamp_first else Stamp())
+    if earlier is not None:
+        staged.redone = earlier.fingerprint != _fingerprint(task, staged.stamp)
+        with suppress(*UNREADABLE):
+            if not staged.redone:
+                return _reused(task, earlier, staged.stamp)
+        earlier.discard()
     for found in _read(task):
         if isinstance(found, BadSample):
-            staged.bad.append(found)
+            receipt.bad.append(found)
         elif isinstance(found, LeftOut):
-            staged.left_out.append(found)
+            receipt.left_out.append(found)
         elif isinstance(found, Tally):
-            staged.tallies[found.text] += found.count
+            receipt.tallies[found.text] += found.count
         elif length_of(found):
-            path = task.chunk_path(len(staged.summaries))
-            save_batch(path, found)
-            staged.summaries.append(task.survey(path, found))
+            staged.add(task, found)
     if not stamp_first:
         staged.stamp = Stamp.of(files, files.paths)
-    order = {path: place for place, path in enumerate(files.paths)} if staged.bad else {}
-    if len(files) > 1 or all(bad.line for bad in staged.bad):
-        staged.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
-    staged.left_out = merged(staged.left_out)
-    receipt = {
-        "fingerprint": _fingerprint(task, staged.stamp),
-        "batches": len(staged.summaries),
-        "bad": [bad.args for bad in staged.bad],
-        "left_out": [astuple(entry) for entry in staged.left_out],
-        "tallies": staged.tallies,
-    }
-    if not any(isinstance(bad, Unreadable) for bad in staged.bad):
-        write_whole(task.receipt, lambda file: file.write(json.dumps(receipt).encode()))
+    order = {path: place for place, path in enumerate(files.paths)} if receipt.bad else {}
+    if len(files) > 1 or all(bad.line for bad in receipt.bad):
+        receipt.bad.sort(key=lambda bad: (order.get(bad.file, 0), bad.line or 0))
+    receipt.left_out = merged(receipt.left_out)
+    receipt.fingerprint = _fingerprint(task, staged.stamp)
+    receipt.write_if_complete()
     return staged
 
 
@@ -189,18 +200,20 @@ def _read(task: StageTask) -> Iterator[Found]:
         yield bad.within(whole)
 
 
-def _reuse(task: StageTask, stamp: Stamp) -> StagedPart | None:
+def _earlier_receipt(task: StageTask) -> Receipt | None:
     try:
-        receipt = json.loads(task.receipt.read_bytes())
-        if receipt["fingerprint"] != _fingerprint(task, stamp):
-            return None
-        staged = StagedPart(stamp, reused=True, tallies=Counter(receipt["tallies"]))
-        staged.bad = [BadSample(*args) for args in receipt["bad"]]
-        staged.left_out = [LeftOut(*args) for args in receipt["left_out"]]
-        for path in map(task.chunk_path, range(receipt["batches"])):
-            staged.summaries.append(task.survey(path, load_batch(path)))
-    except UNREADABLE:
+        return Receipt.read(task.receipt)
+    except (*UNREADABLE, TypeError):
         return None
+
+
+def _reused(task: StageTask, earlier: Receipt, stamp: Stamp) -> StagedPart:
+    """The batches are taken out of their shards, which this run may write in another way."""
+    staged = StagedPart(replace(earlier, batches=[]), stamp, reused=True)
+    for batch in earlier.batches:
+        staged.add(task, batch.load(), batch.is_saved)
+    if not all(batch.is_saved for batch in earlier.batches):
+        staged.receipt.write_if_complete()
     return staged
 
 
@@ -242,7 +255,6 @@ class Staging:
         # The share of the source that is done, and in how many parts.
         self.share, self.parts = 0.0, 0
         self.reused = self._redone = 0
-        self.used_workers = False
         # Parts are numbered from here, after those of any earlier staging in the same folder.
         self.first_number = 0
         self._tallies: Counter[str] = Counter()
@@ -258,13 +270,17 @@ class Staging:
         workers: int = 1,
         prefetched_files: int = 0,
         is_cluster: bool = False,
+        drafts: Drafts | None = None,
     ) -> Generator[tuple[float, int]]:
-        """Stage the parts, and yield each one's share of the source and number of samples."""
-        tasks = self._tasks(folder)
+        """Stage the parts, and yield each one's share of the source and number of samples.
+
+        Their chunks go to the `drafts`, or else to scratch files in the folder.
+        """
+        tasks = self._tasks(folder, drafts)
         if executor is not None:
             # Starting local workers takes longer than a single part does.
             several, tasks = has_several(tasks)
-            self.used_workers = several or is_cluster
+            executor = executor if several or is_cluster else None
         ready = prefetch.prefetched(tasks, prefetched_files)
         handed_out: deque[Part] = deque()
 
@@ -273,32 +289,36 @@ class Staging:
                 handed_out.append(task.part)
                 yield task
 
-        executor = executor if self.used_workers else None
         with closing(ready):
             for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1, _is_loaded):
-                yield self._add(handed_out.popleft(), staged)
+                if drafts is not None:
+                    drafts.hold(staged.receipt)
+                progress = self._add(handed_out.popleft(), staged)
+                if drafts is not None:
+                    drafts.add([chunk for chunk, _ in staged.summaries], self._provisional_schema)
+                yield progress
         if sum(map(len, self._paths)) != len(files := self.source.files):
             self._read = {path for paths in self._paths for path in paths}
             self.stamp = Stamp.of(files, files.paths)
 
-    def _tasks(self, folder: Location) -> Iterator[StageTask]:
+    def _tasks(self, folder: Location, drafts: Drafts | None) -> Iterator[StageTask]:
         plan, versions = replace(self.plan, parts=()), _versions()
         for number, part in enumerate(self.plan.parts, self.first_number):
             if part.fields is not None:
                 self.rules = replace(self.rules, planned=part.fields)
             if len(part.files) == 1:  # It may be read in several parts.
                 self.watch.add(part.files, part.files.paths)
-            treatments = self.rules.treatments()
-            yield StageTask(self.reader, plan, treatments, part, number, folder, versions)
+            treatments, holds = self.rules.treatments(), drafts is not None and drafts.is_open
+            yield StageTask(self.reader, plan, treatments, part, number, folder, versions, holds)
 
     def _add(self, part: Part, staged: StagedPart) -> tuple[float, int]:
-        self._skip(part.split, staged.bad)
+        self._skip(part.split, staged.receipt.bad)
         for chunk, survey in staged.summaries:
             self.chunks.append(chunk)
             for name, column in survey.items():
                 self.survey.setdefault(name, ColumnSurvey()).add(column)
-        self._tallies += staged.tallies
-        self._left_out += staged.left_out
+        self._tallies += staged.receipt.tallies
+        self._left_out += staged.receipt.left_out
         # A large file has many parts, and counts once.
         if [part.files.paths] != self._paths[-1:]:
             self.stamp += staged.stamp
@@ -333,9 +353,7 @@ class Staging:
         `is_whole` says that all of the source was staged.
         """
         require_one_rate(self.survey, self.rules)
-        stored = {name: own.shapes for name, own in self.survey.items() if not is_hidden(name)}
-        shapes = {name: shape_for(name, found, self.rules) for name, found in stored.items()}
-        broken = {n: own for n, own in shapes.items() if not all(fits(s, own) for s in stored[n])}
+        shapes, broken = self._shapes()
         for number, chunk in enumerate(self.chunks):
             self.chunks[number], misfits = drop_misfits(chunk, broken, self.existing is not None)
             self._skip(chunk.split, misfits)
@@ -345,8 +363,7 @@ class Staging:
         if not self.chunks:
             self._require_samples(next(iter(self.skipped), ""))
         self._give_notices()
-        if label := self.survey.get(self.rules.label):
-            label.is_parsed = labels_are_parsed(self.reader, self.source, self.plan)
+        self._note_parsed_labels()
         if self.existing is None:
             schema = decide_schema(self.survey, shapes, self.rules, self.source.notes)
         else:
@@ -354,6 +371,29 @@ class Staging:
             schema = self.existing.schema(self.survey, self.rules, self.source.notes)
         check_result(self.survey, schema, self.rules, self.source.notes, is_whole)
         return schema
+
+    def _provisional_schema(self) -> Schema:
+        """The schema of the parts so far. If it raises, `conclude` has the last word."""
+        shapes, broken = self._shapes()
+        if broken:
+            raise DataconvError(f"Some samples of {some(broken)} have another shape.")
+        self._note_parsed_labels()
+        return decide_schema(self.survey, shapes, self.rules, Notes(quiet=True))
+
+    def _shapes(self) -> tuple[dict[str, ShapePattern], dict[str, ShapePattern]]:
+        """The shape of each field, and again of those that have samples of another."""
+        stored = {name: own.shapes for name, own in self.survey.items() if not is_hidden(name)}
+        shapes = {name: shape_for(name, found, self.rules) for name, found in stored.items()}
+        broken = {n: own for n, own in shapes.items() if not all(fits(s, own) for s in stored[n])}
+        return shapes, broken
+
+    def _note_parsed_labels(self) -> None:
+        if label := self.survey.get(self.rules.label):
+            label.is_parsed = self._are_labels_parsed
+
+    @cached_property
+    def _are_labels_parsed(self) -> bool:
+        return labels_are_parsed(self.reader, self.source, self.plan)
 
     def _give_notices(self) -> None:
         notes = self.source.notes

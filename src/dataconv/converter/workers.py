@@ -1,4 +1,4 @@
-"""Where tasks run: in worker processes on this machine, or on a Dask cluster.
+"""Worker processes on this machine.
 
 Our workers need no `__main__` guard, never outlive their parent, and may die without ending the
 run. docs/architecture.md says why no library's pool does all three.
@@ -16,12 +16,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO, Any, TypeVar
 
-from dataconv import __version__
-from dataconv.errors import DataconvError, import_extra
-from dataconv.messages import Notes
+from dataconv.errors import DataconvError
 from dataconv.storage import system
 from dataconv.tasks import for_the_parent
 
@@ -32,10 +31,6 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 _TRIES = 2
 _PATIENCE_SECONDS = 0.05
-
-
-_CONNECT_SECONDS = 10
-_LEAST_SIZE = 4
 
 
 class WorkerPool(Executor):
@@ -86,13 +81,14 @@ class WorkerPool(Executor):
             assert worker.stdin is not None and worker.stdout is not None
             try:
                 _send(worker.stdin, message)
-                result, error = pickle.loads(_receive(worker.stdout))
-            except (EOFError, OSError):
+                outcome, arrays = pickle.load(worker.stdout)
+            except (EOFError, OSError, pickle.UnpicklingError):
                 worker.kill()
                 status = worker.wait()
                 self._idle.append(self._take_worker(fresh=True))
                 continue
             self._idle.append(worker)
+            result, error = pickle.loads(outcome, buffers=arrays)
             if error is not None:
                 raise error
             return result
@@ -108,28 +104,18 @@ class WorkerPool(Executor):
             if self._idle and not fresh:
                 return self._idle.pop()
             paths = os.pathsep.join(map(os.path.abspath, sys.path))
-            worker = system.spawn_ignoring_ctrl_c(
+            worker = system.spawn_worker(
                 [sys.executable, "-Pc", "from dataconv.converter.workers import serve; serve()"],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
                 env={**os.environ, **_ONE_THREAD, **_KEEP_MEMORY, "PYTHONPATH": paths},
             )
             self._started.append(worker)
             return worker
 
 
-def _send(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(len(message).to_bytes(8, "little"))
-    pipe.write(message)
-    pipe.flush()
-
-
-def _receive(pipe: IO[bytes]) -> bytes:
-    head = pipe.read(8)
-    message = pipe.read(size := int.from_bytes(head, "little"))
-    if len(head) < 8 or len(message) < size:
-        raise EOFError
-    return message
+def _send(stream: IO[bytes], message: object) -> None:
+    pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
+    stream.flush()
 
 
 def _import_all(modules: tuple[str, ...]) -> None:
@@ -140,7 +126,7 @@ def _import_all(modules: tuple[str, ...]) -> None:
 def serve() -> None:
     """A worker's main loop: run the pickled calls that arrive on standard input."""
     # A reader's own input and printing must stay out of the pipes.
-    calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    calls, results = os.fdopen(os.dup(0), "rb"), system.channel_to_parent()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     # Samples are many small objects that all die with their part.
@@ -151,84 +137,25 @@ def serve() -> None:
         # The pipe closes however the parent dies, so no worker outlives it.
         try:
             while True:
-                waiting.put(_receive(calls))
+                waiting.put(pickle.load(calls))
         finally:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
+        # Arrays go beside the pickle, which spares two copies of them.
+        arrays: list[pickle.PickleBuffer] = []
+        dump = partial(pickle.dumps, protocol=5, buffer_callback=arrays.append)
         try:
-            _send(results, _run_call(waiting.get()))
+            _send(results, (outcome_of(partial(pickle.loads, waiting.get()), dump), arrays))
         except OSError:
             os._exit(0)
 
 
-def _run_call(call: bytes) -> bytes:
-    """A pickled call's result and error, pickled."""
+def outcome_of(load_call: Callable[[], Any], dump: Callable[[object], bytes]) -> bytes:
+    """A call's result and error, pickled."""
     try:
-        function, args, kwargs = pickle.loads(call)
-        return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)
+        function, args, kwargs = load_call()
+        return dump((function(*args, **kwargs), None))
     except Exception as error:
         return pickle.dumps((None, for_the_parent(error)))
-
-
-class Cluster(Executor):
-    """Dask runs a dead worker's tasks again, and every task may run twice without harm."""
-
-    def __init__(self, address: str, notes: Notes) -> None:
-        distributed = import_extra("distributed", "dask", "--scheduler")
-        try:
-            self._client = distributed.Client(
-                address, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
-        except (OSError, ValueError) as error:
-            raise DataconvError(
-                f"--scheduler: expected a Dask scheduler at {address}, found none ({error}). "
-                "Start one with: dask scheduler"
-            ) from error
-        if not self._client.nthreads():
-            notes.notice(f"Waiting for a worker. Start one with: dask worker {address}")
-            self._client.wait_for_workers(1)
-        # Workers that join later should find tasks waiting.
-        self.size = max(_LEAST_SIZE, 2 * sum(self._client.nthreads().values()))
-        self._executor = self._client.get_executor(pure=False)
-
-    def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
-        future: Future[R] = Future()
-
-        def finish(done: Future[bytes]) -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    result, error = pickle.loads(done.result())
-                except BaseException as failure:
-                    result, error = None, _explained(failure)
-                future.set_result(result) if error is None else future.set_exception(error)
-
-        # As bytes, so that Dask does not search the task for futures of its own.
-        call = pickle.dumps((_checked, (__version__, fn, *args), kwargs), pickle.HIGHEST_PROTOCOL)
-        self._executor.submit(_run_call, call).add_done_callback(finish)
-        return future
-
-    def warming_up(self, modules: tuple[str, ...]) -> AbstractContextManager[None]:
-        """The cluster's workers are running already."""
-        return nullcontext()
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        with suppress(Exception):
-            self._executor.shutdown(wait=False)
-        self._client.close()
-
-
-def _checked(version: str, function: Callable[..., R], *args: Any) -> R:
-    if version != __version__:
-        raise DataconvError(
-            f"Expected dataconv {version} on each Dask worker, found {__version__}."
-        )
-    return function(*args)
-
-
-def _explained(failure: BaseException) -> DataconvError:
-    return DataconvError(
-        f"The Dask cluster failed at a task ({failure!r:.300}). Its workers need dataconv, enough "
-        "memory, and the source and output at the same paths. Run the same command to resume."
-    )

@@ -23,8 +23,10 @@ from dataconv.storage import system
 from dataconv.storage.locations import Location, Url
 
 LOCK = "dataconv.lock"
-# How the name of a scratch folder begins while a task writes a shard in it.
+# How the name of a scratch folder begins while a task writes a shard in it, to upload or measure.
 UNDER_WAY = "writing-"
+# And that of a draft's file which has made way for a final shard.
+ASIDE = "aside-"
 
 _STAGED, _DATASET, _OLD = "staged", "dataset", "old"
 # LOCK marks a folder on a disk as ours. This is filelock's own file, which it may delete.
@@ -67,6 +69,9 @@ class Workspace(ABC):
 
     @abstractmethod
     def discard_staged(self) -> None: ...
+
+    def discard_drafts(self) -> None:  # noqa: B027
+        """Free the space of the shards that an earlier run has left."""
 
     @abstractmethod
     def is_taken(self) -> bool:
@@ -135,6 +140,8 @@ class LocalWorkspace(Workspace):
         self.out = self._path = out.resolve()
         self._folder = self._path.with_name(f"{self._path.name}.partial")
         self.staged = self.scratch = self._folder / _STAGED
+        # Its shards outlast a run that fails, as receipts refer to them.
+        self._building = self.scratch / _DATASET
         self._dataset = self._folder / _DATASET
         self._old = self._folder / _OLD
 
@@ -203,6 +210,11 @@ class LocalWorkspace(Workspace):
     def _remove_half_written(self) -> None:
         for folder in self.scratch.glob(f"{UNDER_WAY}*"):
             shutil.rmtree(folder, ignore_errors=True)
+        for file in self.scratch.glob(f"{ASIDE}*"):
+            file.unlink(missing_ok=True)
+
+    def discard_drafts(self) -> None:
+        shutil.rmtree(self._building, ignore_errors=True)
 
     def discard_staged(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -218,8 +230,8 @@ class LocalWorkspace(Workspace):
         self._require_space(self._folder, scratch + output, "choose another drive with -o")
 
     def building(self, split: str) -> Path:
-        (self._dataset / split).mkdir(parents=True, exist_ok=True)
-        return self._dataset / split
+        (self._building / split).mkdir(parents=True, exist_ok=True)
+        return self._building / split
 
     def mark(self, digest: int) -> None:
         _mark(self._path, digest)
@@ -233,9 +245,11 @@ class LocalWorkspace(Workspace):
     def publish(
         self, manifests: dict[str, Manifest], skipped: dict[str, bytes], digest: int
     ) -> None:
-        self._write_records(manifests, skipped)
-        _mark(self._dataset, digest)
+        self._complete(manifests, skipped)
+        _mark(self._building, digest)
         self.refuse_foreign_files()
+        # An exchange leaves the old dataset here, where no later run takes it for drafts.
+        self._building.rename(self._dataset)
         out = self._path
         if not out.exists():
             self._dataset.rename(out)
@@ -243,6 +257,7 @@ class LocalWorkspace(Workspace):
             try:
                 out.rename(self._old)
             except PermissionError as error:
+                self._dataset.rename(self._building)
                 raise DataconvError(
                     f"{out} can't be replaced ({error.strerror}). If a program or notebook "
                     "has it open, close that, and run the same command to resume."
@@ -256,9 +271,9 @@ class LocalWorkspace(Workspace):
         self.discard_staged()
 
     def extend(self, manifests: dict[str, Manifest], skipped: dict[str, bytes]) -> None:
-        self._write_records(manifests, skipped)
+        self._complete(manifests, skipped)
         for split in manifests:
-            new, target = self._dataset / split, self._path / split
+            new, target = self._building / split, self._path / split
             if not target.exists():
                 new.rename(target)
                 continue
@@ -266,12 +281,20 @@ class LocalWorkspace(Workspace):
                 os.replace(file, target / file.name)
         self.discard_staged()
 
-    def _write_records(self, manifests: dict[str, Manifest], skipped: dict[str, bytes]) -> None:
+    def _complete(self, manifests: dict[str, Manifest], skipped: dict[str, bytes]) -> None:
+        """Write the records, flush all that they list, and remove what else the drafts left."""
         for split, manifest in manifests.items():
             for name, data in ((SKIPPED, skipped[split]), (MANIFEST, manifest.to_bytes())):
                 if data:
                     (self.building(split) / name).write_bytes(data)
-                    system.flush_to_disk(self.building(split) / name)
+        wanted = {self._building / path for path in _paths_in(manifests, skipped)}
+        for path in sorted(self._building.rglob("*"), reverse=True):
+            if path in wanted:
+                system.flush_to_disk(path)
+            elif path.is_file():
+                path.unlink()
+            elif not any(path.iterdir()):
+                path.rmdir()
 
 
 class RemoteWorkspace(Workspace):
@@ -390,15 +413,7 @@ class RemoteWorkspace(Workspace):
     ) -> None:
         (self._partial / _PUBLISHING).write_bytes(b"")
         self._commit(manifests, skipped)
-        wanted = {
-            f"{split}/{name}".lstrip("/")
-            for split, manifest in manifests.items()
-            for name in (
-                MANIFEST,
-                *[SKIPPED] * bool(skipped[split]),
-                *(f.path for f in manifest.files),
-            )
-        }
+        wanted = _paths_in(manifests, skipped)
         old = [p for p in self._url.listing() if p not in wanted and is_ours(p.rpartition("/")[2])]
         self._url.remove([path for path in old if path.endswith(MANIFEST)])
         self._url.remove([path for path in old if not path.endswith(MANIFEST)])
@@ -413,6 +428,15 @@ class RemoteWorkspace(Workspace):
             if skipped[split]:
                 (self._url / split / SKIPPED).write_bytes(skipped[split])
             (self._url / split / MANIFEST).write_bytes(manifest.to_bytes())
+
+
+def _paths_in(manifests: dict[str, Manifest], skipped: dict[str, bytes]) -> set[str]:
+    """Those of all files of an output."""
+    return {
+        f"{split}/{name}".lstrip("/")
+        for split, manifest in manifests.items()
+        for name in (MANIFEST, *[SKIPPED] * bool(skipped[split]), *(f.path for f in manifest.files))
+    }
 
 
 def workspace_for(out: Location, is_cluster: bool) -> Workspace:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol, TypeAlias, TypeVar
+from typing import IO, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from dataconv.codecs.headers import ArrayHeader
-from dataconv.columns import RAW, Batch, Ragged
+from dataconv.columns import RAW, Batch, Ragged, values_of
 from dataconv.dtypes import DTYPES, Array, DType, dtype_name
 from dataconv.errors import BadSample
 from dataconv.fields import Field
 from dataconv.manifest import FileEntry
 from dataconv.messages import show_shape
+from dataconv.storage.in_place import InPlaceFile
 from dataconv.storage.locations import RangedFile
 
 T = TypeVar("T")
@@ -31,12 +33,16 @@ class LayoutError(Exception):
 
 @dataclass(frozen=True)
 class Shard:
-    """A run of samples that is written as a unit."""
+    """A run of samples that is written as a unit. A memmap's all go into the same files."""
 
     number: int
     first: int
     count: int
     fields: dict[str, Field]
+    is_last: bool = True
+
+    def entry(self, name: str, file: InPlaceFile) -> FileEntry:
+        return FileEntry(name, self.number, self.count, file.position, f"{file.checksum:08x}")
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,13 @@ class Placement:
         return field.encoding != RAW or bool((sizes * self.unit == needed).all())
 
 
+class WrittenShard(NamedTuple):
+    """The files that a shard has completed, and where it has put each field's values."""
+
+    files: list[FileEntry]
+    placements: dict[str, Placement]
+
+
 class Format(Protocol):
     sharded: bool
     dataset_class: str
@@ -90,8 +103,8 @@ class Format(Protocol):
     def overhead(self, fields: dict[str, Field]) -> int:
         """About how many bytes a sample takes beyond its values."""
 
-    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
-        """Write a shard, and name the files that hold it."""
+    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> WrittenShard:
+        """Write a shard over any earlier version of it."""
 
     def locate(
         self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
@@ -135,20 +148,33 @@ def parse_header(file: FileEntry, read: ReadRange, parse: Callable[[IO[bytes]], 
         raise LayoutError(file.path, error.problem) from error
 
 
-def flatten(batches: Iterable[Batch]) -> Iterator[tuple[str, Array]]:
-    """Yield (array name, rows) for a shard. The rows of one name are to be concatenated."""
-    written: dict[str, int] = {}
+def flatten(
+    batches: Iterable[Batch], values_before: Mapping[str, int] | None = None
+) -> dict[str, list[Array]]:
+    """A shard's arrays by name, each in pieces that are to be concatenated.
+
+    Where the arrays go on from earlier ones, `values_before` has those of each ragged field.
+    """
+    arrays: dict[str, list[Array]] = defaultdict(list)
+    written = dict(values_before or {})
     for batch in batches:
         for name, column in batch.items():
-            if not isinstance(column, Ragged):
-                yield name, column
-                continue
-            yield name, column.values
-            ends = column.offsets[1:] + written[name] if name in written else column.offsets
-            written[name] = int(ends[-1])
-            yield f"{name}.offsets", ends
-            if column.shapes.shape[1]:
-                yield f"{name}.shapes", column.shapes
+            arrays[name].append(values_of(column))
+            if isinstance(column, Ragged):
+                ends = column.offsets[1:] + written[name] if name in written else column.offsets
+                written[name] = int(ends[-1])
+                arrays[f"{name}.offsets"].append(ends)
+                if column.shapes.shape[1]:
+                    arrays[f"{name}.shapes"].append(column.shapes)
+    return arrays
+
+
+def write_pieces(file: InPlaceFile, name: str, pieces: Iterable[Array]) -> Placement:
+    """Write one array into the file of this name."""
+    start = file.position
+    for piece in pieces:
+        file.write(bytes_of(piece))
+    return Placement(name, start, file.position - start)
 
 
 def place_flat(

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from dataconv.codecs.headers import npy_header, read_npy_header
 from dataconv.columns import Batch
-from dataconv.dtypes import DType
 from dataconv.fields import Field
 from dataconv.formats.base import (
     LayoutError,
@@ -17,12 +15,14 @@ from dataconv.formats.base import (
     ReadRange,
     Shard,
     StoredArray,
-    bytes_of,
+    WrittenShard,
     flatten,
     parse_header,
     place_flat,
+    write_pieces,
 )
-from dataconv.manifest import FileEntry
+from dataconv.manifest import FileEntry, file_checksum
+from dataconv.storage.in_place import written_in_place
 
 
 class Memmap:
@@ -32,22 +32,24 @@ class Memmap:
     def overhead(self, fields: dict[str, Field]) -> int:
         return 0
 
-    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
-        files: dict[str, IO[bytes]] = {}
-        layouts: dict[str, tuple[DType, list[int]]] = {}
-        with ExitStack() as stack:
-            for name, array in flatten(batches):
-                if name not in files:
-                    files[name] = stack.enter_context((folder / f"{name}.npy").open("wb"))
-                    files[name].write(npy_header(array.dtype, array.shape))
-                    layouts[name] = array.dtype, [0, *array.shape[1:]]
-                files[name].write(bytes_of(array))
-                layouts[name][1][0] += len(array)
-            # NumPy pads a header so that its first length can grow without moving the values.
-            for name, (dtype, shape) in layouts.items():
-                files[name].seek(0)
-                files[name].write(npy_header(dtype, tuple(shape)))
-        return [f"{name}.npy" for name in files]
+    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> WrittenShard:
+        """Each shard goes on from the one before it, and only the last completes the files."""
+        ragged = [name for name, field in shard.fields.items() if shard.first and not field.dense]
+        values_before = {n: _offset(folder / f"{n}.offsets.npy", shard.first) for n in ragged}
+        rows_before = values_before | {f"{name}.offsets": shard.first + 1 for name in ragged}
+        written = WrittenShard([], {})
+        for name, pieces in flatten(batches, values_before).items():
+            path, start = folder / f"{name}.npy", rows_before.get(name, shard.first)
+            dtype, shape = pieces[0].dtype, pieces[0].shape[1:]
+            with written_in_place(path, shard.is_last) as file:
+                # NumPy pads a header so that its first length can grow without moving the values.
+                file.write(npy_header(dtype, (start + sum(map(len, pieces)), *shape)))
+                file.position += start * math.prod(shape) * dtype.itemsize
+                written.placements[name] = write_pieces(file, path.name, pieces)
+            if shard.is_last:
+                count, checksum = shard.first + shard.count, file_checksum(path)
+                written.files.append(FileEntry(path.name, 0, count, file.position, checksum))
+        return written
 
     def locate(
         self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
@@ -64,3 +66,9 @@ class Memmap:
 
         count = files[0].count
         return {name: place_flat(name, field, count, find, read) for name, field in fields.items()}
+
+
+def _offset(path: Path, row: int) -> int:
+    with path.open("rb") as file:
+        file.seek(read_npy_header(file).start + 8 * row)
+        return int.from_bytes(file.read(8), "little")

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-import safetensors
-
-from dataconv.codecs.headers import read_safetensors_header
+from dataconv.codecs.headers import read_safetensors_header, safetensors_header
 from dataconv.columns import Batch
-from dataconv.dtypes import Array, dtype_name
 from dataconv.fields import Field
 from dataconv.formats.base import (
     LayoutError,
@@ -20,11 +15,14 @@ from dataconv.formats.base import (
     ReadRange,
     Shard,
     StoredArray,
+    WrittenShard,
     flatten,
     parse_header,
     place_flat,
+    write_pieces,
 )
 from dataconv.manifest import FileEntry
+from dataconv.storage.in_place import written_in_place
 
 
 class Shards:
@@ -34,10 +32,8 @@ class Shards:
     def overhead(self, fields: dict[str, Field]) -> int:
         return 0
 
-    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
-        name = f"shard-{shard.number:05d}.safetensors"
-        write_safetensors(folder / name, flatten(batches), shard.count)
-        return [name]
+    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> WrittenShard:
+        return write_safetensors(folder / f"shard-{shard.number:05d}.safetensors", shard, batches)
 
     def locate(
         self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
@@ -47,45 +43,15 @@ class Shards:
         return {name: place_flat(name, field, count, find, read) for name, field in fields.items()}
 
 
-class _Growing:
-    """An array that rows are appended to. Concatenating them at the end would double the memory."""
-
-    def __init__(self, first: Array, rows: int) -> None:
-        self.array = np.empty((rows, *first.shape[1:]), first.dtype)
-        self.rows = 0
-
-    def extend(self, more: Array) -> None:
-        start, self.rows = self.rows, self.rows + len(more)
-        if self.rows > len(self.array):
-            self.array.resize((self.rows * 9 // 8, *more.shape[1:]), refcheck=False)
-        self.array[start : self.rows] = more
-
-    def spec(self) -> safetensors.TensorSpec:
-        array = self.array[: self.rows]
-        return safetensors.TensorSpec(
-            dtype=dtype_name(array.dtype),
-            shape=array.shape,
-            data_ptr=array.ctypes.data,
-            data_len=array.nbytes,
-        )
-
-
-def write_safetensors(path: Path, parts: Iterable[tuple[str, Array]], count: int) -> None:
-    arrays: dict[str, _Growing] = {}
-    for name, more in parts:
-        if name not in arrays:
-            arrays[name] = _Growing(more, count)
-        arrays[name].extend(more)
-    specs = {name: array.spec() for name, array in arrays.items()}
-    # The library's files are private to their owner; colleagues should get what the umask allows.
-    path.touch()
-    mode = path.stat().st_mode
-    try:
-        safetensors.serialize_file(specs, path)
-    except safetensors.SafetensorError as error:
-        raise OSError(None, str(error), str(path)) from error
-    if path.stat().st_mode != mode:
-        os.chmod(path, mode)
+def write_safetensors(path: Path, shard: Shard, batches: Iterable[Batch]) -> WrittenShard:
+    arrays = flatten(batches)
+    header, order = safetensors_header(
+        {n: (own[0].dtype, (sum(map(len, own)), *own[0].shape[1:])) for n, own in arrays.items()}
+    )
+    with written_in_place(path) as file:
+        file.write(header)
+        placements = {name: write_pieces(file, path.name, arrays[name]) for name in order}
+    return WrittenShard([shard.entry(path.name, file)], placements)
 
 
 def tensor_finder(file: FileEntry, read: ReadRange) -> Callable[[str], StoredArray]:

@@ -10,7 +10,6 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -24,12 +23,13 @@ from dataconv.formats.base import (
     Placement,
     ReadRange,
     Shard,
+    WrittenShard,
     bytes_of,
-    flatten,
     place_flat,
 )
 from dataconv.formats.shards import tensor_finder, write_safetensors
 from dataconv.manifest import FileEntry
+from dataconv.storage.in_place import InPlaceFile, written_in_place
 
 _BLOCK = tarfile.BLOCKSIZE
 _KEY_DIGITS = 10
@@ -46,14 +46,16 @@ class Tars:
     def overhead(self, fields: dict[str, Field]) -> int:
         return sum(_overhead(field) for field in fields.values())
 
-    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> list[str]:
-        names = [f"shard-{shard.number:05d}.{suffix}" for suffix in ("tar", "index")]
-        with (folder / names[0]).open("wb") as tar:
-            write_safetensors(
-                folder / names[1], flatten(_write_members(tar, shard, batches)), shard.count
-            )
-            tar.write(bytes(2 * _BLOCK + -(tar.tell() + 2 * _BLOCK) % tarfile.RECORDSIZE))
-        return names
+    def write(self, folder: Path, shard: Shard, batches: Iterable[Batch]) -> WrittenShard:
+        path = folder / f"shard-{shard.number:05d}.tar"
+        with written_in_place(path) as tar:
+            index = list(_write_members(tar, shard, batches))
+            tar.write(bytes(2 * _BLOCK + -(tar.position + 2 * _BLOCK) % tarfile.RECORDSIZE))
+        files, placements = write_safetensors(path.with_suffix(".index"), shard, index)
+        for name in shard.fields.keys() - placements.keys():
+            begins, ends = np.concatenate([own[f"{name}.spans"] for own in index]).T
+            placements[name] = Placement(path.name, 0, tar.position, begins, ends)
+        return WrittenShard([shard.entry(path.name, tar), *files], placements)
 
     def locate(
         self, files: list[FileEntry], fields: dict[str, Field], read: ReadRange
@@ -133,7 +135,7 @@ class _Members:
         )
 
 
-def _write_members(tar: IO[bytes], shard: Shard, batches: Iterable[Batch]) -> Iterator[Batch]:
+def _write_members(tar: InPlaceFile, shard: Shard, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Write the samples, and yield the index's columns as they become known."""
     first = shard.first
     for batch in _in_small_batches(batches):
@@ -154,7 +156,7 @@ def _write_members(tar: IO[bytes], shard: Shard, batches: Iterable[Batch]) -> It
             if _is_in_index(name, shard.fields[name]):
                 index[name] = column
                 continue
-            index[f"{name}.spans"] = np.stack([begins, ends], axis=1) + tar.tell()
+            index[f"{name}.spans"] = np.stack([begins, ends], axis=1) + tar.position
             if isinstance(column, Ragged) and column.shapes.shape[1]:
                 index[f"{name}.shapes"] = column.shapes
         yield index

@@ -64,7 +64,7 @@ class BlockReader:
             yield lines_left_out(EMPTY, self.path, self.dialect.empty)
         is_plain = data.isascii() and 0 not in data and syntax.quote.encode() not in data
         if is_plain and not block.is_last and not self.dialect.padded:
-            if found := self._fast(data, block.line + np.arange(blocks.count_lines(data))):
+            if found := self._fast(data, block.line + np.arange(block.line_ends)):
                 yield from found
                 return
         try:

@@ -316,25 +316,18 @@ def locate(given: str | os.PathLike[str] | Url) -> Location:
     return Path(text).expanduser()
 
 
-def place(file: Path, target: Location) -> None:
-    """Give a finished file its name in one step, so that nobody sees a part of it."""
-    if isinstance(target, Url):
-        target.upload(file)
-    else:
-        os.replace(file, target)
-
-
-def write_whole(target: Location, write: Callable[[IO[bytes]], object]) -> None:
+def write_whole(target: Location, write: Callable[[IO[bytes]], T]) -> T:
     """Write a file atomically, since the same task may be running elsewhere too."""
     if isinstance(target, Url):
-        write(buffer := io.BytesIO())
+        result = write(buffer := io.BytesIO())
         target.write_bytes(buffer.getvalue())
-        return
+        return result
     temporary = target.with_name(f"{target.name}.{os.urandom(6).hex()}")
     try:
         with temporary.open("wb") as file:
-            write(file)
+            result = write(file)
         os.replace(temporary, target)
+        return result
     finally:
         temporary.unlink(missing_ok=True)
 

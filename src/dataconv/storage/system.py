@@ -7,6 +7,7 @@ import io
 import mmap
 import os
 import signal
+import socket
 import subprocess
 import sys
 import weakref
@@ -111,6 +112,13 @@ def announce_read(path: Path, start: int, size: int) -> None:
                 os.posix_fadvise(file.fileno(), first, length, os.POSIX_FADV_WILLNEED)
 
 
+def start_flushing(file: IO[bytes]) -> None:
+    """Have the disk begin to take a file's new bytes, so that `flush_to_disk` waits less."""
+    if sys.platform == "linux":
+        whole_file, without_waiting = (ctypes.c_int64(0), ctypes.c_int64(0)), 2
+        _libc.sync_file_range(file.fileno(), *whole_file, without_waiting)
+
+
 def flush_to_disk(path: Path) -> None:
     """fsync a file, or a power cut could leave a finished dataset whose files are hollow."""
     with path.open("r+b") as file:
@@ -152,16 +160,34 @@ def try_exchange(first: Path, second: Path) -> bool:
     return bool(_libc.renameat2(*names, exchange) == 0)
 
 
-def spawn_ignoring_ctrl_c(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Start a process that leaves Ctrl-C to its parent, from its very first instruction."""
+def spawn_worker(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a process that leaves Ctrl-C to its parent, from its very first instruction.
+
+    Its `stdout` gives what it writes to `channel_to_parent`. Where it can be, that is a socket,
+    which takes more at a time than a pipe does.
+    """
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP
-        return subprocess.Popen(command, creationflags=flags, **options)
+        return subprocess.Popen(command, creationflags=flags, stdout=subprocess.PIPE, **options)
+    ours, theirs = socket.socketpair()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        return subprocess.Popen(command, **options)
+        with ours, theirs:
+            theirs.setblocking(True)  # Whatever default timeout the user's program has set.
+            ours.setblocking(True)
+            with suppress(OSError):
+                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
+            worker = subprocess.Popen(command, stdout=theirs.fileno(), **options)
+            worker.stdout = ours.makefile("rb")
+            return worker
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def channel_to_parent() -> IO[bytes]:
+    if sys.platform == "win32":
+        return os.fdopen(os.dup(1), "wb")
+    return socket.socket(fileno=os.dup(1)).makefile("wb")
 
 
 def open_uncached(path: str, writing: bool = False) -> io.FileIO:

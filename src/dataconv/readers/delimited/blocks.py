@@ -37,6 +37,7 @@ class Block:
     size: int
     data: bytes | None
     is_last: bool
+    line_ends: int
 
 
 class TableStream:
@@ -97,8 +98,8 @@ def blocks_of(
         data, rest = data[:end], data[end:]
         if data and line >= first_line:
             carried = None if stream.is_the_file else data
-            yield Block(line, start, end, carried, not ahead), data
-            line, start = line + count_lines(data), start + end
+            yield (block := Block(line, start, end, carried, not ahead, count_lines(data))), data
+            line, start = line + block.line_ends, start + end
         if fault:
             raise BadSample(fault.problem, line)
         if len(rest) > LONGEST_ROW:

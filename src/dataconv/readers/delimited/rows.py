@@ -1,6 +1,6 @@
 """The one parser of rows, for tables and for text samples.
 
-`parse_fast` takes megabytes of regular rows at once, with Arrow, and only ever says yes or no.
+`parse_fast` takes megabytes of regular rows at once, and only ever says yes or no.
 What it refuses goes to `parse_cells`, which finds the line and the cause.
 """
 
@@ -18,6 +18,7 @@ from dataconv.errors import BadSample
 from dataconv.messages import counted, quoted
 from dataconv.options import DIGITS, SPACES
 from dataconv.readers.delimited.cells import MISSING, Syntax, is_word, parse_label, trimmed
+from dataconv.readers.delimited.plain_rows import split_rows
 
 # Beyond this, Arrow's cost for each column outweighs its speed for each cell.
 _WIDEST = 20_000
@@ -73,13 +74,21 @@ class RowParser:
     def _numeric_labels(self) -> list[int]:
         return [place for place in self.labels if place not in self.texts]
 
+    @property
+    def _delimiter(self) -> str:
+        """As `parse_fast` has it, once runs of spaces are tabs."""
+        return "\t" if self.syntax.delimiter == SPACES else self.syntax.delimiter
+
     def parse_fast(self, data: bytes, count: int) -> ParsedRows | None:
         """Parse UTF-8 that should hold `count` rows. None if any of them needs a closer look."""
         numeric = [*self.numbers, *self._numeric_labels]
         if self.syntax.delimiter == DIGITS:
             parsed = self._digits(data, numeric)
         else:
-            parsed = self._with_arrow(data, numeric) if self.width <= _WIDEST else None
+            data = _tabs_for_spaces(data) if self.syntax.delimiter == SPACES else data
+            parsed = self._plain(data, numeric, count)
+            if parsed is None and self.width <= _WIDEST:
+                parsed = self._with_arrow(data, numeric)
         if parsed is None or len(parsed[0]) != count:
             return None
         values, texts = parsed
@@ -104,14 +113,42 @@ class RowParser:
         values = digits if numeric == list(range(self.width)) else digits.take(numeric, axis=1)
         return values, {self.labels[0]: []} if self.keeps_spellings else {}
 
+    def _plain(
+        self, data: bytes, numeric: list[int], count: int
+    ) -> tuple[Array, dict[int, list[str]]] | None:
+        """As `_with_arrow`, for rows without quotes, blank lines or words for a missing number."""
+        if not numeric or not self._delimiter.isascii() or self.syntax.quote.encode() in data:
+            return None
+        rising = sorted(numeric)
+        order = slice(None) if rising == numeric else np.searchsorted(rising, numeric)
+        # A row has a byte for each cell, unless it is of another width.
+        values, row = np.empty((min(count, len(data) // self.width + 1), len(numeric))), 0
+        texts: dict[int, list[str]] = {place: [] for place in self.texts}
+        spellings: set[str] = set()
+        for cells in split_rows(data, self.width, self._delimiter):
+            if (
+                cells is None
+                or row + len(cells) > count
+                or not all(map(cells.are_empty, self.spare))
+            ):
+                return None
+            if (numbers := cells.numbers(rising, self.syntax.decimal)) is None:
+                return None
+            values[row : (row := row + len(cells))] = numbers[:, order]
+            for place, column in texts.items():
+                column += cells.texts(place)
+            if self.keeps_spellings:
+                spellings |= cells.distinct(self.labels[0])
+        if self.keeps_spellings:
+            texts[self.labels[0]] = list(spellings)
+        return (values, texts) if row == count > 0 else None
+
     def _with_arrow(
         self, data: bytes, numeric: list[int]
     ) -> tuple[Array, dict[int, list[str]]] | None:
         """The numeric columns as float64, and the texts. Blank lines drop out."""
         import pyarrow as pa
 
-        if self.syntax.delimiter == SPACES:
-            data = _tabs_for_spaces(data)
         types = {str(n): pa.float64() for n in numeric}
         types |= {str(n): pa.string() for n in self.texts + self.spare}
         if self.keeps_spellings:
@@ -141,7 +178,6 @@ class RowParser:
         import pyarrow as pa
         from pyarrow import csv
 
-        delimiter = "\t" if self.syntax.delimiter == SPACES else self.syntax.delimiter
         names = [str(n) for n in range(width)]
         # Small blocks stay in the processor's cache, but each must hold a whole row.
         block = max(1 << 18, 200 * width, 4 * data.find(b"\n"))
@@ -149,7 +185,7 @@ class RowParser:
             return csv.read_csv(
                 pa.py_buffer(data),
                 csv.ReadOptions(use_threads=False, block_size=block, column_names=names),
-                csv.ParseOptions(delimiter=delimiter, quote_char=self.syntax.quote),
+                csv.ParseOptions(delimiter=self._delimiter, quote_char=self.syntax.quote),
                 csv.ConvertOptions(
                     column_types=types,
                     include_columns=list(types),
