@@ -12,7 +12,7 @@ QUALITY = 95
 BATCH = {"tab": 256, "tab-10": 10, "gray": 256}
 BATCH |= dict.fromkeys(["photos", "photos-raw", "recipe", "recipe-raw"], 64)
 # The short side and the JPEG quality with which photos are stored.
-STORED = {"photos": (256, QUALITY), "recipe": (375, 90)}
+STORED = {"photos": (256, QUALITY), "large-photos": (512, QUALITY), "recipe": (375, 90)}
 
 
 class Tab:

@@ -149,11 +149,14 @@ def row_keys(path: str, rows: Array) -> Ragged:
     prefix = from_strings([path and f"{path}:"]).values
     digits = 1 + (10 ** np.arange(1, 18)).searchsorted(rows, "right")
     blocks = [np.empty(0, np.uint8)]
-    for width in np.unique(digits).tolist():
+    for width in np.flatnonzero(np.bincount(digits)).tolist():
         numbers = rows[digits == width]
         block = np.empty((len(numbers), len(prefix) + width), np.uint8)
         block[:, : len(prefix)] = prefix
-        block[:, len(prefix) :] = numbers[:, None] // 10 ** np.arange(width)[::-1] % 10 + ord("0")
+        for place in range(1, width + 1):
+            # Dividing by one number is vectorised, and taking a remainder is not.
+            tens = numbers // 10
+            block[:, -place], numbers = numbers - 10 * tens + ord("0"), tens
         blocks.append(block.ravel())
     no_axes = np.empty((len(rows), 0), np.int64)
     return Ragged(np.concatenate(blocks), offsets_of(digits + len(prefix)), no_axes, UTF8)

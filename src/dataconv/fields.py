@@ -214,7 +214,8 @@ class Kind:
             rows = np.concatenate(column.arrays(), axis=1).T
         else:
             rows = column.swapaxes(0, 1).reshape(column.shape[1], -1).T
-        return FieldStatistics(Moments.of(values), columns=ColumnMoments.of(rows))
+        by_column = ColumnMoments.of(rows)
+        return FieldStatistics(by_column.pooled(values), columns=by_column)
 
     def draw(self, axes: Any, sample: Any) -> None:
         """Draw one decoded sample on matplotlib's axes."""

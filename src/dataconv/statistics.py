@@ -15,6 +15,7 @@ from dataconv.dtypes import Array, computable, is_whole
 
 # Small enough for the float64 copy to stay in the processor's cache.
 _STEP = 1 << 16
+_WIDE = 32
 # With more different values than this, whole numbers are more likely amounts than classes.
 MOST_COUNTED = 100_000
 _MOST_MASK_VALUES = 1024
@@ -111,16 +112,27 @@ class ColumnMoments:
     @classmethod
     @np.errstate(all="ignore")
     def _of_slice(cls, rows: Array) -> ColumnMoments:
-        wide = rows.T.astype(np.float64, order="C")
-        count, sums, unusable = np.full(len(wide), len(rows)), wide.sum(axis=1), None
+        # NumPy is fast along the axis that lies together in memory, if that is long enough.
+        wide = rows.astype(np.float64, order="C" if rows.shape[1] >= _WIDE else "F")
+        count, sums, unusable = np.full(rows.shape[1], len(rows)), np.einsum("rc->c", wide), None
         if not np.isfinite(sums).all():
             wide[unusable := ~np.isfinite(wide)] = 0
-            count, sums = count - unusable.sum(axis=1), wide.sum(axis=1)
+            count, sums = count - unusable.sum(axis=0), wide.sum(axis=0)
         mean = sums / np.maximum(1, count)
-        wide -= mean[:, None]
+        wide -= mean
         if unusable is not None:
             wide[unusable] = 0
-        return cls(count, mean, np.square(wide, out=wide).sum(axis=1))
+        return cls(count, mean, np.einsum("rc,rc->c", wide, wide))
+
+    @np.errstate(all="ignore")
+    def pooled(self, values: Array) -> Moments:
+        """Those of all the columns' `values` together, without another pass for the sums."""
+        if not values.size or self.count.sum() < values.size:
+            return Moments.of(values)
+        low, high = (own(computable(values)).item() + 0 for own in (np.min, np.max))
+        mean = float(self.mean.mean())
+        m2 = float((self.m2 + self.count * np.square(self.mean - mean)).sum())
+        return Moments(values.size, low, high, mean, m2)
 
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> ColumnMoments:

@@ -33,7 +33,7 @@ from dataconv.converter.shard_task import (
     plan_shards,
     write_shard,
 )
-from dataconv.converter.stage import Staging
+from dataconv.converter.staged_source import Staging
 from dataconv.converter.stored_options import as_flags
 from dataconv.converter.write import manifest_of
 from dataconv.errors import DataconvError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import glob
 import io
 import json
@@ -378,6 +379,8 @@ def commands() -> None:
 
 
 def main() -> None:
+    # Imports and listings make many objects and next to no garbage.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         # A redirected Windows console can't encode every file name.
         if isinstance(stream, io.TextIOWrapper):

@@ -11,7 +11,7 @@ import io
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import cache, lru_cache
 from importlib.metadata import version
@@ -82,15 +82,18 @@ def image_format(data: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
-def decode_image(data: bytes, remarks: set[str] | None = None) -> Array:
-    """Decode to upright pixels, adding what is lost (as alpha) to `remarks`. Raises BadSample."""
+def decode_image(data: bytes, remarks: set[str] | None = None, reduction: int = 1) -> Array:
+    """Decode to upright pixels, adding what is lost (as alpha) to `remarks`. Raises BadSample.
+
+    A JPEG may come out smaller by the factor `reduction`, which is 1, 2, 4 or 8.
+    """
     if (kind := image_format(data)) is None:
         raise BadSample(
             "expected a JPEG, PNG, BMP, GIF, TIFF, WebP or PNM image, "
             f"found a file that begins with {data[:16]!r}"
         )
-    if kind == "JPEG" and (pixels := _plain_jpeg(data)) is not None:
-        if remarks is not None and b"MPF\0" in data:
+    if kind == "JPEG" and (pixels := _plain_jpeg(data, reduction)) is not None:
+        if remarks is not None and any(data[n : n + 4] == b"MPF\0" for n, _ in _segments(data)):
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 remarks |= {FRAMES} if _has_further_frames(open_image(data, kind)) else set()
         return turned(pixels, jpeg_orientation(data))
@@ -115,13 +118,25 @@ def _check_size(height: int, width: int) -> None:
         )
 
 
-def _plain_jpeg(data: bytes) -> Array | None:
+def jpeg_size(data: bytes) -> Size | None:
+    """The upright size of a JPEG; None for any other file."""
+    with suppress(ValueError, KeyError):
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+        return (width, height) if jpeg_orientation(data) in (5, 6, 7, 8) else (height, width)
+    return None
+
+
+def _plain_jpeg(data: bytes, reduction: int) -> Array | None:
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         _check_size(height, width)
         if colours not in ("Gray", "YCbCr", "RGB"):
             return None
-        pixels: Array = simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGBX")
+        pixels: Array = simplejpeg.decode_jpeg(
+            data,
+            "GRAY" if colours == "Gray" else "RGBX",
+            min_height=height // reduction if reduction > 1 else 0,
+        )
     except (ValueError, KeyError) as error:
         if _LOST_PIXELS.search(str(error)):
             raise BadSample(f"the JPEG image is truncated or damaged ({error})") from None
@@ -129,13 +144,17 @@ def _plain_jpeg(data: bytes) -> Array | None:
     return pixels[..., :3]
 
 
-def jpeg_orientation(data: bytes | memoryview) -> object:
+def _segments(data: bytes | memoryview) -> Iterator[tuple[int, int]]:
+    """Where the content of each of a JPEG's leading application segments begins and ends."""
     start = 2
     while start + 4 < len(data) and data[start] == 0xFF and data[start + 1] >= 0xE0:
-        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
-        if data[start + 4 : start + 10] == b"Exif\0\0":
-            return _orientation_in(bytes(data[start + 10 : end]))
-        start = end
+        yield start + 4, (start := start + 2 + int.from_bytes(data[start + 2 : start + 4]))
+
+
+def jpeg_orientation(data: bytes | memoryview) -> object:
+    for start, end in _segments(data):
+        if data[start : start + 6] == b"Exif\0\0":
+            return _orientation_in(bytes(data[start + 6 : end]))
     return None
 
 

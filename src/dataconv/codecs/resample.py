@@ -9,7 +9,6 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from dataconv.dtypes import Array
 from dataconv.geometry import PILLOWS_BICUBIC, Filter
@@ -80,6 +79,8 @@ class Resampler:
 
 
 def _pillows_bicubic(source: Any, size: list[int], _align_corners: bool, out: Any) -> None:
+    from PIL import Image  # Conversions import this module, and most need no Pillow.
+
     rgbx = source.numpy()[0].transpose(1, 2, 0)
     image = Image.frombuffer("RGBX", (rgbx.shape[1], rgbx.shape[0]), rgbx, "raw", "RGBX", 0, 1)
     resized = image.resize((size[1], size[0]), Image.Resampling.BICUBIC)

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,9 +78,9 @@ class Drafts:
     def saved_on_failure(self, resumes: bool) -> Iterator[None]:
         """If the block fails, leave what was read on the disk, for a run that `resumes`."""
         try:
-            with closing(self._writers):
-                yield
+            yield
         except BaseException:
+            self._writers.stop()
             # A cluster may have no worker left to answer.
             if resumes and not self._writers.cluster:
                 with suppress(Exception):
@@ -179,6 +179,7 @@ class Drafts:
                 receipts.add(self._receipts.pop(batch))
         for receipt in receipts:
             receipt.write_if_complete()
+        self._writers.flush_meanwhile({c.file for own in excerpts for c in own.copies.values()})
         remainder = sum(excerpt.remainder_size for excerpt in excerpts)
         if remainder > _SMALL_REMAINDER + _MOST_REMAINDER * draft.size:
             self.is_open = False
@@ -226,6 +227,9 @@ class Drafts:
             for name, copy in excerpt.copies.items()
             if name in moved or not stays
         }
+        if not files:
+            return set()
+        self._writers.wait_for_flushes()
         batches = dict.fromkeys(batch for own in self._drafts.values() for batch in own.batches)
         if not isinstance(self._writers.workspace.out, Path):  # A bucket can't rename.
             self._save(batch for batch in batches if batch.files() & files)

@@ -24,6 +24,7 @@ from dataconv.codecs.image import (
     height_and_width,
     image_format,
     in_mode,
+    jpeg_size,
     orientation_of,
     resized,
     resized_size,
@@ -44,6 +45,10 @@ from dataconv.readers.base import Found, Tally
 from dataconv.statistics import channel_sums
 
 _BATCH_BYTES = 16 << 20
+_REDUCED = (
+    "large JPEGs decoded at a fraction of their size before resizing, which is faster and changes "
+    "a pixel by under one level on average: {} (--store raw decodes them whole)"
+)
 
 
 class _Stored(NamedTuple):
@@ -80,7 +85,10 @@ def store_images(
         remarks: set[str] = set()
         try:
             data = item.tobytes() if are_files else None
-            pixels = item.transpose(1, 2, 0) if data is None else decode_image(data, remarks)
+            if data is None:
+                pixels, whole = item.transpose(1, 2, 0), (item.shape[1], item.shape[2])
+            else:
+                pixels, whole = _decoded(data, options, store, remarks)
             turn = orientation_of(data) if data and (notes_frames or followed) else 1
             if followed and FRAME in batch:
                 frame = Frame(*columns.values_of(batch[FRAME])[row].tolist())
@@ -88,7 +96,7 @@ def store_images(
                 turn = frame.turn_for(name, pixels.shape[:2], is_upright, remarks)
                 edited = _following(turned(pixels, turn), frame.moves(followed))
             else:
-                edited = _edit(pixels, options, remarks)
+                edited = _edit(pixels, whole, options, remarks)
             stored = _encode(
                 edited, data if edited is pixels else None, data, options, store, remarks
             )
@@ -103,11 +111,35 @@ def store_images(
         shape = values.shape
         if stored is not None:
             values = channel_sums(as_shared_pil(edited).histogram())
-        frame = Frame(pixels.shape[0], pixels.shape[1], turn)
+        frame = Frame(*whole, turn)
         done.append(_Stored(row, edited.dtype, shape, stored, values, frame))
         size += edited.nbytes if stored is None else len(stored)
     if done:
         yield _with_images(batch, name, done, notes_frames)
+
+
+def _decoded(
+    data: bytes, options: ImageOptions, store: str, remarks: set[str]
+) -> tuple[Array, Size]:
+    """The pixels, and the image's own size. A JPEG that will shrink a lot is decoded smaller.
+
+    That is twice as fast. It leaves two pixels or more for each of the result's, along each side,
+    and so changes them by a tenth of what storing them as a JPEG does.
+    """
+    reduction = 1
+    if store == "jpeg" and (options.resize or options.max_side) and (whole := jpeg_size(data)):
+        sides = list(zip(whole, resized_size(whole, options.resize, options.max_side), strict=True))
+        fitting = (
+            factor
+            for factor in (8, 4, 2)
+            if all(old % factor == 0 and old >= 2 * factor * new for old, new in sides)
+        )
+        reduction = next(fitting, 1)
+    pixels = decode_image(data, remarks, reduction)
+    if reduction > 1 and whole and pixels.shape[:2] != whole:
+        remarks.add(_REDUCED)
+        return pixels, whole
+    return pixels, (pixels.shape[0], pixels.shape[1])
 
 
 def _channels_first(name: str, column: Ragged, treatment: Treatment) -> Ragged:
@@ -139,14 +171,14 @@ def _resized(pixels: Array, size: Size) -> Array:
     return resized(pixels, size)
 
 
-def _edit(pixels: Array, options: ImageOptions, remarks: set[str]) -> Array:
+def _edit(pixels: Array, whole: Size, options: ImageOptions, remarks: set[str]) -> Array:
     """Apply --mode, --resize, --max-side and --crop. It returns the same array if nothing changes.
 
     Gray becomes RGB later, once all images are known.
     """
     if options.mode:
         pixels = in_mode(pixels, options.mode, remarks)
-    size = resized_size((pixels.shape[0], pixels.shape[1]), options.resize, options.max_side)
+    size = resized_size(whole, options.resize, options.max_side)
     pixels = _resized(pixels, size)
     if options.crop and (crop := height_and_width(options.crop)) != size:
         if crop[0] > size[0] or crop[1] > size[1]:

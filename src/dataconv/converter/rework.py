@@ -12,7 +12,7 @@ from typing import Any
 
 from dataconv.converter.append import Existing
 from dataconv.converter.rules import Rules
-from dataconv.converter.stage import Staging
+from dataconv.converter.staged_source import Staging
 from dataconv.options import Options
 from dataconv.readers.base import FieldPlan, Found, Part, Plan, Reader, Source
 

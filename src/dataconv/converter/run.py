@@ -31,7 +31,8 @@ from dataconv.converter.progress import clock, progress_bar
 from dataconv.converter.rules import Rules
 from dataconv.converter.schema import Schema
 from dataconv.converter.shard_task import ShardWriters, Written, output_size
-from dataconv.converter.stage import Staging, Stamp
+from dataconv.converter.stage import Stamp
+from dataconv.converter.staged_source import Staging
 from dataconv.converter.workers import WorkerPool
 from dataconv.converter.workspace import Workspace, holding_parent, workspace_for
 from dataconv.converter.write import Writer, manifest_of, report_missing
@@ -54,7 +55,7 @@ _Plugin: TypeAlias = FileReader | LargeFileReader
 _Lengths: TypeAlias = str | int | Sequence[int]
 
 
-_WORKERS_NEED = ("dataconv.converter.stage",)
+_WORKERS_NEED = ("dataconv.converter.stage", "dataconv.readers.per_file")
 _DRY_RUN_PARTS = 3
 _SAMPLES_SHOWN = 3
 
@@ -388,7 +389,7 @@ class _Conversion:
         options = replace(options, to=self.existing.format) if self.existing else options
         writers = ShardWriters(options, workspace, pool, keep=not earlier)
         drafts = Drafts(writers, self._may_draft(workspace) and not earlier)
-        with drafts.saved_on_failure(resumes=bool(files)):
+        with closing(writers), drafts.saved_on_failure(resumes=bool(files)):
             self._stage(staging, workspace, pool, prefetched, drafts)
             manifests, skipped, added = self._write(staging, writers, drafts, pool)
             digest = staging.stamp.digest + side

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,7 +28,9 @@ from dataconv.formats.base import Placement, Shard
 from dataconv.manifest import FileEntry
 from dataconv.options import WriteOptions
 from dataconv.statistics import FieldStatistics
+from dataconv.storage import system
 from dataconv.storage.locations import Location, Url
+from dataconv.tasks import when_done
 
 # A memmap has no shards, and grows in steps of at most this size.
 _MEMMAP_STEP = 32_000_000
@@ -172,6 +174,8 @@ class ShardWriters:
         # A memmap's steps go into the same files, one after the other.
         self.count = pool.size if self.is_sharded else 1
         self._threads = ThreadPoolExecutor(self.count, "dataconv-shard")
+        self._flusher = ThreadPoolExecutor(1, "dataconv-flush")
+        self._flushes: dict[Location, Future[None]] = {}
         self.executor = self.cluster if self.cluster and self.is_sharded else self._threads
 
     @property
@@ -187,9 +191,28 @@ class ShardWriters:
     def submit(self, task: ShardTask) -> Future[Written]:
         return self.executor.submit(write_shard, task)
 
-    def close(self) -> None:
+    def flush_meanwhile(self, files: Iterable[Location]) -> None:
+        """Publishing flushes every file, and need not wait for those that were flushed before."""
+        for file in files:
+            earlier = self._flushes.get(file)
+            if isinstance(file, Path) and (
+                not earlier or (earlier.done() and not earlier.exception())
+            ):
+                self._flushes[file] = self._flusher.submit(system.flush_to_disk, file)
+
+    def wait_for_flushes(self) -> None:
+        """Windows renames no file that is open, and Linux reports a failed write only once."""
+        while self._flushes:
+            if not (flush := self._flushes.popitem()[1]).cancel():
+                when_done(flush).result()
+
+    def stop(self) -> None:
         """Finish the shards that are begun on this machine, and begin no other."""
         self._threads.shutdown(cancel_futures=True)
+
+    def close(self) -> None:
+        self.stop()
+        self._flusher.shutdown(cancel_futures=True)
 
 
 def write_shard(task: ShardTask) -> Written:

@@ -19,7 +19,7 @@ from dataconv.converter.append import Existing
 from dataconv.converter.chunks import Chunk, without_hidden
 from dataconv.converter.rework import restaging
 from dataconv.converter.schema import Schema
-from dataconv.converter.stage import Staging
+from dataconv.converter.staged_source import Staging
 from dataconv.errors import BadSample, DataconvError, UsageError
 from dataconv.fields import KEY, Decoding, kind_of
 from dataconv.loading.buffer import Buffer

@@ -23,7 +23,7 @@ from dataconv.converter.shard_task import (
     write_shard,
 )
 from dataconv.converter.shuffle import PILE_BYTES, Deal, deal, shuffled
-from dataconv.converter.stage import Staging
+from dataconv.converter.staged_source import Staging
 from dataconv.errors import DataconvError
 from dataconv.fields import LABEL, Field, label_of
 from dataconv.formats.open_dataset import OpenDataset
@@ -86,6 +86,7 @@ class Writer:
             for task, result in zip(tasks, self._write(tasks), strict=True):
                 written[task.split].add(result.statistics, result.files)
                 advance(task.shard.count / self.added, task.shard.count)
+        self.writers.wait_for_flushes()
         names = {s: m.fields for s, m in old.items()} | {t.split: t.shard.fields for t in tasks}
         manifests, skipped = {}, {}
         for split in splits:

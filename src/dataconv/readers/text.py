@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from itertools import groupby, pairwise
 
@@ -71,6 +72,48 @@ class _TextFiles:
     names: list[str] | None
 
     def read(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
+        with suppress(BadSample):  # Reading them one by one says where it is.
+            if found := self._read_alike(files, loaded):
+                return iter(found)
+        return self._read_each(files, loaded)
+
+    def _read_alike(self, files: Files, loaded: list[Loaded]) -> list[Found] | None:
+        """Plain ASCII files of one shape, with next to no work for each. None for any others."""
+        paths, labels, contents = zip(*loaded, strict=True)
+        known: dict[bytes, Head] = {}
+        heads, bodies, size = [], [], 0
+        for data in contents:
+            if (head := known.get(data[:size])) is None:
+                head = self.layout.head(decode_text(data, self.options.encoding)[0])
+                size = len(data) - len(data.split(b"\n", head.lines)[-1])
+                is_as_read = data[:size].replace(b"\r\n", b"\n") == head.text.encode()
+                if not (head.whole and head.text.isascii() and is_as_read) or head.left_out:
+                    return None
+                known[data[:size]] = head
+            heads.append(head)
+            bodies.append(data[size:].rstrip(b"\r\n"))
+        data, rows = b"\n".join([*bodies, b""]), bodies[0].count(b"\n") + 1
+        if not data.isascii() or 0 in data or b"#" in data:
+            return None
+        line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        file_ends = np.cumsum([len(body) + 1 for body in bodies]) - 1
+        if not np.array_equal(line_ends[rows - 1 :: rows], file_ends):
+            return None
+        parser = self.layout.parser(self.dtype, trailing=self.layout.trailing)
+        if (parsed := parser.parse_fast(data, len(line_ends))) is None:
+            return None
+        own = {h.label: self._label(h) for h in known.values()} if self.label_size else {}
+        x = parsed.numbers.reshape(len(paths), *self._squeezed(parsed.numbers[:rows]).shape)
+        batch = batch_of(files, paths, [own[head.label] for head in heads] if own else labels, x)
+        batch[LINE] = np.array([head.lines for head in heads]) + rows
+        return [Tally(ROUNDED, parsed.rounded), *self._spelling_notice(own), batch]
+
+    def _spelling_notice(self, labels: Iterable[tuple[str, ...]]) -> Iterator[Tally]:
+        if self.numeric_labels and self.label_size == 1:
+            if merged := merged_spellings((cells[0] for cells in labels), self.spellings):
+                yield Tally(merged)
+
+    def _read_each(self, files: Files, loaded: list[Loaded]) -> Iterator[Found]:
         samples = []
         heads: dict[str, Head] = {}
         size = 0
@@ -102,9 +145,7 @@ class _TextFiles:
                 good.append((sample, self._squeezed(sample.values)))
             except BadSample as bad:
                 yield bad.within(sample.path)
-        if self.numeric_labels and self.label_size == 1:
-            if merged := merged_spellings((cells[0] for cells in labels), self.spellings):
-                yield Tally(merged)
+        yield from self._spelling_notice(labels)
         for _, group in groupby(good, key=lambda pair: pair[1].ndim):
             run, arrays = zip(*group, strict=True)
             x = columns.from_arrays(arrays)

@@ -1,4 +1,4 @@
-"""Rows without quotes, split and parsed in NumPy at three times the speed of Arrow's CSV reader.
+"""Rows without quotes, split and parsed in NumPy at twice the speed of Arrow's CSV reader.
 
 Most numbers have at most eight characters after their sign. Each of those is taken as one 64-bit
 word, whose digits are summed with three multiplications (known as SWAR). Arrow parses the others.
@@ -6,7 +6,7 @@ word, whose digits are summed with three multiplications (known as SWAR). Arrow 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +14,13 @@ import numpy as np
 from dataconv.dtypes import Array
 
 # So many bytes are parsed at a time, to stay in the processor's cache.
-_PIECE = 160_000
+_PIECE = 480_000
 _WORD = 8
 _ZEROS = np.uint64(int.from_bytes(b"0" * _WORD))
 # By a cell's length: the bytes that it has of the word that ends with it.
 _LAST_BYTES = np.array([2**64 - 2 ** (64 - 8 * length) for length in range(_WORD + 1)], np.uint64)
-# By the bits before the decimal mark, and one more if there is a minus. With 64 there is no mark.
-_DIVISORS = np.array([(-1) ** bits * 10.0 ** (_WORD - bits // 8) for bits in range(72)])
+# By the number of bits before the decimal point. With 64 there is none.
+_DIVISORS = np.array([float(10 ** (_WORD - bits // 8)) for bits in range(65)])
 # Each step joins neighbouring groups of digits: ones into pairs, those into fours, and so on.
 _JOINS = [
     (np.uint64(10**digits << 8 * digits | 1), np.uint64(8 * digits), np.uint64(mask))
@@ -30,49 +30,53 @@ _JOINS = [
 
 @dataclass(frozen=True)
 class Cells:
-    """Some rows' UTF-8, and where each cell begins and ends in it, as (rows, columns)."""
+    """Some rows' UTF-8, and the places just before and just after each cell, as (rows, columns)."""
 
     codes: Array
-    starts: Array
+    befores: Array
     ends: Array
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return len(self.ends)
+
+    def _lengths(self, place: int) -> Array:
+        lengths: Array = self.ends[:, place] - self.befores[:, place] - 1
+        return lengths
 
     def are_empty(self, place: int) -> bool:
-        return np.array_equal(self.starts[:, place], self.ends[:, place])
+        return not self._lengths(place).any()
 
     def texts(self, place: int) -> list[str]:
         data = self.codes.tobytes()
-        bounds = zip(self.starts[:, place].tolist(), self.ends[:, place].tolist(), strict=True)
-        return [data[start:end].decode() for start, end in bounds]
+        bounds = zip(self.befores[:, place].tolist(), self.ends[:, place].tolist(), strict=True)
+        return [data[before + 1 : end].decode() for before, end in bounds]
 
     def distinct(self, place: int) -> set[str]:
-        lengths = self.ends[:, place] - self.starts[:, place]
-        if lengths.max() > _WORD:
+        if (lengths := self._lengths(place)).max() > _WORD:
             return set(self.texts(place))
         words = _words_before(self.codes, self.ends[:, place]) & _LAST_BYTES[lengths]
-        return {word.to_bytes(_WORD, "little").lstrip(b"\0").decode() for word in {*words.tolist()}}
+        return {
+            word.to_bytes(_WORD, "little").lstrip(b"\0").decode()
+            for word in np.unique(words).tolist()
+        }
 
-    def numbers(self, places: Sequence[int], decimal: str) -> Array | None:
-        """Columns at rising places as float64, with NaN for an empty cell. None if one is odd."""
-        is_run = places[-1] - places[0] == len(places) - 1
-        chosen = slice(places[0], places[-1] + 1) if is_run else list(places)
-        starts, ends = self.starts[:, chosen].ravel(), self.ends[:, chosen].ravel()
+    def numbers(self, places: Array, decimal: str) -> Array | None:
+        """Some columns as float64, with NaN for an empty cell. None if another is no number."""
+        is_run = (np.diff(places) == 1).all()
+        chosen = slice(places[0], places[-1] + 1) if is_run else places
+        starts, ends = (self.befores[:, chosen] + 1).ravel(), self.ends[:, chosen].ravel()
         first_lengths = ends[:100] - starts[:100]
         if 2 * np.count_nonzero(first_lengths > _WORD + 1) > len(first_lengths):
             values, left = np.empty(len(ends)), np.arange(len(ends))
         else:
             values, left = _short_numbers(self.codes, starts, ends, decimal)
-        if len(left):
-            values[left] = np.nan
-            if len(left := left[starts[left] < ends[left]]):
-                found = (
-                    _any_numbers(self.codes, starts[left], ends[left]) if decimal == "." else None
-                )
-                if found is None:
-                    return None
-                values[left] = found
+        values[left] = np.nan
+        if len(left := left[starts[left] < ends[left]]):
+            left = left if is_run else left[starts[left].argsort()]
+            found = _any_numbers(self.codes, starts[left], ends[left]) if decimal == "." else None
+            if found is None:
+                return None
+            values[left] = found
         return values.reshape(len(self), -1)
 
 
@@ -81,39 +85,38 @@ def split_rows(data: bytes, width: int, delimiter: str) -> Iterator[Cells | None
     start, has_returns = 0, b"\r" in data
     while start < len(data):
         stop = data.find(b"\n", start + _PIECE) + 1 or len(data)
-        # The lines' words are read whole, and a last line may lack its end.
-        size = stop - start + (data[stop - 1] != ord("\n"))
-        codes = np.full(size + 2 * _WORD + -size % _WORD, ord("\n"), np.uint8)
-        codes[_WORD : _WORD + stop - start] = np.frombuffer(data, np.uint8, stop - start, start)
-        yield _cells_in(codes, size, width, ord(delimiter), has_returns)
+        lines = memoryview(data)[start : stop - (data[stop - 1] == ord("\n"))]
+        # A line end on each side, and then enough to read every cell in whole words.
+        padded = b"".join([bytes(_WORD - 1), b"\n", lines, b"\n", bytes(~len(lines) % _WORD)])
+        yield _cells_in(np.frombuffer(padded, np.uint8), width, ord(delimiter), has_returns)
         start = stop
 
 
-def _cells_in(codes: Array, size: int, width: int, mark: int, has_returns: bool) -> Cells | None:
-    text = codes[_WORD - 1 : _WORD + size]
-    is_end = text == ord("\n")
-    rows = np.count_nonzero(is_end) - 1
-    is_end |= text == mark
-    bounds = is_end.nonzero()[0]
-    if len(bounds) != rows * width + 1 or (text[bounds[::width]] != ord("\n")).any():
+def _cells_in(codes: Array, width: int, delimiter: int, has_returns: bool) -> Cells | None:
+    is_mark = codes == ord("\n")
+    rows = np.count_nonzero(is_mark) - 1
+    is_mark |= codes == delimiter
+    marks = is_mark.nonzero()[0]
+    if len(marks) != rows * width + 1 or (codes[marks[::width]] != ord("\n")).any():
         return None
-    starts = (bounds[:-1] + _WORD).reshape(rows, width)
-    ends = (bounds[1:] + (_WORD - 1)).reshape(rows, width)
+    befores, ends = marks[:-1].reshape(rows, width), marks[1:].reshape(rows, width)
     if has_returns:
+        ends = ends.copy()
         ends[:, -1] -= (returns := codes[ends[:, -1] - 1] == ord("\r"))
-        if np.count_nonzero(text == ord("\r")) != np.count_nonzero(returns):
+        if np.count_nonzero(codes == ord("\r")) != np.count_nonzero(returns):
             return None
-    return Cells(codes, starts, ends)
+    return Cells(codes, befores, ends)
 
 
 def _words_before(codes: Array, ends: Array) -> Array:
     """The eight bytes before each end. Two aligned reads are faster than one that isn't."""
-    aligned, places = codes.view("<u8"), ends >> 3
-    bits = ((ends & 7) << 3).view(np.uint64)
-    words: Array = aligned.take(places)
-    words <<= np.uint64(64) - bits
-    places -= 1
-    words |= aligned.take(places) >> bits
+    aligned, places, bits = codes.view("<u8"), ends >> 3, (ends & 7).view(np.uint64)
+    bits <<= 3
+    words: Array = aligned[1:].take(places := np.subtract(places, 1, out=places))
+    earlier = aligned.take(places)
+    earlier >>= bits
+    words <<= np.subtract(64, bits, out=bits)
+    words |= earlier
     return words
 
 
@@ -122,22 +125,22 @@ def _short_numbers(codes: Array, starts: Array, ends: Array, decimal: str) -> tu
 
     Digits and divisor are both exact, so the one division rounds as any parser does.
     """
-    is_negative = codes.take(starts) == ord("-")
+    minuses = (codes.take(starts) == ord("-")).astype(np.int64)
     lengths = ends - starts
-    lengths -= is_negative
+    lengths -= minuses
     words = _words_before(codes, ends)
     words ^= _ZEROS
     words &= _LAST_BYTES.take(lengths, mode="clip")
-    mark = ord(decimal) ^ ord("0")
-    marks = (words.view(np.uint8) == mark).view(np.uint64)
-    words ^= marks * np.uint64(mark)
-    mark_counts, short_lengths = np.bitwise_count(marks), lengths.astype(np.uint8)
-    is_odd = (lengths > _WORD) | (mark_counts > 1) | (short_lengths <= mark_counts)
-    if words.view(np.uint8).max() > 9:
-        is_odd |= (words.view(np.uint8) > 9).view(np.uint64) != 0
-    # The decimals move up into the mark's place, which leaves a further 0 at the end.
-    marks -= np.uint64(1)
-    whole = words & marks
+    point = ord(decimal) ^ ord("0")
+    points = (words.view(np.uint8) == point).view(np.uint64)
+    words ^= points * np.uint64(point)
+    counts = np.bitwise_count(points)
+    is_odd = (lengths > _WORD) | (lengths <= counts.astype(np.int64))
+    if counts.max() > 1 or words.view(np.uint8).max() > 9:
+        is_odd |= (counts > 1) | ((words.view(np.uint8) > 9).view(np.uint64) != 0)
+    # The decimals move up into the point's place, which leaves a further 0 at the end.
+    points -= np.uint64(1)
+    whole = words & points
     words ^= whole
     words >>= np.uint64(8)
     words |= whole
@@ -145,12 +148,14 @@ def _short_numbers(codes: Array, starts: Array, ends: Array, decimal: str) -> tu
         words *= factor
         words >>= shift
         words &= mask
-    values = _DIVISORS.take(np.bitwise_count(marks) + is_negative.view(np.uint8))
-    return np.divide(words.view(np.int64), values, out=values), is_odd.nonzero()[0]
+    values = words.view(np.int64) / _DIVISORS.take(np.bitwise_count(points))
+    minuses <<= 63
+    minuses |= values.view(np.int64)
+    return minuses.view(np.float64), is_odd.nonzero()[0]
 
 
 def _any_numbers(codes: Array, starts: Array, ends: Array) -> Array | None:
-    """The cells are every other string of an Arrow array, and what lies between them is null."""
+    """The cells, in their order, are every other string of an Arrow array. The rest are null."""
     import pyarrow as pa
 
     offsets = np.empty(2 * len(starts), np.int32)

@@ -119,8 +119,7 @@ class RowParser:
         """As `_with_arrow`, for rows without quotes, blank lines or words for a missing number."""
         if not numeric or not self._delimiter.isascii() or self.syntax.quote.encode() in data:
             return None
-        rising = sorted(numeric)
-        order = slice(None) if rising == numeric else np.searchsorted(rising, numeric)
+        places = np.array(numeric)
         # A row has a byte for each cell, unless it is of another width.
         values, row = np.empty((min(count, len(data) // self.width + 1), len(numeric))), 0
         texts: dict[int, list[str]] = {place: [] for place in self.texts}
@@ -132,9 +131,9 @@ class RowParser:
                 or not all(map(cells.are_empty, self.spare))
             ):
                 return None
-            if (numbers := cells.numbers(rising, self.syntax.decimal)) is None:
+            if (numbers := cells.numbers(places, self.syntax.decimal)) is None:
                 return None
-            values[row : (row := row + len(cells))] = numbers[:, order]
+            values[row : (row := row + len(cells))] = numbers
             for place, column in texts.items():
                 column += cells.texts(place)
             if self.keeps_spellings:
@@ -260,13 +259,20 @@ class RowParser:
 
 def _narrow(values: Array, dtype: DType) -> tuple[Array, int] | None:
     """The numbers as `dtype` and how many it rounds, or None if some may not fit."""
-    largest = max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
-    if largest <= EXACT_IN_FLOAT32 and dtype == np.float32:
-        return values.astype(dtype), 0
+    if dtype == np.float32:
+        with np.errstate(over="ignore"):
+            narrow = values.astype(dtype)
+        if _largest(narrow) < EXACT_IN_FLOAT32:
+            return narrow, 0
+    largest = _largest(values)
     result, damaged = cast(values, dtype)
     if damaged is not None or largest >= (EXACT_IN_FLOAT64 if is_whole(dtype) else np.inf):
         return None
     return result, count_rounded(values, dtype)
+
+
+def _largest(values: Array) -> Any:
+    return max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
 
 
 def count_rounded(values: Array, dtype: DType) -> int:
