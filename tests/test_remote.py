@@ -14,6 +14,7 @@ import psutil
 import pytest
 import s3
 import s3fs
+import test_one_pass as one_pass
 from helpers import (
     COMMAND,
     cli,
@@ -22,6 +23,7 @@ from helpers import (
     picture,
     read_all,
     run,
+    said,
     snapshot,
     tab_folder,
     tab_text,
@@ -335,3 +337,63 @@ def test_a_source_on_a_web_server(web):
 def test_an_unknown_protocol_is_explained():
     with pytest.raises(DataconvError, match=r"a URL such as s3://\.\.\., found nope://"):
         dataconv.open("nope://bucket/data")
+
+
+@pytest.mark.parametrize("surprise", ["none", "a class that sorts first", "another dtype"])
+def test_a_bucket_gets_the_bytes_of_a_disk_after_a_late_surprise(proxy, url, surprise):
+    one_pass.source(surprise)
+    dataconv.convert("src", "local", shard_size="1MB", workers=1)
+    dataconv.convert("src", url, shard_size="1MB", workers=1)
+    assert contents(proxy, url) == snapshot("local")
+
+
+def test_a_resumed_run_uploads_no_shard_again(proxy, url):
+    one_pass.source()
+    intact = Path("src/20.pkl").read_bytes()
+    write({"20.pkl": intact.replace(b"numpy", b"mumpy")})
+    with pytest.raises(DataconvError, match=r"20\.pkl"):
+        dataconv.convert("src", url, shard_size="1MB", workers=1)
+    write({"20.pkl": intact})
+    assert "20 of 24 parts were reused" in said(dataconv.convert("src", url, shard_size="1MB"))
+    uploads = [path for method, path, *_ in proxy.log if method == "PUT" and url[5:] in path]
+    assert sum("shard-00001" in path for path in uploads) == 1
+    assert contents(proxy, url) == snapshot(dataconv.convert("src", shard_size="1MB").path)
+
+
+def test_a_clusters_workers_write_shards_without_scratch_files(cluster):
+    address, worker = cluster
+    for number in range(24):
+        rows = (f"{row}.5,{number},{'a' if number == 21 else 'b'}\n" for row in range(1500))
+        write({f"{number:02}.csv": "u,v,label\n" + "".join(rows)}, "tables")
+    one_pass.source(folder="pickles")
+    for number, (source, to) in enumerate(
+        [
+            ("tables", "shards"),
+            ("tables", "memmap"),
+            ("pickles", "shards"),
+            ("tables", "webdataset"),
+        ]
+    ):
+        flags = ["--shard-size", "9MB" if to == "webdataset" else "300kB", "--to", to]
+        assert cli("convert", source, "-o", f"local{number}", *flags, "--workers", 1).exit_code == 0
+        command = [
+            *COMMAND,
+            "convert",
+            source,
+            "-o",
+            f"out{number}",
+            "--scheduler",
+            address,
+            *flags,
+        ]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as client:
+            names = set()
+            while client.poll() is None:
+                with suppress(FileNotFoundError):
+                    names |= set(os.listdir(f"out{number}.partial/staged"))
+                if to == "webdataset" and "3.json" in names:
+                    worker.kill()
+                time.sleep(0.005)
+            assert client.returncode == 0, client.stderr.read()
+        assert snapshot(f"out{number}") == snapshot(f"local{number}")
+        assert "3-0.npz" not in names or to == "webdataset"

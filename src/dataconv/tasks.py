@@ -73,6 +73,8 @@ def results_in_order(
 class Held(Generic[T]):
     """A large part of a task's result. A cluster keeps it, until another task asks for it."""
 
+    is_here = True
+
     def __init__(self, value: T) -> None:
         self._value = value
 

@@ -25,6 +25,8 @@ _LEAST_SIZE = 4
 class _OnCluster(Held[Any]):
     """The value at a place in the result of the Dask future `source`."""
 
+    is_here = False
+
     def __init__(self, source: Any, place: int) -> None:
         self.source, self.place = source, place
 

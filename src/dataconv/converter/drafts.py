@@ -80,16 +80,19 @@ class Drafts:
         try:
             yield
         except BaseException:
-            self._writers.stop()
             # A cluster may have no worker left to answer.
             if resumes and not self._writers.cluster:
                 with suppress(Exception):
                     self.wait()
+                self._writers.close()
                 with suppress(OSError):
                     self._save(self._receipts)
             raise
 
     def hold(self, receipt: Receipt) -> None:
+        # Such as a generator's samples. Sending them to a cluster would gain nothing.
+        if any(batch.held and batch.held.is_here for batch in receipt.batches):
+            self._writers.cluster = None
         self._receipts |= {
             batch: receipt for batch in receipt.batches if self.is_open or batch.held
         }

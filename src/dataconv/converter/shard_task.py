@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -176,7 +176,10 @@ class ShardWriters:
         self._threads = ThreadPoolExecutor(self.count, "dataconv-shard")
         self._flusher = ThreadPoolExecutor(1, "dataconv-flush")
         self._flushes: dict[Location, Future[None]] = {}
-        self.executor = self.cluster if self.cluster and self.is_sharded else self._threads
+
+    @property
+    def executor(self) -> Executor:
+        return self.cluster if self.cluster and self.is_sharded else self._threads
 
     @property
     def bytes_at_once(self) -> int:
@@ -206,12 +209,9 @@ class ShardWriters:
             if not (flush := self._flushes.popitem()[1]).cancel():
                 when_done(flush).result()
 
-    def stop(self) -> None:
-        """Finish the shards that are begun on this machine, and begin no other."""
-        self._threads.shutdown(cancel_futures=True)
-
     def close(self) -> None:
-        self.stop()
+        """Finish what is begun on this machine, and begin nothing else."""
+        self._threads.shutdown(cancel_futures=True)
         self._flusher.shutdown(cancel_futures=True)
 
 
