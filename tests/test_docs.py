@@ -91,8 +91,11 @@ def test_every_flag_is_in_the_manual_and_every_link_leads_somewhere():
     flags = {flag for option in convert.params for flag in option.opts if flag.startswith("--")}
     assert flags <= set(re.findall(r"--[a-z-]+", manual))
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (linked := page.parent / target if target else page).exists(), (page, target)
+            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+            anchors = {re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in titles}
+            assert anchor in {*anchors, ""}, (page, target, anchor)
 
 
 def test_the_plugin_installs_and_reads():
