@@ -45,7 +45,7 @@ $(PEERS)/installed:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install torch torchvision setuptools wheel
 	$(PEERS)/bin/pip install --no-build-isolation ffcv
-	$(PEERS)/bin/pip install numba opencv-python-headless tensordict litdata webdataset turboloader spdl
+	$(PEERS)/bin/pip install numba opencv-python-headless tensordict litdata webdataset turboloader spdl polars
 	$(PEERS)/bin/pip install mosaicml-streaming
 	$(PEERS)/bin/pip install --upgrade datasets transformers
 	-micromamba create -y -p "$(abspath $(PEERS))/dali" -c conda-forge nvidia-dali-python

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import convert_speed
 import harness
 import numpy as np
 import workloads
@@ -43,15 +44,15 @@ WRITERS = [name for name in NAMES if name not in OURS[1:]]
 PHOTO_WRITERS = ["dataconv", "ffcv", "litdata", "webdataset"]
 # title: action, workload, contestants
 ROWS = {
+    "recipe: JPEG": ("read", "recipe", list(RECIPE_NAMES)),
+    "recipe: raw": ("read", "recipe-raw", ["dataconv", "fast_decode", "dataloader", "ffcv"]),
     "tab: convert": ("convert", "tab", WRITERS),
     "tab: read, batch 256": ("read", "tab", list(NAMES)),
     "tab: read, batch 10": ("read", "tab-10", ["dataconv", "dataloader", "ffcv", "tensordict"]),
     "photos: convert to JPEG": ("convert", "photos", PHOTO_WRITERS),
-    "photos: read JPEG": ("read", "photos", [*OURS, *PHOTO_WRITERS[1:]]),
-    "photos: read raw": ("read", "photos-raw", ["dataconv", "dataloader", "ffcv"]),
+    "photos: centre crops from JPEG": ("read", "photos", [*OURS, *PHOTO_WRITERS[1:]]),
+    "photos: centre crops, raw": ("read", "photos-raw", ["dataconv", "dataloader", "ffcv"]),
     "gray: read": ("read", "gray", list(OURS)),
-    "recipe: JPEG": ("read", "recipe", list(RECIPE_NAMES)),
-    "recipe: raw": ("read", "recipe-raw", ["dataconv", "fast_decode", "dataloader", "ffcv"]),
 }
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -135,6 +136,7 @@ if __name__ == "__main__":
     (args.folder / "peers.json").write_text(
         json.dumps({"machine": machine, "runs": runs}, indent=1)
     )
-    (args.folder / "peers.md").write_text(as_table(results))
+    tables = f"{as_table(results)}\n{convert_speed.as_table(args)}"
+    (args.folder / "peers.md").write_text(tables)
     draw_rows(results, f"Samples a second, files cached ({machine})", args.folder / "peers.png")
-    print(f"\n{as_table(results)}\nWrote peers.md, peers.json and peers.png in {args.folder}.")
+    print(f"\n{tables}\nWrote peers.md, peers.json and peers.png in {args.folder}.")

@@ -95,6 +95,8 @@ def writing_tars(folder, repeats, count=10_000):
     def ours():
         shard = Shard(0, 0, count, read_manifest(folder / "tab.shards").fields)
         batch = {"x": x, "y": np.ones(count, np.int64), "key": from_strings(keys)}
+        # Bytes that are there already would not be written.
+        (folder / "by-hand" / "shard-00000.tar").unlink(missing_ok=True)
         FORMATS["webdataset"].write(folder / "by-hand", shard, [batch])
 
     def rate(write):

@@ -92,7 +92,8 @@ def test_every_flag_is_in_the_manual_and_every_link_leads_somewhere():
     assert flags <= set(re.findall(r"--[a-z-]+", manual))
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (linked := page.parent / target if target else page).exists(), (page, target)
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
             anchors = {re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in titles}
             assert anchor in {*anchors, ""}, (page, target, anchor)
