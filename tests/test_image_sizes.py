@@ -1,6 +1,7 @@
 """--max-side, what a conversion says of large images, and the Python that it prints for them."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import dataconv
 from dataconv import DataconvError
 from dataconv.cli.snippet import training_snippet
 from dataconv.formats.open_dataset import OpenDataset
+from dataconv.manifest import read_manifest
 
 
 def folder(sizes, kind="JPEG", name="src", channels=3):
@@ -137,3 +139,28 @@ def test_unlabelled_images_are_printed_as_whole_batches(capsys):
     report = dataconv.convert("src", "out", label_from="none")
     exec(training_snippet(report.path, report.manifests), {})
     assert capsys.readouterr().out == "torch.Size([3, 3, 41, 41])\n"
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_photo_that_shrinks_a_lot_is_decoded_smaller_with_a_notice(orientation):
+    photo = Image.fromarray(noise(12, 16)).resize((640, 480), Image.Resampling.BICUBIC)
+    (exif := Image.Exif())[0x0112] = orientation
+    write({"masks/0.png": picture(np.eye(480, 640, dtype="u1")[..., None], "PNG")})
+    Path("src/images").mkdir()
+    photo.save("src/images/0.jpg", quality=95, exif=exif)
+    options = {"resize": 48, "field": ["x=images", "y:mask=masks"]}
+    whole = dataconv.convert("src", "whole", store="raw", **options)
+    reduced = dataconv.convert("src", "reduced", quality=100, **options)
+    assert "a fraction of their size" in said(reduced) and "fraction" not in said(whole)
+    (x, y), (exact, mask) = dataconv.open(reduced)[0], dataconv.open(whole)[0]
+    assert x.shape == exact.shape and torch.equal(y, mask)
+    assert (x.float().mean(0) - exact.float().mean(0)).abs().mean() < 3
+
+
+def test_the_photos_of_a_released_dataset_are_recognised_when_appended():
+    folder([(160, 240)] * 2)
+    dataconv.convert("src", "whole", resize=16, store="raw")
+    dataconv.convert("whole", "out", store="jpeg")
+    manifest = replace(read_manifest(Path("out")), provenance=None)
+    Path("out/manifest.json").write_bytes(manifest.to_bytes())
+    assert dataconv.convert("src", "out", resize=16, store="jpeg", append=True).count == 2

@@ -218,3 +218,35 @@ def test_a_shard_has_the_bytes_that_the_safetensors_library_writes():
     data = Path("out/shard-00000.safetensors").read_bytes()
     assert len(tensors := safetensors.numpy.load(data)) == len(dtypes) + 2
     assert safetensors.numpy.save(tensors) == data
+
+
+def test_a_draft_that_was_cut_is_read_again():
+    for number in range(6):
+        rows = [f"{row}.5,{'ab'[row % 2]},{row % 2}\n" for row in range(300)]
+        write({f"{number}.csv": "size,town,label\n" + "".join(rows)})
+    intact = Path("src/5.csv").read_text()
+    write({"5.csv": intact + "1,2,3,4,5\n"})
+    with pytest.raises(DataconvError, match=r"5\.csv"):
+        dataconv.convert("src", "out", shard_size="15kB", workers=1)
+    Path("out.partial/staged/dataset/shard-00001.safetensors").write_bytes(b"")
+    write({"5.csv": intact})
+    dataconv.convert("src", "out", shard_size="15kB", workers=1)
+    assert snapshot("out") == snapshot(dataconv.convert("src", shard_size="15kB", workers=1).path)
+
+
+def test_an_older_receipt_stays_true_though_other_fields_are_copied(to):
+    """A run is killed before it writes its receipts, which leaves those of the run before."""
+    for number in range(8):
+        pairs = [(np.full(500, number, "f4"), 5 + row % 2) for row in range(20)]
+        write({f"{number}.pkl": pickle.dumps(pairs)})
+    write({"7.pkl": Path("src/7.pkl").read_bytes().replace(b"numpy", b"mumpy")})
+    options = {"to": to, "shard_size": "60kB", "workers": 1}
+    with pytest.raises(DataconvError):
+        dataconv.convert("src", "out", reindex_labels=True, **options)
+    receipts = {path: path.read_bytes() for path in Path("out.partial/staged").glob("*.json")}
+    with pytest.raises(DataconvError):
+        dataconv.convert("src", "out", **options)
+    for path, content in receipts.items():
+        path.write_bytes(content)
+    Path("src/7.pkl").unlink()
+    assert read_all(dataconv.convert("src", "out", **options), "y") == [[5, 6] * 70]

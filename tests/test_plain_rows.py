@@ -59,6 +59,10 @@ def test_rows_whose_widths_make_up_for_each_other_are_declined():
     assert parsed("1;2;3\n4\n", 2) is None
 
 
+def test_a_missing_value_has_one_pattern_of_bits():
+    assert parsed("-nan;nan;\n", 3).tobytes() == np.full(3, np.nan).tobytes()
+
+
 def test_decimal_commas():
     assert parsed("1,5;-0,25\n", 2, decimal=",").tolist() == [[1.5, -0.25]]
     assert parsed("1,5;1.500\n", 2, decimal=",") is None

@@ -303,3 +303,10 @@ def test_text_without_rows_is_refused_for_what_it_is(text, cause):
     write({f"{name}/{n}.txt": text for name in ("pos", "neg") for n in range(3)})
     with pytest.raises(DataconvError, match=f"found {cause}"):
         dataconv.convert("src")
+
+
+def test_a_lone_return_and_a_blank_line_move_no_row_into_another_file():
+    write({f"{n}.txt": f"{n},0.5\n{n},1\n{n},2\n" for n in range(40)})
+    write({"11.txt": "11,0\r11,1\n11,2\n11,3\n", "13.txt": "13,0\n\n13,2\n"})
+    (x,) = converted("src", "x", skip_bad=True)
+    assert [{row[0] for row in own} for own in x] == [{n} for n in range(40) if n not in (11, 13)]

@@ -35,7 +35,7 @@ class _OnCluster(Held[Any]):
 
 
 class Cluster(Executor):
-    """Dask runs a dead worker's tasks again, and every task may run twice without harm."""
+    """Dask runs a dead worker's tasks again, so a task must give the same bytes when run twice."""
 
     def __init__(self, address: str, notes: Notes) -> None:
         distributed = import_extra("distributed", "dask", "--scheduler")

@@ -7,7 +7,7 @@ draft that those would not give is mended in place, or written again.
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -33,13 +33,15 @@ _MOST_REMAINDER, _SMALL_REMAINDER = 0.5, 1_000_000
 
 # A split, and a shard's number in it.
 ShardKey = tuple[str, int]
+# A shard's first sample, its fields, and each cut's batch, dropped rows, start and stop.
+_Samples = tuple[int, list[str], list[tuple[StagedBatch, tuple[int, ...], int, int]]]
 
 
 @dataclass(frozen=True)
 class _Draft:
     """`numbering` counts how often names had been renumbered when it was begun."""
 
-    samples: object
+    samples: _Samples
     batches: list[StagedBatch]
     is_last: bool
     size: int
@@ -47,7 +49,7 @@ class _Draft:
     written: Future[Written]
 
 
-def _samples_of(task: ShardTask) -> object:
+def _samples_of(task: ShardTask) -> _Samples:
     cuts = [(chunk.batch, chunk.dropped, start, stop) for chunk, start, stop in task.cuts]
     return task.shard.first, list(task.shard.fields), cuts
 
@@ -57,7 +59,7 @@ class _Surprise(Exception):
 
 
 class Drafts:
-    """Takes the chunks as they are staged. Unless it `is_open`, it only saves them."""
+    """Takes the chunks as they are staged. Once it is not open, they go to scratch files."""
 
     def __init__(self, writers: ShardWriters, is_open: bool) -> None:
         self._writers, self.is_open = writers, is_open
@@ -90,12 +92,9 @@ class Drafts:
             raise
 
     def hold(self, receipt: Receipt) -> None:
-        # Such as a generator's samples. Sending them to a cluster would gain nothing.
         if any(batch.held and batch.held.is_here for batch in receipt.batches):
-            self._writers.cluster = None
-        self._receipts |= {
-            batch: receipt for batch in receipt.batches if self.is_open or batch.held
-        }
+            self._writers.stay_here()
+        self._receipts |= dict.fromkeys(receipt.batches, receipt)
 
     def add(self, chunks: list[Chunk], provisional_schema: Callable[[], Schema]) -> None:
         """Begin the shards that a part's chunks fill, and wait while too much is in memory."""
@@ -192,8 +191,10 @@ class Drafts:
         saving = run_in_order(self._writers.cluster, StagedBatch.save, unsaved, len(unsaved))
         for batch, _ in zip(unsaved, saving, strict=True):
             batch.held, batch.is_saved = None, True
-            if receipt := (self._receipts.get if self.is_open else self._receipts.pop)(batch, None):
+            if receipt := self._receipts.get(batch):
                 receipt.write_if_complete()
+        if not self.is_open:
+            self._receipts.clear()
         self._unsaved_size = 0
 
     def __contains__(self, key: ShardKey) -> bool:
@@ -222,25 +223,28 @@ class Drafts:
         moved = schema.moved_since(self._schema) if self._schema else set()
         samples = {task.key: _samples_of(task) for task in tasks}
         moves_all = bool(moved) and self._writers.is_sharded
-        files = {
-            copy.file
-            for key, draft in self._drafts.items()
-            for stays in [not moves_all and draft.samples == samples.get(key)]
-            for excerpt in draft.written.result().excerpts
-            for name, copy in excerpt.copies.items()
-            if name in moved or not stays
-        }
-        if not files:
+        # The size of each file that has to make way.
+        sizes: Counter[Location] = Counter()
+        for key, draft in self._drafts.items():
+            stays = not moves_all and draft.samples == samples.get(key)
+            for excerpt in draft.written.result().excerpts:
+                for name, copy in excerpt.copies.items():
+                    if name in moved or not stays:
+                        sizes[copy.file] += copy.size
+        if not sizes:
             return set()
         self._writers.wait_for_flushes()
+        workspace = self._writers.workspace
         batches = dict.fromkeys(batch for own in self._drafts.values() for batch in own.batches)
-        if not isinstance(self._writers.workspace.out, Path):  # A bucket can't rename.
-            self._save(batch for batch in batches if batch.files() & files)
+        if not isinstance(workspace.out, Path):  # A bucket can't rename.
+            workspace.require_space(scratch=sizes.total(), output=0)
+            self._save(batch for batch in batches if not batch.files().isdisjoint(sizes))
             return set()
-        aside = self._writers.workspace.scratch / ASIDE
+        # Each is there until all of it is written again, and a memmap has one for a whole field.
+        workspace.require_space(scratch=max(sizes.values()), output=0)
         places: dict[Location, Location] = {}
-        for number, file in enumerate(files):
-            places[file] = Path(str(file)).replace(f"{aside}{number}")
+        for number, file in enumerate(sizes):
+            places[file] = Path(str(file)).replace(workspace.scratch / f"{ASIDE}{number}")
         for batch in batches:
             batch.follow(places)
         return set(places.values())

@@ -45,9 +45,11 @@ from dataconv.readers.base import Found, Tally
 from dataconv.statistics import channel_sums
 
 _BATCH_BYTES = 16 << 20
+_LEAST_LEFT_TO_SHRINK = 2.5
 _REDUCED = (
-    "large JPEGs decoded at a fraction of their size before resizing, which is faster and changes "
-    "a pixel by under one level on average: {} (--store raw decodes them whole)"
+    "large JPEGs decoded at a fraction of their size before resizing, which is faster: {}. A "
+    "photo's pixels move by under one level on average, and fine print's by a few "
+    "(--store raw avoids it)"
 )
 
 
@@ -88,7 +90,8 @@ def store_images(
             if data is None:
                 pixels, whole = item.transpose(1, 2, 0), (item.shape[1], item.shape[2])
             else:
-                pixels, whole = _decoded(data, options, store, remarks)
+                may_reduce = store == "jpeg" and not treatment.decodes_whole
+                pixels, whole = _decoded(data, options, may_reduce, remarks)
             turn = orientation_of(data) if data and (notes_frames or followed) else 1
             if followed and FRAME in batch:
                 frame = Frame(*columns.values_of(batch[FRAME])[row].tolist())
@@ -119,20 +122,22 @@ def store_images(
 
 
 def _decoded(
-    data: bytes, options: ImageOptions, store: str, remarks: set[str]
+    data: bytes, options: ImageOptions, may_reduce: bool, remarks: set[str]
 ) -> tuple[Array, Size]:
     """The pixels, and the image's own size. A JPEG that will shrink a lot is decoded smaller.
 
-    That is twice as fast. It leaves two pixels or more for each of the result's, along each side,
-    and so changes them by a tenth of what storing them as a JPEG does.
+    That is twice as fast, and changes a photo by about a tenth of what storing it as a JPEG does.
     """
     reduction = 1
-    if store == "jpeg" and (options.resize or options.max_side) and (whole := jpeg_size(data)):
+    if may_reduce and (options.resize or options.max_side) and (whole := jpeg_size(data)):
         sides = list(zip(whole, resized_size(whole, options.resize, options.max_side), strict=True))
         fitting = (
             factor
             for factor in (8, 4, 2)
-            if all(old % factor == 0 and old >= 2 * factor * new for old, new in sides)
+            if all(
+                old % factor == 0 and old >= _LEAST_LEFT_TO_SHRINK * factor * new
+                for old, new in sides
+            )
         )
         reduction = next(fitting, 1)
     pixels = decode_image(data, remarks, reduction)

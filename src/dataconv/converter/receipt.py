@@ -66,7 +66,7 @@ def _entry_of(batch: StagedBatch) -> tuple[Any, ...]:
             own.stop,
             own.remainder.name,
             own.remainder_size,
-            {name: (str(c.file), c.checksum, c.numbered) for name, c in own.copies.items()},
+            {name: (str(c.file), c.size, c.checksum, c.numbered) for name, c in own.copies.items()},
         )
         for own in batch.excerpts
     ]
@@ -80,10 +80,7 @@ def _batch_of(folder: Location, name: str, count: int, is_saved: bool, entries: 
             stop,
             folder / remainder,
             size,
-            {
-                n: Copy(locate(file), crc, tuple(places))
-                for n, (file, crc, places) in copies.items()
-            },
+            {n: Copy(locate(c[0]), c[1], c[2], tuple(c[3])) for n, c in copies.items()},
         )
         for start, stop, remainder, size, copies in entries
     ]

@@ -42,6 +42,7 @@ class Treatment:
     per_box: bool = False
     # Its dtype in the dataset that is the source, where it has been turned upright already.
     stored_dtype: str | None = None
+    decodes_whole: bool = False
 
     @property
     def follows(self) -> bool:
@@ -72,6 +73,8 @@ class Rules:
     label_name: str | None
     # Whether a function of the user's will replace the input.
     has_transform: bool
+    # Whether images that shrink a lot are decoded whole all the same.
+    decodes_whole: bool = False
 
     @classmethod
     def of(cls, plan: Plan[Any], options: Options, existing: Mapping[str, Field]) -> Rules:
@@ -142,7 +145,9 @@ class Rules:
             store = "raw" if old.encoding == RAW else encoded
         labels = self.is_label(name), self.is_list(name)
         dtype = plan.stored.dtype if plan.stored else None
-        return Treatment(arrays, images, store, *labels, plan.kind, plan.per_box, dtype)
+        return Treatment(
+            arrays, images, store, *labels, plan.kind, plan.per_box, dtype, self.decodes_whole
+        )
 
     def treatments(self) -> dict[str, Treatment]:
         """For each field that is known before reading. Any other is left as it comes."""

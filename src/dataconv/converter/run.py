@@ -385,6 +385,10 @@ class _Conversion:
                 name = workspace.out.name
                 self.notes.notice(f"{name} exists. Reading the source to see if it has changed.")
 
+        # To be recognised, samples must come out as in the first release, which had no provenance.
+        old = self.existing.manifests if self.existing else earlier or {}
+        if any(manifest.provenance is None for manifest in old.values()):
+            staging.rules = replace(staging.rules, decodes_whole=True)
         options = self.options.group(WriteOptions)
         options = replace(options, to=self.existing.format) if self.existing else options
         writers = ShardWriters(options, workspace, pool, keep=not earlier)

@@ -112,7 +112,7 @@ class FieldSchema:
         return np.may_share_memory(columns.values_of(kind_of(self.field).store(staged)), values)
 
     @property
-    def layout(self) -> object:
+    def layout(self) -> tuple[object, ...]:
         """All that decides how many bytes a sample takes, and so where the others lie."""
         field = self.field
         return field.encoding, field.encoding == RAW and (field.dtype, field.shape), self.separator

@@ -1,6 +1,8 @@
 """Where a staged batch is: in memory, in a scratch file, or in the shards that were written of it.
 
-Scratch files are .npz, so a damaged one fails its own checksum.
+A shard has a `Copy` of each column whose values it stores unchanged. The other columns are in a
+small remainder file, and the two make an `Excerpt` of the batch. Scratch files are .npz, so a
+damaged one fails its own checksum.
 """
 
 from __future__ import annotations
@@ -81,6 +83,7 @@ class Copy:
     """
 
     file: Location
+    size: int
     checksum: int
     numbered: tuple[int, ...] = ()
 
@@ -91,6 +94,8 @@ class Copy:
         with self.file.open("rb") as file:
             file.seek(first)
             data = np.frombuffer(file.read(size), np.uint8)
+        if len(data) < size:
+            raise ValueError(f"{self.file} has been cut")
         values = columns.join_spans(data, starts - first, sizes).view(empty.dtype)
         if self.numbered:
             values.reshape(count, -1)[:, self.numbered] = np.zeros((), values.dtype)
@@ -187,12 +192,15 @@ class StagedBatch:
         remainder, copies, stop = dict(batch), {}, start + columns.length_of(batch)
         for name, (file, runs, numbered) in places.items():
             values = columns.values_of(batch[name])
-            copies[name] = Copy(file, zlib.crc32(bytes_of(values)), tuple(numbered))
+            copies[name] = Copy(file, values.nbytes, zlib.crc32(bytes_of(values)), tuple(numbered))
             remainder |= {name: columns.with_values(batch[name], values[:0]), _RUNS + name: runs}
         left, whole = (
             sum(columns.values_of(column).nbytes for column in own.values())
             for own in (remainder, batch)
         )
-        path = self.path.with_name(f"{self.path.name.removesuffix('.npz')}-{start}-{stop}.npz")
+        # A resumed run may copy other fields, and must not replace a file that a receipt counts on.
+        form = zlib.crc32(" ".join(sorted(copies)).encode())
+        stem = self.path.name.removesuffix(".npz")
+        path = self.path.with_name(f"{stem}-{start}-{stop}-{form:08x}.npz")
         size = save_batch(path, remainder, compressed=left > _WORTH_COMPRESSING * whole)
         return Excerpt(start, stop, path, size, copies)

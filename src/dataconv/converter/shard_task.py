@@ -38,6 +38,10 @@ _MEMMAP_STEP = 32_000_000
 Statistics = dict[str, FieldStatistics]
 
 
+def _limit(format: str, shard_size: int) -> int:
+    return shard_size if FORMATS[format].sharded else min(shard_size, _MEMMAP_STEP)
+
+
 class Cut(NamedTuple):
     """Some of a chunk's kept samples."""
 
@@ -61,7 +65,7 @@ class Destination:
 
     @property
     def limit(self) -> int:
-        return self.shard_size if self.is_sharded else min(self.shard_size, _MEMMAP_STEP)
+        return _limit(self.format, self.shard_size)
 
     def sample_size(self, chunk: Chunk, schema: Schema) -> int:
         """What a sample counts towards the limit. A memmap's steps stay if its schema changes."""
@@ -184,8 +188,12 @@ class ShardWriters:
     @property
     def bytes_at_once(self) -> int:
         """Of drafts: one's worth on this machine, and on a cluster one for each worker."""
-        limit = Destination(self.options.to, self.options.shard_size, None, Path()).limit
+        limit = _limit(self.options.to, self.options.shard_size)
         return limit * (self.count if self.cluster else 1)
+
+    def stay_here(self) -> None:
+        """Do without any cluster, as the samples are read in this process, like a generator's."""
+        self.cluster = None
 
     def destination(self, split: str) -> Destination:
         folder = self.workspace.building(split) if self._keep or not self.is_sharded else None

@@ -250,6 +250,15 @@ class LocalWorkspace(Workspace):
         self.refuse_foreign_files()
         # An exchange leaves the old dataset here, where no later run takes it for drafts.
         self._building.rename(self._dataset)
+        try:
+            self._take_the_outputs_place()
+        except (DataconvError, OSError):
+            with suppress(OSError):
+                self._dataset.rename(self._building)
+            raise
+        self.discard_staged()
+
+    def _take_the_outputs_place(self) -> None:
         out = self._path
         if not out.exists():
             self._dataset.rename(out)
@@ -257,7 +266,6 @@ class LocalWorkspace(Workspace):
             try:
                 out.rename(self._old)
             except PermissionError as error:
-                self._dataset.rename(self._building)
                 raise DataconvError(
                     f"{out} can't be replaced ({error.strerror}). If a program or notebook "
                     "has it open, close that, and run the same command to resume."
@@ -268,7 +276,6 @@ class LocalWorkspace(Workspace):
                 if not out.exists():
                     self._old.rename(out)
             shutil.rmtree(self._old, ignore_errors=True)
-        self.discard_staged()
 
     def extend(self, manifests: dict[str, Manifest], skipped: dict[str, bytes]) -> None:
         self._complete(manifests, skipped)

@@ -95,7 +95,10 @@ class _TextFiles:
         data, rows = b"\n".join([*bodies, b""]), bodies[0].count(b"\n") + 1
         if not data.isascii() or 0 in data or b"#" in data:
             return None
-        line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        line_ends = np.flatnonzero((codes := np.frombuffer(data, np.uint8)) == ord("\n"))
+        # A lone return would end a row, and so shift the rows of the following files.
+        if b"\r" in data and (codes[1:][codes[:-1] == ord("\r")] != ord("\n")).any():
+            return None
         file_ends = np.cumsum([len(body) + 1 for body in bodies]) - 1
         if not np.array_equal(line_ends[rows - 1 :: rows], file_ends):
             return None

@@ -76,7 +76,7 @@ class Cells:
             found = _any_numbers(self.codes, starts[left], ends[left]) if decimal == "." else None
             if found is None:
                 return None
-            values[left] = found
+            values[left] = np.where(np.isnan(found), np.nan, found)  # -nan is missing too.
         return values.reshape(len(self), -1)
 
 
