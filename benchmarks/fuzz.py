@@ -143,7 +143,8 @@ def hdf5(data):
 
 def save_hdf5(file):
     with h5py.File(file, "w") as arrays:
-        arrays["x"], arrays["y"] = np.ones((3, 2), "f4"), ["a", "b", "a"]
+        # Of a fixed length, as the HDF5 library itself loops for ever on a damaged heap of strings.
+        arrays["x"], arrays["y"] = np.ones((3, 2), "f4"), np.array([b"a", b"b", b"a"])
 
 
 def audio(data):

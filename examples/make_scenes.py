@@ -1,12 +1,14 @@
 """Draw a small segmentation set: python examples/make_scenes.py FOLDER"""
 
+import argparse
 import random
-import sys
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-folder, chance = Path(sys.argv[1]), random.Random(0)
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", type=Path)
+folder, chance = parser.parse_args().folder, random.Random(0)
 for name in ("images", "masks"):
     (folder / name).mkdir(parents=True, exist_ok=True)
 (folder / "class_names.txt").write_text("background\nhouse\ntree\nsun\n")
@@ -26,3 +28,4 @@ for number in range(200):
                 draw.polygon([(x - size, y), *roof, (x + size, y)], fill)
     image.save(folder / "images" / f"{number}.jpg", quality=95)
     mask.save(folder / "masks" / f"{number}.png")
+print(f"Wrote 200 images and their masks to {folder}")

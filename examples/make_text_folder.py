@@ -1,11 +1,13 @@
 """Write a small folder of text samples: python examples/make_text_folder.py FOLDER"""
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
 
-folder = Path(sys.argv[1])
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", type=Path)
+folder = parser.parse_args().folder
 folder.mkdir(parents=True, exist_ok=True)
 random = np.random.default_rng(0)
 for number in range(2000):

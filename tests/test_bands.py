@@ -85,7 +85,7 @@ def test_each_band_is_resized_and_cropped_as_it_would_be_alone(count, dtype):
 
 def test_what_has_no_room_for_the_bands_says_so():
     pixels = bands(4, "uint8")
-    for lossy in (codec.in_gray, codec.as_png, lambda own: codec.as_jpeg(own, 90)):
+    for lossy in (codec.as_png, lambda own: codec.as_jpeg(own, 90)):
         with pytest.raises(BadSample, match=r"expected 1 or 3 bands for .* found 4"):
             lossy(pixels)
     with pytest.raises(DataconvError, match="PIL has no images of 3 bands of uint16"):

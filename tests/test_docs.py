@@ -75,7 +75,7 @@ def test_the_examples_run(page, monkeypatch):
         dataconv.convert([street] * 16, "streets.shards")
     if page.stem == "sequences":
         dataconv.convert("sounds")
-        dataconv.convert(pd.DataFrame({"a": np.arange(700.0), "target": 0.5}), "weather.shards")
+        pd.DataFrame({"a": np.arange(700) / 7, "b": 0.5}).to_csv("weather.csv", index=False)
     names = {}
     for kind, code in EXAMPLE.findall(page.read_text()):
         if kind == "python":

@@ -79,7 +79,8 @@ def test_ranks_share_out_the_samples(count, batch_size, world_size, window, shuf
         seen = [n for r, own in zip(ranks, shares, strict=True) for n in own[: order.samples(r)]]
         assert len(set(seen)) == (len(seen) if mode == "drop_last" else count)
         assert len(seen) <= count + (world_size - 1) * (mode == "even")
-    assert mode == "exact" or len({order.batches(rank) for rank in range(world_size)}) == 1
+    batches = {-(-order.samples(rank) // order.batch_size) for rank in range(world_size)}
+    assert mode == "exact" or len(batches) == 1
 
 
 @pytest.mark.parametrize(("memory", "drop_last"), [("1GB", True), ("12kB", False), ("12kB", True)])

@@ -85,11 +85,11 @@ def _training_splits(folder: Location, manifest: Manifest) -> Iterator[Manifest]
             if is_for_training(name):
                 with suppress(DataconvError):
                     other = read_manifest(path)
-                    is_kin = _family(manifest) and _family(manifest) == _family(other)
+                    is_kin = family_of(manifest) and family_of(manifest) == family_of(other)
                     if is_kin or _TRAINING.sub("*", name).casefold() == stem:
                         yield other
 
 
-def _family(manifest: Manifest) -> str:
+def family_of(manifest: Manifest) -> str:
     # The first release gave all splits one recipe.
     return manifest.provenance.family if manifest.provenance else manifest.recipe

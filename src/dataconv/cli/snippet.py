@@ -106,6 +106,11 @@ def training_snippet(path: Location, manifests: dict[str, Manifest]) -> str:
             )
             lines.append("# target_transform=, which turns one string into a tensor of numbers.")
             shown += ", y[:2]"
+        if x.dtype == "str":
+            lines.append(
+                "# x is a list of strings. To train on it, give the dataset your tokenizer"
+            )
+            lines.append("# as transform=, which turns one string into a tensor of numbers.")
         return "\n".join([*lines, f"for {names} in loader:", f"    print({shown})", "    break"])
     inputs, preparing = _inputs(x)
     return "\n".join(
@@ -201,6 +206,10 @@ def _objective(y: Field, manifest: Manifest) -> Objective:
         renumber = "y = y - 1  # as --reindex-labels does"
         return Objective(len(labels), [*as_long, renumber], "cross_entropy")
     lines = [] if y.dtype == "float32" else ["y = y.float()"]
+    mean, std = statistics.get("mean") or 0, statistics.get("std")
+    if not y.shape and std and max(std, abs(mean)) > _WIDEST_SPREAD:
+        scaled = f"y = (y - {mean:.6g}) / {std:.6g}".replace("- -", "+ ")
+        lines.append(f"{scaled}  # undo this for predictions")
     if statistics.get("missing"):
         lines.append("y = y.nan_to_num()  # it has missing values")
     if not y.shape:

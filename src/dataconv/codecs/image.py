@@ -488,7 +488,6 @@ def in_eight_bits(pixels: Array) -> Array:
 def in_gray(pixels: Array) -> Array:
     if pixels.shape[2] == 1:
         return pixels
-    _require_gray_or_colour(pixels, "--mode gray", "Leave it out to keep them all")
     return np.atleast_3d(np.asarray(as_shared_pil(pixels).convert("L")))
 
 

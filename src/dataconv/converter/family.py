@@ -17,11 +17,12 @@ from dataconv.manifest import MANIFEST, Manifest, dataset_folders, read_manifest
 from dataconv.messages import Notes, shell_word, show_shape, some
 from dataconv.readers.splits import split_in
 from dataconv.storage.locations import Location
+from dataconv.training_split import family_of
 
 
 def _families(manifests: Mapping[str, Manifest]) -> dict[str, str]:
     """For each dataset in a folder, what the splits of its conversion share; else it is empty."""
-    marks = {n: m.provenance.family if m.provenance else m.recipe for n, m in manifests.items()}
+    marks = {n: family_of(m) for n, m in manifests.items()}
 
     # The first release gave all splits one recipe, and didn't record that they were splits.
     # Two conversions of one source have one recipe too, but also the same files.

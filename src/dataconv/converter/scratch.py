@@ -85,7 +85,7 @@ class Copy:
     file: Location
     size: int
     checksum: int
-    numbered: tuple[int, ...] = ()
+    numbered: tuple[int, ...]
 
     def read(self, runs: Array, empty: Column, count: int) -> Column:
         """The `empty` column with its values. Raises ValueError if they have changed."""

@@ -159,7 +159,7 @@ class Staging:
             if not self.skip_bad:
                 raise DataconvError(
                     f"{self._shown(split, sample)}. Mend it and run the same command to resume, "
-                    "or add --skip-bad to leave bad samples out."
+                    "or add --skip-bad to leave bad samples out, and list them all."
                 )
             skipped.append(sample)
 
@@ -223,7 +223,10 @@ class Staging:
         for entry in merged([*unread_files(self.source, self.plan, self._read), *self._left_out]):
             notes.leave_out(entry)
         if self.reused:
-            notes.notice(f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} were reused.")
+            verb = "was" if self.reused == 1 else "were"
+            notes.notice(
+                f"Resumed: {self.reused:,} of {counted(self.parts, 'part')} {verb} reused."
+            )
         if self._redone and not self.first_number:
             notes.notice(
                 f"Redone: {counted(self._redone, 'part')} of the earlier run, as the files, the "

@@ -40,7 +40,7 @@ class Pipeline:
         manifests = [source._stored.opened.manifest for source in converted]
         return cls(
             is_loader,
-            getattr(loader, "num_workers", 0 if is_loader else None),
+            getattr(loader, "num_workers", None),
             size,
             is_converted=len(converted) == len(sources),
             has_images=any(own.fields[own.input].is_image for own in manifests),

@@ -80,9 +80,6 @@ class Order:
         count = share + (rank < spare if self.exact else spare > 0 and pads)
         return count - count % self.batch_size if self.drop_last else count
 
-    def batches(self, rank: int) -> int:
-        return -(-self.samples(rank) // self.batch_size)
-
     def resident_positions(self, epoch: int, rank: int) -> Array:
         """A rank's positions, from a shuffle of them all."""
         own = self._share(rank)

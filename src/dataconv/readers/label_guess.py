@@ -49,7 +49,9 @@ def guess_label(
     for wanted in (LABEL_NAMES[:3], {*LABEL_NAMES, "labels", "targets"} - axes):
         named = [n for n in free if plain(seen[n].name or "") in wanted]
         if len(named) > 1:
-            raise _unclear(seen, names, named, f"the label could be any of {_shown(names, named)}")
+            raise _unclear(
+                seen, names, named, f"the label could be any of {show_columns(names, named)}"
+            )
         if named:
             notes.guess(f"the label is the column {names[named[0]]}", override)
             return named
@@ -65,7 +67,7 @@ def guess_label(
     else:
         found = _by_names_and_values(seen, names, usable, headed)
     if len(found) != 1 or (len(usable) == 1 and not features_given and len(free) == 1):
-        problem = f"the label could be any of the columns {_shown(names, found)}"
+        problem = f"the label could be any of the columns {show_columns(names, found)}"
         problem = problem if len(found) > 1 else "no column looks like the label"
         choices = found or [n for n in usable if seen[n].could_be_classes][:3] + usable[:1]
         raise _unclear(seen, names, choices + usable[-1:], problem)
@@ -138,7 +140,7 @@ def _shows_label_last(seen: list[SampledColumn], usable: list[int]) -> bool:
     return last.could_be_classes and not first.could_be_classes and is_doubtful
 
 
-def _shown(names: tuple[str, ...], places: list[int]) -> str:
+def show_columns(names: tuple[str, ...], places: list[int]) -> str:
     return some((names[place] for place in places), 8)
 
 

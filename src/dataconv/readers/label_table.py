@@ -142,7 +142,7 @@ def read_named_rows(source: Source, tree: Tree, path: str) -> NamedRows:
         table = _parse(source, tree, path)
         columns, matches, first_row, header, names = _find_names(paths, table)
         _refuse_second_files(paths, table, columns, names)
-        key = _name_column(table, matches, header)
+        key = _name_column(matches, header)
         _check_rows(paths, table, matches[key], columns[key], len(names))
     _account(source, table, matches[key], columns[key], first_row if header else 0)
     rows = {
@@ -313,7 +313,7 @@ def _by_name(source: Source, table: _Table, like: Like | None) -> TableLabels:
         asked = [own.index(plain(name)) for name in like.columns]
     else:
         asked = select(source.options.labels.label, names, "--label", table.shown)
-    key = _name_column(table, {p: m for p, m in matches.items() if p not in asked}, header)
+    key = _name_column({p: m for p, m in matches.items() if p not in asked}, header)
     match = matches[key]
     chosen = asked or _label_columns(columns, first_row, key, names)
     _check_rows(paths, table, match, columns[key], len(names))
@@ -413,7 +413,7 @@ def _header(table: _Table, first_row: int, width: int) -> list[str] | None:
     return None
 
 
-def _name_column(table: _Table, matches: dict[int, Match], header: list[str] | None) -> int:
+def _name_column(matches: dict[int, Match], header: list[str] | None) -> int:
     # pandas' unnamed row counter matches numbered files by accident.
     places = [p for p in matches if not (header and p == 0 and not header[0])] or list(matches)
     if header and len(places) > 1:

@@ -13,11 +13,17 @@ from dataconv.columns import Batch
 from dataconv.dtypes import Array, cast, computable, dtype_name
 from dataconv.errors import BadSample, UsageError
 from dataconv.fields import INPUT, KEY, LABEL
-from dataconv.messages import LeftOut, Notes, some
+from dataconv.messages import LeftOut, Notes
 from dataconv.options import Selection
 from dataconv.readers.base import FieldPlan, names_column
 from dataconv.readers.dates import Dates, are_periods, times_in
-from dataconv.readers.label_guess import ID_WORDS, guess_label, is_named_as_classes, is_named_as_id
+from dataconv.readers.label_guess import (
+    ID_WORDS,
+    guess_label,
+    is_named_as_classes,
+    is_named_as_id,
+    show_columns,
+)
 from dataconv.readers.sampled_column import ColumnType, SampledColumn, as_argument, example, listed
 from dataconv.readers.selection import asked_fields, field_flag, kind_given, select, words_in
 from dataconv.readers.table_fields import CellParser, ColumnField, column_field, parsed, parser_for
@@ -248,7 +254,7 @@ def choose_columns(
             "To store one column of text as strings, name it with --features."
         )
     if not asked and (of_folders := [n for n in features if n >= own]):
-        notes.guess(f"the folders add the column {_shown(names, of_folders)} to x", "--drop")
+        notes.guess(f"the folders add the column {show_columns(names, of_folders)} to x", "--drop")
     texts = [n for n in features if seen[n].type not in _NUMERIC or input_is_text]
     parsers = {
         number: parser
@@ -258,11 +264,12 @@ def choose_columns(
     }
     named = [n for number, n in enumerate(features) if n in texts and number not in parsers]
     if named and not input_is_text:
-        notes.guess(f"the names in column {_shown(names, named)} are numbered", "--drop")
+        notes.guess(f"the names in column {show_columns(names, named)} are numbered", "--drop")
     if wordy := [n for n in named if seen[n].has_sentences and not input_is_text]:
         notes.notice(
-            f"The texts in column {_shown(names, wordy)} become numbers that say nothing of their "
-            f"words. To keep them, give {field_flag('NAME', 'text', names[wordy[0]])} instead."
+            f"The texts in column {show_columns(names, wordy)} become numbers that say nothing of "
+            f"their words. To keep them, give {field_flag('NAME', 'text', names[wordy[0]])} "
+            "instead."
         )
     needs_float64 = any(
         isinstance(own, Dates) and _outgrow_float32(own, seen[features[number]])
@@ -319,7 +326,9 @@ def _lone_input(
         return []
     if len(found) > 1:
         flags = "".join(f"\n  --features {as_argument(names, n)}" for n in found[:5])
-        raise BadSample(f"x could be any of the columns {_shown(names, found)}. Choose one:{flags}")
+        raise BadSample(
+            f"x could be any of the columns {show_columns(names, found)}. Choose one:{flags}"
+        )
     notes.guess(f"x is the column {names[found[0]]}", "--features")
     advice = "To keep a column, give --field NAME=COLUMN."
     notes.leave_out(
@@ -345,6 +354,8 @@ def _usable(
             such = "".join(f" such as {example(value)}" for value in seen[left[0]].values[:1])
             advice = "To keep a column, list it in --features."
             advice = _KEEP_LISTS if unusable is ColumnType.LISTS else advice
+            if unusable is ColumnType.DATE:
+                advice += " To forecast, open the rows with dataconv.SlidingWindows."
             if seen[left[0]].has_sentences:
                 advice = "To keep one as text, give it alone as --features, or --field NAME=COLUMN."
             notes.leave_out(
@@ -369,10 +380,7 @@ def _usable(
         ):
             notes.notice(
                 f"Column {names[n]} looks like an id, and is kept as a feature. "
-                f"To leave it out, give --drop {as_argument(names, n)}."
+                f"To leave it out, give --drop {as_argument(names, n)}. To have it as each "
+                f"sample's key, as a submission needs, give {field_flag(KEY, None, names[n])}."
             )
     return usable
-
-
-def _shown(names: tuple[str, ...], places: list[int]) -> str:
-    return some((names[place] for place in places), 8)

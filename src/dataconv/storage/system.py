@@ -19,7 +19,6 @@ from typing import IO, Any
 import numpy as np
 
 from dataconv.dtypes import Array
-from dataconv.storage import system
 
 WINDOWS = sys.platform == "win32"
 READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -240,7 +239,7 @@ def cached_share(file: io.BufferedReader) -> float:
     if not (size := os.fstat(file.fileno()).st_size):
         return 0
     try:
-        mapped = system.map_file(file, size)
+        mapped = map_file(file, size)
     except OSError:
         return 1
     pages = np.ones(-(-size // mmap.PAGESIZE), np.uint8)

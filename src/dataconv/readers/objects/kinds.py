@@ -206,7 +206,7 @@ class KindChooser:
         if len(own) > 1:
             return Form(FieldPlan(kind=kind, columns=list(own) if kind == "tags" else None))
         if kind == "audio" or (kind in (None, "array") and any(map(audio_in, found))):
-            return self._audio(name, member, kind)
+            return self._audio(name, kind)
         if kind == "text":
             return Form(FieldPlan(kind=kind), forms.as_string)
         if kind == "mask":
@@ -221,7 +221,7 @@ class KindChooser:
             return Form(FieldPlan(kind=kind, classes=classes))
         return self._guessed(name, member, found, classes)
 
-    def _audio(self, name: str, member: str, kind: str | None) -> Form:
+    def _audio(self, name: str, kind: str | None) -> Form:
         if kind == "audio" or (kind is None and name in (INPUT, LABEL)):
             import_soundfile()
             return Form(FieldPlan(kind="audio"))
