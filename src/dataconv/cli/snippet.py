@@ -207,7 +207,7 @@ def _objective(y: Field, manifest: Manifest) -> Objective:
         return Objective(len(labels), [*as_long, renumber], "cross_entropy")
     lines = [] if y.dtype == "float32" else ["y = y.float()"]
     mean, std = statistics.get("mean") or 0, statistics.get("std")
-    if not y.shape and std and max(std, abs(mean)) > _WIDEST_SPREAD:
+    if len(y.shape) < 2 and std and max(std, abs(mean)) > _WIDEST_SPREAD:
         scaled = f"y = (y - {mean:.6g}) / {std:.6g}".replace("- -", "+ ")
         lines.append(f"{scaled}  # undo this for predictions")
     if statistics.get("missing"):
