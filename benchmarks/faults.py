@@ -77,7 +77,7 @@ class Case:
         self.way, size = way, "1MB" if to == "webdataset" else "300kB"
         flags = ["--to", to, "--shard-size", size, "--workers", "2"]
         if not self.old.exists():
-            harness.convert(workloads.tab(args.folder, 100), self.old, *flags)
+            harness.convert(with_a_late_class(args.folder, 100), self.old, *flags)
         flags += [f"--{way}"] * (way != "convert")
         source = with_a_late_class(args.folder, args.count)
         self.command = [*harness.DATACONV, "convert", source, "-o", str(self.out), *flags]
@@ -85,7 +85,8 @@ class Case:
         self.states = [state_of(self.out)]
         with started(self.command) as process:
             start = time.perf_counter()
-            process.communicate()
+            errors = process.communicate()[1]
+        assert process.returncode == 0, errors
         self.seconds, self.right = time.perf_counter() - start, snapshot(self.out)
         self.states.append(state_of(self.out))
 

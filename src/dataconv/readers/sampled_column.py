@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dataconv.messages import quoted, shell_word, some
-from dataconv.readers.delimited.cells import DATE, NUMBER_LIST, Syntax, is_missing, is_number
+from dataconv.readers.delimited.cells import (
+    DATE,
+    NUMBER_LIST,
+    Syntax,
+    are_plain_numbers,
+    is_missing,
+    is_number,
+)
 from dataconv.readers.number_lists import are_number_lists, has_leading_zeros
 
 _DECORATED = re.compile(r"[-+(<>~$€£ ]*\d+([.,]\d+){0,1}(,\d{3})*(\.\d+)?[-)%$€£ ]*")
@@ -43,6 +50,8 @@ class SampledColumn:
 
     @classmethod
     def of_cells(cls, name: str | None, cells: Sequence[str], syntax: Syntax) -> SampledColumn:
+        if syntax.decimal == "." and are_plain_numbers(cells):
+            return cls(name, ColumnType.NUMBER, list(map(float, cells)), list(dict.fromkeys(cells)))
         present = Counter(cell for cell in cells if not is_missing(cell))
         if not present:
             return cls(name, ColumnType.NUMBER if name or any(cells) else ColumnType.EMPTY, [])

@@ -34,6 +34,7 @@ DATE = re.compile(
 NUMBER_LIST = re.compile(r"[\[( ]*(?:[-+]?[.\d]+(?:[eE][-+]?\d+)?(?:[,;| \n\x01\[\]()]++|$)){3,}+")
 _DELIMITER_WORDS = {"\t": "tabs", ",": "commas", ";": "semicolons", SPACES: "spaces"}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_ALL_PLAIN = re.compile(f"(?:{_PLAIN.pattern}\0)++")
 _RESPELLED = str.maketrans("\u2212dD", "-ee", " '\u2019\xa0\u202f\u2009")
 
 NO_LABEL = ("", "?", "nan")
@@ -165,6 +166,11 @@ def is_number(cell: str) -> bool:
     if _PLAIN.fullmatch(cell):
         return True
     return any(_number_pattern(decimal, True).fullmatch(cell) for decimal in ".,")
+
+
+def are_plain_numbers(cells: Iterable[str]) -> bool:
+    """A quick test of a whole column, which spares a slow one of each cell."""
+    return _ALL_PLAIN.fullmatch("\0".join([*cells, ""])) is not None
 
 
 def is_word(cell: str) -> bool:

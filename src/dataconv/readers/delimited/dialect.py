@@ -26,6 +26,7 @@ from dataconv.readers.delimited.cells import (
     COMMENT,
     NUMBER_LIST,
     Syntax,
+    are_plain_numbers,
     commonest,
     is_missing,
     is_number,
@@ -535,6 +536,8 @@ def _numeric_columns(columns: Sequence[Sequence[str]]) -> list[int]:
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:
+    if are_plain_numbers(cells):
+        return True
     present = [cell for cell in cells if not is_missing(cell)]
     return 2 * sum(map(is_number, present)) >= len(present) > 0
 
