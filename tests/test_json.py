@@ -192,3 +192,9 @@ def test_a_list_of_numbers_is_the_input_before_a_text():
         }
     )
     assert converted("src")[0][1] == converted("src", drop=0)[0][1] == [1, 0.5]
+
+
+def test_a_zero_byte_does_not_join_two_numbers():
+    cells = ["1\u00002" if n == 7 else str(n) for n in range(40)]
+    write({"t.jsonl": "".join(json.dumps({"a": a, "label": 1}) + "\n" for a in cells)})
+    assert dataconv.convert("src", skip_bad=True).count == 39

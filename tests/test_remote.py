@@ -1,5 +1,7 @@
+import gc
 import itertools
 import json
+import logging
 import os
 import shutil
 import socket
@@ -9,6 +11,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import distributed
 import numpy as np
 import psutil
 import pytest
@@ -397,3 +400,27 @@ def test_a_clusters_workers_write_shards_without_scratch_files(cluster):
             assert client.returncode == 0, client.stderr.read()
         assert snapshot(f"out{number}") == snapshot(f"local{number}")
         assert "3-0.npz" not in names or to == "webdataset"
+
+
+def test_a_cluster_forgets_finished_drafts(cluster):
+    """It would run them again if their worker died, over the shards that were mended since."""
+    for number in range(12):
+        write({f"{number:02}.csv": "u,label\n" + f"0.5,{'a' if number == 11 else 'b'}\n" * 900})
+    remembered = []
+
+    class AtTheEnd(logging.Handler):
+        def emit(self, record):
+            if "Skipped" in record.getMessage():
+                time.sleep(0.5)  # For the scheduler to hear of it.
+                remembered.extend(client.who_has())
+
+    write({"11.csv": Path("src/11.csv").read_text() + "1,2,3\n"})
+    logger = logging.getLogger("dataconv")
+    with distributed.Client(cluster[0], set_as_default=False) as client, ExitStack() as stack:
+        logger.addHandler(handler := AtTheEnd())
+        stack.callback(logger.removeHandler, handler)
+        gc.disable()
+        stack.callback(gc.enable)
+        dataconv.convert("src", "out", scheduler=cluster[0], shard_size="20kB", skip_bad=True)
+    # Only the last part is still held.
+    assert len(remembered) == 1

@@ -208,7 +208,9 @@ def _objective(y: Field, manifest: Manifest) -> Objective:
     lines = [] if y.dtype == "float32" else ["y = y.float()"]
     mean, std = statistics.get("mean") or 0, statistics.get("std")
     if len(y.shape) < 2 and std and max(std, abs(mean)) > _WIDEST_SPREAD:
-        scaled = f"y = (y - {mean:.6g}) / {std:.6g}".replace("- -", "+ ")
+        scaled = f"y = (y - {round(mean, 4 - int(math.log10(std))):.15g}) / {std:.6g}".replace(
+            "- -", "+ "
+        )
         lines.append(f"{scaled}  # undo this for predictions")
     if statistics.get("missing"):
         lines.append("y = y.nan_to_num()  # it has missing values")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, nullcontext
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from dataconv import __version__
 from dataconv.converter.workers import outcome_of
@@ -62,11 +62,18 @@ class Cluster(Executor):
         whole = self._client.submit(_run, __version__, call, sources, places, pure=False)
 
         def finish(done: Any) -> None:
+            holds = False
+            try:
+                unpickler = _Unpickler(_result_of(done), lambda n: _OnCluster(whole, n + 1))
+                (result, error), holds = unpickler.load(), unpickler.has_held
+            except Exception as failure:
+                result, error = None, failure
+            # When a worker dies, Dask runs those of its tasks again whose results are still wanted.
+            # A finished draft would then overwrite the shard that has been mended since.
+            done.release()
+            if not holds:
+                whole.release()
             if future.set_running_or_notify_cancel():
-                try:
-                    result, error = _with_held(_result_of(done), lambda n: _OnCluster(whole, n + 1))
-                except Exception as failure:
-                    result, error = None, failure
                 future.set_result(result) if error is None else future.set_exception(error)
 
         self._client.submit(itemgetter(0), whole, pure=False).add_done_callback(finish)
@@ -89,7 +96,7 @@ def _run(version: str, call: bytes, sources: list[list[bytes]], places: list[int
             raise DataconvError(
                 f"Expected dataconv {version} on each Dask worker, found {__version__}."
             )
-        return _with_held(call, lambda n: Held(pickle.loads(sources[n][places[n]])))
+        return _Unpickler(call, lambda n: Held(pickle.loads(sources[n][places[n]]))).load()
 
     def dump(outcome: object) -> bytes:
         data, held[:] = _without_held(outcome)
@@ -99,27 +106,32 @@ def _run(version: str, call: bytes, sources: list[list[bytes]], places: list[int
     return [outcome, *(pickle.dumps(own.get(), pickle.HIGHEST_PROTOCOL) for own in held)]
 
 
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.held: list[Any] = []
+
+    def persistent_id(self, value: object) -> int | None:
+        if not isinstance(value, Held):
+            return None
+        self.held.append(value)
+        return len(self.held) - 1
+
+
 def _without_held(value: object) -> tuple[bytes, list[Any]]:
     """A pickle with a number in place of each `Held`, and those in the order of their numbers."""
-    found: list[Any] = []
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, own: object) -> int | None:
-            if not isinstance(own, Held):
-                return None
-            found.append(own)
-            return len(found) - 1
-
-    Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
-    return file.getvalue(), found
+    (pickler := _Pickler(file := io.BytesIO())).dump(value)
+    return file.getvalue(), pickler.held
 
 
-def _with_held(data: bytes, held_at: Callable[[int], Held[Any]]) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, number: int) -> Held[Any]:
-            return held_at(number)
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, held_at: Callable[[int], Held[Any]]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._held_at, self.has_held = held_at, False
 
-    return Unpickler(io.BytesIO(data)).load()
+    def persistent_load(self, number: int) -> Held[Any]:
+        self.has_held = True
+        return self._held_at(number)
 
 
 def _result_of(future: Any) -> Any:
@@ -129,7 +141,7 @@ def _result_of(future: Any) -> Any:
         raise
     except BaseException as failure:
         raise DataconvError(
-            f"The Dask cluster failed at a task ({failure!r:.300}). Its workers need dataconv, "
-            "enough memory, and the source and output at the same paths. Run the same command to "
-            "resume."
+            f"The Dask cluster failed at a task ({failure!r:.300}). Check that its scheduler runs. "
+            "Its workers need dataconv, enough memory, and the source and output at the same "
+            "paths. Run the same command to resume."
         ) from None

@@ -82,12 +82,12 @@ class Drafts:
         try:
             yield
         except BaseException:
-            # A cluster may have no worker left to answer.
+            self._writers.stop_pool()
             if resumes and not self._writers.cluster:
                 with suppress(Exception):
                     self.wait()
                 self._writers.close()
-                with suppress(OSError):
+                with suppress(OSError, DataconvError):
                     self._save(self._receipts)
             raise
 

@@ -1,6 +1,6 @@
 """Staging images: turning them upright, applying the image options, and encoding them.
 
-Every image is decoded whole here, once, so that a damaged one is found before training.
+Every image is decoded here, once, so that a damaged one is found before training.
 """
 
 from __future__ import annotations

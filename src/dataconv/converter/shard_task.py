@@ -174,6 +174,7 @@ class ShardWriters:
     ) -> None:
         self.options, self.workspace, self._keep = options, workspace, keep
         self.is_sharded = FORMATS[options.to].sharded
+        self._pool = pool
         self.cluster = pool if isinstance(pool, Cluster) else None
         # A memmap's steps go into the same files, one after the other.
         self.count = pool.size if self.is_sharded else 1
@@ -187,13 +188,17 @@ class ShardWriters:
 
     @property
     def bytes_at_once(self) -> int:
-        """Of drafts: one's worth on this machine, and on a cluster one for each worker."""
+        """Of drafts: one's worth on this machine, and on a cluster two for each thread."""
         limit = _limit(self.options.to, self.options.shard_size)
         return limit * (self.count if self.cluster else 1)
 
     def stay_here(self) -> None:
         """Do without any cluster, as the samples are read in this process, like a generator's."""
         self.cluster = None
+
+    def stop_pool(self) -> None:
+        """End the tasks, and any wait for a cluster, which may have no worker left to answer."""
+        self._pool.shutdown()
 
     def destination(self, split: str) -> Destination:
         folder = self.workspace.building(split) if self._keep or not self.is_sharded else None

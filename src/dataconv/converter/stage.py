@@ -29,9 +29,6 @@ from dataconv.storage.files import Files
 from dataconv.storage.locations import Location
 from dataconv.tasks import Held
 
-# A part may be any size, so what comes after this many of its bytes goes to scratch files.
-_MOST_HELD = 64_000_000
-
 
 @dataclass(frozen=True)
 class Stamp:
@@ -57,7 +54,7 @@ class Stamp:
 class StageTask:
     """`context` is whatever else the result depends on, such as the libraries' versions.
 
-    If it `holds`, its batches stay in memory, as they can go straight into shards.
+    Its first `most_held` bytes stay in memory, to go straight into shards. Any more are saved.
     """
 
     reader: Reader[Any]
@@ -67,7 +64,7 @@ class StageTask:
     number: int
     folder: Location
     context: str
-    holds: bool = False
+    most_held: int = 0
 
     @property
     def receipt(self) -> Location:
@@ -102,7 +99,7 @@ class StagedPart:
         self.receipt.batches.append(staged := StagedBatch(path, length_of(batch)))
         self.summaries.append(task.survey(staged, batch))
         size = sum(sum(chunk.sizes.values()) for chunk, _ in self.summaries)
-        if task.holds and size <= _MOST_HELD and not is_saved:
+        if size <= task.most_held and not is_saved:
             # A reader may fill its arrays again, and a view would keep all of its file in memory.
             staged.held = Held({name: copy_of(column) for name, column in batch.items()})
             return
@@ -168,7 +165,7 @@ def _read(task: StageTask) -> Iterator[Found]:
 def _earlier_receipt(task: StageTask) -> Receipt | None:
     try:
         return Receipt.read(task.receipt)
-    except (*UNREADABLE, TypeError):
+    except (*UNREADABLE, TypeError, IndexError):
         return None
 
 

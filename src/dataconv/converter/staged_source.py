@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
@@ -42,6 +42,8 @@ from dataconv.readers.base import Part, Plan, Reader, Source
 from dataconv.storage.locations import Location
 from dataconv.tasks import has_several, run_in_order
 
+# The bytes that may wait in memory: of one part, and of all that this machine's workers are given.
+_MOST_HELD, _MOST_HELD_IN_ALL = 64_000_000, 1_000_000_000
 _LIBRARIES = (
     "numpy",
     "pyarrow",
@@ -99,7 +101,9 @@ class Staging:
 
         Their chunks go to the `drafts`, or else to scratch files in the folder.
         """
-        tasks = self._tasks(folder, drafts)
+        at_once = 2 * workers + 1
+        most_held = min(_MOST_HELD, _MOST_HELD_IN_ALL // (1 if is_cluster else at_once))
+        tasks = self._tasks(folder, lambda: most_held if drafts and drafts.is_open else 0)
         if executor is not None:
             # Starting local workers takes longer than a single part does.
             several, tasks = has_several(tasks)
@@ -113,7 +117,7 @@ class Staging:
                 yield task
 
         with closing(ready):
-            for staged in run_in_order(executor, stage, remembered(), 2 * workers + 1, _is_loaded):
+            for staged in run_in_order(executor, stage, remembered(), at_once, _is_loaded):
                 if drafts is not None:
                     drafts.hold(staged.receipt)
                 progress = self._add(handed_out.popleft(), staged)
@@ -124,15 +128,15 @@ class Staging:
             self._read = {path for paths in self._paths for path in paths}
             self.stamp = Stamp.of(files, files.paths)
 
-    def _tasks(self, folder: Location, drafts: Drafts | None) -> Iterator[StageTask]:
+    def _tasks(self, folder: Location, most_held: Callable[[], int]) -> Iterator[StageTask]:
         plan, versions = replace(self.plan, parts=()), _versions()
         for number, part in enumerate(self.plan.parts, self.first_number):
             if part.fields is not None:
                 self.rules = replace(self.rules, planned=part.fields)
             if len(part.files) == 1:  # It may be read in several parts.
                 self.watch.add(part.files, part.files.paths)
-            treatments, holds = self.rules.treatments(), drafts is not None and drafts.is_open
-            yield StageTask(self.reader, plan, treatments, part, number, folder, versions, holds)
+            treatments, held = self.rules.treatments(), most_held()
+            yield StageTask(self.reader, plan, treatments, part, number, folder, versions, held)
 
     def _add(self, part: Part, staged: StagedPart) -> tuple[float, int]:
         self._skip(part.split, staged.receipt.bad)

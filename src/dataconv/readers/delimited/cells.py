@@ -168,9 +168,10 @@ def is_number(cell: str) -> bool:
     return any(_number_pattern(decimal, True).fullmatch(cell) for decimal in ".,")
 
 
-def are_plain_numbers(cells: Iterable[str]) -> bool:
+def are_plain_numbers(cells: Sequence[str]) -> bool:
     """A quick test of a whole column, which spares a slow one of each cell."""
-    return _ALL_PLAIN.fullmatch("\0".join([*cells, ""])) is not None
+    joined = "\0".join([*cells, ""])
+    return _ALL_PLAIN.fullmatch(joined) is not None and joined.count("\0") == len(cells)
 
 
 def is_word(cell: str) -> bool:
