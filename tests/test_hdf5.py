@@ -95,3 +95,10 @@ def test_the_weights_of_runs_are_not_the_dataset(tmp_path):
         saved({"w": X}, f"src/runs/{n % 2}/{n}.h5")
     np.savez("src/data.npz", x=X, y=Y)
     assert dataconv.convert("src").count == 100
+
+
+def test_a_name_that_is_not_utf_8_is_refused():
+    with h5py.File("t.h5", "w") as file:
+        file["x"], file[b"gr\xf6\xdfe"] = X, Y
+    with pytest.raises(dataconv.DataconvError, match=r"t\.h5.*names in UTF-8"):
+        dataconv.convert("t.h5")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -115,11 +115,13 @@ class _Walk:
             )
         members: dict[str, Any] = {}
         attributes = {}
+        _require_text(group, [*group, *group.attrs])
         for name in sorted(group, key=natural_key):
             is_outside = isinstance(group.get(name, getlink=True), self.h5py.ExternalLink)
             item = None if is_outside else group.get(name)
             if isinstance(item, self.h5py.Dataset):
                 attributes[name] = dict(item.attrs)
+                _require_text(item, attributes[name])
                 for member, values in self._arrays(item).items():
                     members[".".join(filter(None, [name * (len(group) > 1), member])) or name] = (
                         values
@@ -164,6 +166,14 @@ class _Walk:
         )
         rows = {name: _Rows(self.root, dataset, name) for name in dataset.dtype.names or [None]}
         return {name: ArrayLike(own, own.dtype) for name, own in rows.items()}
+
+
+def _require_text(parent: Any, names: Iterable[str | bytes]) -> None:
+    if odd := [name for name in names if isinstance(name, bytes)]:
+        raise BadSample(
+            f"expected names in UTF-8 in {parent.name}, found {odd[0]!r:.60}. If the file isn't "
+            "damaged, rename that with h5py"
+        )
 
 
 def _are_recordings(members: dict[str, Any], has_labels: bool) -> bool:
